@@ -1,0 +1,34 @@
+//! What is known about hardware and models: prices, accuracies, measurements and their profiles.
+
+mod hardware;
+mod measurement;
+mod model;
+mod series;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use hardware::Hardware;
+pub use measurement::Measurement;
+pub use model::Model;
+pub use series::{Series, SeriesKey, by_series};
+
+/// Resources by name. Entries are shared between snapshots.
+pub type Named<T> = BTreeMap<String, Arc<T>>;
+
+#[derive(Debug, Clone, Default)]
+pub struct Catalog {
+    pub hardware: Named<Hardware>,
+    pub models: Named<Model>,
+    pub series: BTreeMap<SeriesKey, Arc<Series>>,
+}
+
+impl Catalog {
+    pub fn series_of<'a>(
+        &'a self,
+        model: &'a str,
+    ) -> impl Iterator<Item = (&'a SeriesKey, &'a Arc<Series>)> {
+        let first = SeriesKey { model: model.to_owned(), hardware: String::new(), input: None };
+        self.series.range(first..).take_while(move |(key, _)| key.model == model)
+    }
+}

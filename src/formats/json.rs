@@ -1,0 +1,25 @@
+//! JSON, with errors that name the field.
+
+use serde::de::DeserializeOwned;
+
+use crate::error::{Error, Result};
+
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+    // Tracking the path is slow, so only text that fails is read that way.
+    serde_json::from_str(text).map_err(|plain| {
+        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(
+            text,
+        )) {
+            Err(tracked) => located(&tracked),
+            Ok(_) => Error::invalid(format!("the body is not valid JSON: {plain}")),
+        }
+    })
+}
+
+pub fn located<E: std::fmt::Display>(error: &serde_path_to_error::Error<E>) -> Error {
+    let path = error.path().to_string();
+    match path.as_str() {
+        "." | "?" => Error::invalid(format!("the request cannot be read: {}", error.inner())),
+        _ => Error::field(&path, format!("cannot be read: {}", error.inner())),
+    }
+}

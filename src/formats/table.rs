@@ -1,0 +1,244 @@
+//! The one CSV reader: any common separator and letter case, with titles and empty rows skipped.
+
+use std::cell::OnceCell;
+
+use chrono::{DateTime, Utc};
+use csv::StringRecord;
+
+use super::cells;
+use crate::error::{Error, Result};
+
+const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+/// How far down the header may stand.
+const MOST_TITLE_LINES: usize = 50;
+const MOST_HEADER_BYTES: usize = 1 << 16;
+
+#[derive(Debug)]
+pub struct Table<'a> {
+    /// From the header on.
+    text: &'a str,
+    header_line: u64,
+    separator: u8,
+    /// In lower case, with `_` between words: "Latency (ms)" is `latency_ms`.
+    pub columns: Vec<String>,
+    decimal_mark: OnceCell<Option<char>>,
+}
+
+impl<'a> Table<'a> {
+    /// Finds the first line that has, for each entry of `needed`, one of the columns in it.
+    pub fn find(text: &'a str, needed: &[&[&str]]) -> Result<Self> {
+        let has = |columns: &[String], names: &[&str]| {
+            columns.iter().any(|column| names.contains(&column.as_str()))
+        };
+        let (mut start, mut header_line) = (0, 1);
+        let mut nearest = Vec::new();
+        let mut nearest_score = 0;
+        for line in text.split_inclusive(['\n', '\r']).take(2 * MOST_TITLE_LINES) {
+            for separator in SEPARATORS.into_iter().filter(|_| line.len() < MOST_HEADER_BYTES) {
+                let header = reader(line, separator)
+                    .into_records()
+                    .next()
+                    .and_then(Result::ok)
+                    .unwrap_or_default();
+                let columns: Vec<String> = header.iter().map(column_name).collect();
+                let score = needed.iter().filter(|names| has(&columns, names)).count();
+                let widest =
+                    SEPARATORS.iter().all(|other| count(line, *other) <= count(line, separator));
+                if score == needed.len() && (columns.len() > 1 || widest) {
+                    let table = Self {
+                        text: &text[start..],
+                        header_line,
+                        separator,
+                        columns,
+                        decimal_mark: OnceCell::new(),
+                    };
+                    return table.without_repeated_columns();
+                }
+                if score > nearest_score {
+                    (nearest, nearest_score) = (columns, score);
+                }
+            }
+            start += line.len();
+            header_line += u64::from(line.ends_with('\n'));
+        }
+        let missing: Vec<String> = needed
+            .iter()
+            .filter(|names| !has(&nearest, names))
+            .map(|names| format!("`{}`", names.join("` or `")))
+            .collect();
+        Err(Error::invalid(format!(
+            "the CSV has no header with the column {}",
+            missing.join(", and ")
+        )))
+    }
+
+    fn without_repeated_columns(self) -> Result<Self> {
+        let mut seen = std::collections::HashSet::new();
+        match self.columns.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
+            Some(name) => Err(Error::invalid(format!("the CSV has two columns named `{name}`"))),
+            None => Ok(self),
+        }
+    }
+
+    /// The position of the first of `names` that the header has.
+    pub fn column(&self, names: &[&str]) -> Option<usize> {
+        names.iter().find_map(|name| self.columns.iter().position(|column| column == name))
+    }
+
+    /// Reads each row with `read`. An error names its line.
+    pub fn rows<T>(&self, most: usize, mut read: impl FnMut(&Row) -> Result<T>) -> Result<Vec<T>> {
+        let mut reader = reader(self.text, self.separator);
+        let mut row = Row { table: self, record: StringRecord::new() };
+        let mut rows = Vec::new();
+        while reader
+            .read_record(&mut row.record)
+            .map_err(|error| Error::invalid(error.to_string()))?
+        {
+            if row.holds_no_data() {
+                continue;
+            }
+            if rows.len() == most {
+                return Err(Error::invalid(format!("the CSV has more than {most} rows; split it")));
+            }
+            let result = row.check_width().and_then(|()| read(&row));
+            rows.push(result.map_err(|error| error.within(format!("line {}", row.line())))?);
+        }
+        Ok(rows)
+    }
+
+    /// The decimal mark that the file's unambiguous numbers agree on.
+    fn decimal_mark(&self) -> Option<char> {
+        *self.decimal_mark.get_or_init(|| {
+            let mut reader = reader(self.text, self.separator);
+            let mut record = StringRecord::new();
+            let mut agreed = None;
+            while reader.read_record(&mut record).unwrap_or(false) {
+                for mark in record.iter().filter_map(|cell| cells::proven_decimal_mark(cell.trim()))
+                {
+                    if *agreed.get_or_insert(mark) != mark {
+                        return None;
+                    }
+                }
+            }
+            agreed
+        })
+    }
+}
+
+fn count(line: &str, separator: u8) -> usize {
+    line.bytes().filter(|&byte| byte == separator).count()
+}
+
+fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
+    csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text.as_bytes())
+}
+
+fn column_name(cell: &str) -> String {
+    let lower = cell.to_lowercase();
+    let words: Vec<&str> =
+        lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    words.join("_")
+}
+
+/// A cell is named by its column's position. An absent column reads as blank.
+#[derive(Debug)]
+pub struct Row<'a> {
+    table: &'a Table<'a>,
+    record: StringRecord,
+}
+
+impl Row<'_> {
+    pub fn line(&self) -> u64 {
+        let Some(position) = self.record.position() else { return 0 };
+        // The reader's position is where it began to look, before any empty lines.
+        let ahead = self.table.text.as_bytes()[position.byte() as usize..].iter();
+        let skipped =
+            ahead.take_while(|byte| matches!(byte, b'\r' | b'\n')).filter(|&&byte| byte == b'\n');
+        self.table.header_line + position.line() - 1 + skipped.count() as u64
+    }
+
+    /// An empty row, a comment, or the header, which joined files repeat.
+    fn holds_no_data(&self) -> bool {
+        let cells = || self.record.iter().map(str::trim);
+        let is_comment = self.record[0].starts_with('#') && cells().skip(1).all(str::is_empty);
+        let starts_alike = |(cell, name): (&str, &String)| {
+            cell.chars().find(|c| c.is_alphanumeric()).map(|c| c.to_ascii_lowercase())
+                == name.chars().next()
+        };
+        let pairs = || cells().zip(&self.table.columns);
+        let is_header =
+            pairs().all(starts_alike) && pairs().all(|(cell, name)| column_name(cell) == *name);
+        cells().all(str::is_empty) || is_comment || is_header
+    }
+
+    fn check_width(&self) -> Result<()> {
+        let named =
+            self.table.columns.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        if self.record.iter().skip(named).all(|cell| cell.trim().is_empty()) {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "it has more cells than the header's {named}; is a separator inside a value?"
+        )))
+    }
+
+    pub fn cell(&self, column: Option<usize>) -> Option<&str> {
+        Some(self.record.get(column?)?.trim()).filter(|cell| !cells::is_blank(cell))
+    }
+
+    pub fn required(&self, column: Option<usize>) -> Result<&str> {
+        self.cell(column).ok_or_else(|| Error::field(self.name(column), "is empty"))
+    }
+
+    pub fn number(&self, column: Option<usize>) -> Result<Option<f64>> {
+        self.parsed(column, |cell| {
+            let (digits, scale) =
+                cell.strip_suffix('%').map_or((cell, 1.0), |digits| (digits.trim_end(), 100.0));
+            Ok(cells::number(digits, || self.table.decimal_mark())? / scale)
+        })
+    }
+
+    /// A whole number, which spreadsheets may save as 8.0 or 1,024.
+    pub fn count(&self, column: Option<usize>) -> Result<u32> {
+        self.required(column)?;
+        let read = |cell: &str| {
+            let whole =
+                |value: &f64| value.fract() == 0.0 && (0.0..=f64::from(u32::MAX)).contains(value);
+            let in_file = cells::number(cell, || self.table.decimal_mark().or(Some('.')));
+            in_file.ok().filter(whole).map(|value| value as u32).ok_or("is not a whole number")
+        };
+        Ok(self.parsed(column, read)?.unwrap_or_default())
+    }
+
+    pub fn moment(&self, column: Option<usize>) -> Result<Option<DateTime<Utc>>> {
+        self.parsed(column, cells::moment)
+    }
+
+    pub fn flag(&self, column: Option<usize>) -> Result<Option<bool>> {
+        self.parsed(column, |cell| match cell.to_lowercase().as_str() {
+            "true" | "yes" | "1" => Ok(true),
+            "false" | "no" | "0" => Ok(false),
+            _ => Err("is neither true nor false"),
+        })
+    }
+
+    fn parsed<T>(
+        &self,
+        column: Option<usize>,
+        parse: impl FnOnce(&str) -> Result<T, &'static str>,
+    ) -> Result<Option<T>> {
+        let Some(cell) = self.cell(column) else { return Ok(None) };
+        let refuse = |complaint| {
+            Error::field(self.name(column), format!("is `{cell:.60}`, which {complaint}"))
+        };
+        parse(cell).map(Some).map_err(refuse)
+    }
+
+    fn name(&self, column: Option<usize>) -> &str {
+        column.map_or("", |column| &self.table.columns[column])
+    }
+}

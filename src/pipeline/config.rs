@@ -1,0 +1,73 @@
+//! What a replica can be: a variant on a hardware, at a batch size.
+
+use std::sync::Arc;
+
+use crate::catalog::Hardware;
+use crate::profile::{Profile, interpolate};
+
+/// A variant on a hardware, with all that planning needs to know of the pair.
+#[derive(Debug, Clone)]
+pub struct Offer {
+    pub model: String,
+    pub accuracy: Option<f64>,
+    /// Its accuracy, or its rank, on the scale where stages add up.
+    pub score: f64,
+    pub hardware: Arc<Hardware>,
+    pub cost_per_hour: f64,
+    pub profile: Arc<Profile>,
+}
+
+impl Offer {
+    /// What one replica draws when it runs batches of `mean_batch` for `busy` of the time.
+    pub fn watts(&self, busy: f64, mean_batch: f64) -> Option<f64> {
+        let idle = self.hardware.idle_power_w?;
+        let active =
+            interpolate(&self.profile.power_w, mean_batch).or(self.hardware.busy_power_w)?;
+        Some(idle + busy * (active - idle).max(0.0))
+    }
+
+    /// The most that one replica draws, as far as is known.
+    pub fn peak_watts(&self) -> f64 {
+        let constants = self.hardware.idle_power_w.into_iter().chain(self.hardware.busy_power_w);
+        constants.chain(self.profile.power_w.iter().map(|point| point.1)).fold(0.0, f64::max)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub offer: Arc<Offer>,
+    pub batch: u32,
+    /// Items a second that one replica serves in full batches.
+    pub throughput_rps: f64,
+    pub full_batch_ms: f64,
+    /// No item is served faster than this.
+    pub fastest_ms: f64,
+}
+
+impl Config {
+    pub fn new(offer: &Arc<Offer>, batch: u32) -> Self {
+        let curve = &offer.profile.curve;
+        Self {
+            offer: Arc::clone(offer),
+            batch,
+            throughput_rps: curve.throughput_rps(batch),
+            full_batch_ms: curve.at(f64::from(batch)).latency_ms,
+            fastest_ms: curve.at(1.0).latency_ms,
+        }
+    }
+
+    pub fn model(&self) -> &str {
+        &self.offer.model
+    }
+
+    pub fn hardware(&self) -> &str {
+        &self.offer.hardware.name
+    }
+}
+
+/// What one stage runs.
+#[derive(Debug, Clone)]
+pub struct Choice {
+    pub config: Config,
+    pub replicas: u32,
+}

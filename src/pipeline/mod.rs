@@ -1,0 +1,16 @@
+//! Pipelines: as users write them, as graphs, and joined with the catalog for planning.
+
+mod audience;
+mod config;
+mod graph;
+mod offers;
+mod resolve;
+mod spec;
+mod stage;
+mod validate;
+
+pub use config::{Choice, Config, Offer};
+pub use graph::{Graph, Node};
+pub use resolve::{Estimates, Resolved, ResolvedStage};
+pub use spec::{AccuracyMethod, Goal, GpuLimit, Limits, Objective, Pipeline, Queueing, Slo};
+pub use stage::{BatchRule, Batches, Stage, Switching, Target};

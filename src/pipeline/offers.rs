@@ -1,0 +1,144 @@
+//! Finds what a stage can run on, and says what to add when the catalog falls short.
+
+use std::sync::Arc;
+
+use super::{Batches, Estimates, Goal, Offer, Pipeline, Stage};
+use crate::catalog::{Catalog, Series, SeriesKey};
+use crate::error::{Error, Result};
+use crate::profile::Profile;
+use crate::reason::{Code, Reason};
+
+pub(super) struct Offers<'a> {
+    pub pipeline: &'a Pipeline,
+    pub stage: &'a Stage,
+    pub catalog: &'a Catalog,
+    pub estimates: Estimates,
+}
+
+impl Stage {
+    /// Whether the stage may plan with this profile.
+    pub fn uses(&self, key: &SeriesKey) -> bool {
+        let allowed = self.hardware.as_ref().is_none_or(|names| names.contains(&key.hardware));
+        allowed && key.input == self.input && self.variants.contains(&key.model)
+    }
+}
+
+impl Offers<'_> {
+    pub fn gather(&self, notes: &mut Vec<Reason>) -> Result<Vec<Arc<Offer>>> {
+        let accuracies = self.accuracies()?;
+        let mut offers = Vec::new();
+        let mut gaps = Vec::new();
+        for (model, &accuracy) in self.stage.variants.iter().zip(&accuracies) {
+            let counted = match self.pipeline.normalize_accuracy {
+                true => rank(accuracy, &accuracies),
+                false => accuracy.unwrap_or(1.0),
+            };
+            let score = self.pipeline.accuracy_method.score(counted, self.pipeline.stages.len());
+            let mut profiled = false;
+            for (key, series) in
+                self.catalog.series_of(model).filter(|(key, _)| self.stage.uses(key))
+            {
+                let Some(profile) = self.profile(series) else { continue };
+                profiled = true;
+                let hardware =
+                    self.catalog.hardware.get(&key.hardware).cloned().unwrap_or_default();
+                match hardware.cost_per_hour {
+                    Some(cost_per_hour) => {
+                        let model = model.clone();
+                        offers.push(Arc::new(Offer {
+                            model,
+                            accuracy,
+                            score,
+                            hardware,
+                            cost_per_hour,
+                            profile,
+                        }));
+                    }
+                    None => gaps.push(format!(
+                        "hardware `{}` has no price; give it a `cost_per_hour`",
+                        key.hardware
+                    )),
+                }
+            }
+            if !profiled {
+                gaps.push(self.no_profile(model));
+            }
+        }
+        gaps.sort();
+        gaps.dedup();
+        if offers.is_empty() {
+            return Err(Error::invalid(gaps.join("; ")));
+        }
+        // A gap beside usable offers is no error: one new upload must not stop a live pipeline.
+        let note =
+            |gap| Reason::new(Code::LeftOut, format!("Left out: {gap}.")).at(&self.stage.name);
+        notes.extend(gaps.iter().map(note));
+        Ok(offers)
+    }
+
+    fn profile(&self, series: &Series) -> Option<Arc<Profile>> {
+        let profile = series.profile.as_ref()?;
+        if self.estimates == Estimates::Allowed || profile.fit.estimated_batches.is_empty() {
+            return Some(Arc::clone(profile));
+        }
+        Profile::fit(series.current().filter(|run| !run.estimated)).map(Arc::new)
+    }
+
+    fn accuracies(&self) -> Result<Vec<Option<f64>>> {
+        let pipeline = self.pipeline;
+        let weighed =
+            pipeline.objective.goal == Goal::Weighted && pipeline.objective.accuracy.is_some();
+        let value_matters = weighed || pipeline.limits.min_accuracy.is_some();
+        let needed =
+            self.stage.variants.len() > 1 || (value_matters && !pipeline.normalize_accuracy);
+        let accuracy = |name: &String| match self
+            .catalog
+            .models
+            .get(name)
+            .and_then(|model| model.accuracy)
+        {
+            None if needed => Err(Error::invalid(format!(
+                "model `{name}` has no accuracy, so it cannot be compared; give it an `accuracy`"
+            ))),
+            accuracy => Ok(accuracy),
+        };
+        self.stage.variants.iter().map(accuracy).collect()
+    }
+
+    fn no_profile(&self, model: &str) -> String {
+        let mut classes: Vec<&str> =
+            self.catalog.series_of(model).filter_map(|(key, _)| key.input.as_deref()).collect();
+        classes.sort_unstable();
+        classes.dedup();
+        let advice = match &self.stage.input {
+            Some(input) => format!("add one with the input `{input}`"),
+            None if classes.is_empty() => "add one".to_owned(),
+            None => format!("add one, or set `input` to one of {}", classes.join(", ")),
+        };
+        format!("model `{model}` has no successful measurement on the stage's hardware; {advice}")
+    }
+}
+
+/// From 0 for the least accurate to 1 for the most. Equal accuracies share a rank.
+fn rank(accuracy: Option<f64>, all: &[Option<f64>]) -> f64 {
+    let mut distinct: Vec<f64> = all.iter().flatten().copied().collect();
+    distinct.sort_by(f64::total_cmp);
+    distinct.dedup();
+    match distinct.iter().position(|&other| Some(other) == accuracy) {
+        Some(position) if distinct.len() > 1 => position as f64 / (distinct.len() - 1) as f64,
+        _ => 1.0,
+    }
+}
+
+pub(super) fn batch_sizes(stage: &Stage, profile: &Profile) -> Vec<u32> {
+    match &stage.batches {
+        None => profile.usual_batches(),
+        Some(Batches::Rule(_)) => profile.fit.measured_batches.clone(),
+        Some(Batches::Listed(listed)) => {
+            let mut covered: Vec<u32> =
+                listed.iter().copied().filter(|&batch| profile.covers(batch)).collect();
+            covered.sort_unstable();
+            covered
+        }
+    }
+}

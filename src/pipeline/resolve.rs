@@ -1,0 +1,273 @@
+//! Joins a pipeline with the catalog: all that the planner needs, with no look-ups left.
+
+use std::sync::Arc;
+
+use super::offers::{Offers, batch_sizes};
+use super::{
+    AccuracyMethod, Config, Goal, Graph, Limits, Objective, Offer, Pipeline, Queueing, Stage,
+};
+use crate::bounds::MAX_CONFIGURATIONS;
+use crate::catalog::Catalog;
+use crate::error::{Error, Result};
+use crate::numbers::{mean, tidy};
+use crate::queueing::{self, Load, Prediction};
+use crate::reason::{Code, Reason};
+
+/// Cheap to clone, so that a what-if question is a changed copy.
+#[derive(Debug, Clone)]
+pub struct Resolved {
+    pub slo_ms: f64,
+    pub percentile: f64,
+    pub objective: Objective,
+    pub limits: Limits,
+    pub accuracy_method: AccuracyMethod,
+    pub normalize_accuracy: bool,
+    pub queueing: Queueing,
+    pub graph: Arc<Graph>,
+    pub stages: Vec<ResolvedStage>,
+    /// Every price is a whole multiple of this, or it is zero.
+    pub price_step: f64,
+    /// What was left out of the choice, and why.
+    pub notes: Vec<Reason>,
+}
+
+#[derive(Debug, Clone)]
+pub struct ResolvedStage {
+    pub spec: Arc<Stage>,
+    /// Every priced and profiled pair that the stage allows, by variant.
+    pub offers: Arc<[Arc<Offer>]>,
+    /// What the planner chooses from: by offer, then in rising order of batch size.
+    pub configs: Arc<[Config]>,
+    pub min_replicas: u32,
+    pub max_replicas: u32,
+    pub max_latency_ms: f64,
+    /// The most that one replica carries within the SLO, if no variant reaches `min_replica_rps`.
+    pub replica_rps_short: Option<f64>,
+    /// The load on this stage for one request a second at the entry.
+    unit_load: Load,
+}
+
+/// Whether measurements marked as estimates may be used.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Estimates {
+    Allowed,
+    Refused,
+}
+
+impl Resolved {
+    pub fn new(pipeline: &Pipeline, catalog: &Catalog, estimates: Estimates) -> Result<Self> {
+        let graph = Graph::new(&pipeline.stages)?;
+        let mut notes = Vec::new();
+        let mut stages = Vec::new();
+        let mut room = MAX_CONFIGURATIONS;
+        for (index, stage) in pipeline.stages.iter().enumerate() {
+            let in_stage = |error: Error| error.within(format!("stage `{}`", stage.name));
+            let offers = Offers { pipeline, stage, catalog, estimates }
+                .gather(&mut notes)
+                .map_err(in_stage)?;
+            let configs = configs(stage, &offers, room).map_err(in_stage)?;
+            room -= configs.len();
+            stages.push(ResolvedStage {
+                spec: Arc::new(stage.clone()),
+                offers: offers.into(),
+                configs: configs.into(),
+                min_replicas: stage.min_replicas,
+                max_replicas: stage.max_replicas,
+                max_latency_ms: stage.max_latency_ms.unwrap_or(f64::INFINITY),
+                replica_rps_short: None,
+                unit_load: unit_load(pipeline, &graph, index),
+            });
+        }
+        let derived_slo =
+            || pipeline.slo.factor.unwrap_or(1.0) * stages.iter().map(base_latency_ms).sum::<f64>();
+        let mut resolved = Self {
+            slo_ms: pipeline.slo.latency_ms.unwrap_or_else(derived_slo),
+            percentile: pipeline.slo.percentile,
+            objective: pipeline.objective,
+            limits: pipeline.limits.clone(),
+            accuracy_method: pipeline.accuracy_method,
+            normalize_accuracy: pipeline.normalize_accuracy,
+            queueing: pipeline.queueing,
+            graph: Arc::new(graph),
+            price_step: price_step(&stages),
+            stages,
+            notes,
+        };
+        resolved.check_power_is_known()?;
+        (0..resolved.stages.len()).for_each(|index| resolved.hold_to_cheapest_hardware(index));
+        Ok(resolved)
+    }
+
+    /// The load on a stage when `rate_rps` enters the pipeline.
+    pub fn load(&self, stage: usize, rate_rps: f64) -> Load {
+        let unit = self.stages[stage].unit_load;
+        Load { items_rps: unit.items_rps * rate_rps, queueing: self.queueing, ..unit }
+    }
+
+    pub fn predict(
+        &self,
+        stage: usize,
+        rate_rps: f64,
+        config: &Config,
+        replicas: u32,
+    ) -> Prediction {
+        queueing::predict(
+            &config.offer.profile.curve,
+            config.batch,
+            replicas,
+            &self.load(stage, rate_rps),
+        )
+    }
+
+    pub fn stage_index(&self, name: &str) -> Result<usize> {
+        let index = self.stages.iter().position(|stage| stage.spec.name == name);
+        index.ok_or_else(|| Error::not_found("stage", name))
+    }
+
+    /// The pipeline's accuracy with one offer for each stage. None if a model has none.
+    pub fn accuracy_of<'a>(&self, offers: impl Iterator<Item = &'a Offer>) -> Option<f64> {
+        let known = |offer: &Offer| {
+            (self.normalize_accuracy || offer.accuracy.is_some()).then_some(offer.score)
+        };
+        let total = offers.map(known).sum::<Option<f64>>()?;
+        Some(tidy(self.accuracy_method.accuracy(total)))
+    }
+
+    pub fn needs_power(&self) -> bool {
+        self.objective.goal == Goal::Energy || self.limits.max_power_w.is_some()
+    }
+
+    fn check_power_is_known(&self) -> Result<()> {
+        let mut offers = self.stages.iter().flat_map(|stage| stage.offers.iter());
+        match offers.find(|offer| self.needs_power() && offer.watts(1.0, 1.0).is_none()) {
+            None => Ok(()),
+            Some(offer) => Err(Error::invalid(format!(
+                "the power of `{}` on `{1}` is unknown; give hardware `{1}` an `idle_power_w`, and \
+                 a `busy_power_w` or a measured `power_w`",
+                offer.model, offer.hardware.name
+            ))),
+        }
+    }
+
+    /// Applies `min_replica_rps`.
+    fn hold_to_cheapest_hardware(&mut self, index: usize) {
+        let stage = &self.stages[index];
+        let Some(wanted_rps) = stage.spec.min_replica_rps else { return };
+        let within_ms = stage.max_latency_ms.min(self.slo_ms);
+        let load = self.load(index, 1.0);
+        let carried = |config: &Config| {
+            queueing::highest_rate(&config.offer.profile.curve, config.batch, 1, &load, within_ms)
+        };
+        let mut kept = Vec::new();
+        for variant in stage.configs.chunk_by(|a, b| a.model() == b.model()) {
+            let enough =
+                variant.iter().filter(|config| carried(config) >= wanted_rps * (1.0 - 1e-9));
+            let cheapest =
+                enough.min_by(|a, b| a.offer.cost_per_hour.total_cmp(&b.offer.cost_per_hour));
+            let Some(cheapest) = cheapest else {
+                let message = format!(
+                    "`{}` is left out: one replica carries `min_replica_rps` of {wanted_rps} within the SLO on no hardware.",
+                    variant[0].model()
+                );
+                self.notes.push(Reason::new(Code::LeftOut, message).at(&stage.spec.name));
+                continue;
+            };
+            kept.extend(
+                variant.iter().filter(|config| config.hardware() == cheapest.hardware()).cloned(),
+            );
+        }
+        if kept.is_empty() {
+            self.stages[index].replica_rps_short =
+                stage.configs.iter().map(carried).reduce(f64::max);
+        } else {
+            self.stages[index].configs = kept.into();
+        }
+    }
+}
+
+impl ResolvedStage {
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    /// Narrows the planner's choice.
+    pub fn keep(&mut self, wanted: impl Fn(&Config) -> bool) {
+        self.configs = self.configs.iter().filter(|config| wanted(config)).cloned().collect();
+    }
+
+    pub fn offer(&self, model: &str, hardware: &str) -> Option<&Arc<Offer>> {
+        self.offers.iter().find(|offer| offer.model == model && offer.hardware.name == hardware)
+    }
+
+    /// Any configuration that the profiles cover, whether or not the planner would choose it.
+    pub fn config(&self, model: &str, hardware: &str, batch: u32) -> Result<Config> {
+        let Some(offer) = self.offer(model, hardware) else {
+            let message =
+                format!("`{model}` on `{hardware}` is not among its priced and profiled variants");
+            return Err(Error::invalid(message));
+        };
+        offer.profile.point(batch)?;
+        Ok(Config::new(offer, batch))
+    }
+}
+
+fn configs(stage: &Stage, offers: &[Arc<Offer>], room: usize) -> Result<Vec<Config>> {
+    let mut configs = Vec::new();
+    for offer in offers {
+        configs.extend(
+            batch_sizes(stage, &offer.profile).into_iter().map(|batch| Config::new(offer, batch)),
+        );
+        if configs.len() > room {
+            return Err(Error::invalid(format!(
+                "the pipeline has more than {MAX_CONFIGURATIONS} combinations of variant, hardware \
+                 and batch size; narrow `hardware` or `batches`"
+            )));
+        }
+    }
+    if configs.is_empty() {
+        return Err(Error::field(
+            "batches",
+            "lists no size within a variant's measured range; measure one first",
+        ));
+    }
+    Ok(configs)
+}
+
+fn price_step(stages: &[ResolvedStage]) -> f64 {
+    const UNITS: f64 = 10_000.0;
+    let mut divisor = 0.0;
+    for offer in stages.iter().flat_map(|stage| stage.offers.iter()) {
+        let mut units = (offer.cost_per_hour * UNITS).round();
+        if (units - offer.cost_per_hour * UNITS).abs() > 1e-6 {
+            return 0.0;
+        }
+        while units > 0.0 {
+            (divisor, units) = (units, divisor % units);
+        }
+    }
+    divisor / UNITS
+}
+
+fn unit_load(pipeline: &Pipeline, graph: &Graph, index: usize) -> Load {
+    let node = &graph.nodes[index];
+    Load {
+        items_rps: node.items_per_request,
+        group: node.group,
+        queueing: pipeline.queueing,
+        batch_wait_ms: pipeline.stages[index].batch_wait_ms,
+        tail: (1.0 - pipeline.slo.percentile / 100.0) / graph.width(index),
+        has_parents: !node.parents.is_empty(),
+        has_children: !node.children.is_empty(),
+    }
+}
+
+/// The variants' mean latency at their smallest batch on their fastest hardware.
+fn base_latency_ms(stage: &ResolvedStage) -> f64 {
+    let fastest = |variant: &[Arc<Offer>]| {
+        variant
+            .iter()
+            .map(|offer| offer.profile.curve.at(1.0).latency_ms)
+            .fold(f64::INFINITY, f64::min)
+    };
+    mean(stage.offers.chunk_by(|a, b| a.model == b.model).map(fastest)).unwrap_or(0.0)
+}

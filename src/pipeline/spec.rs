@@ -1,0 +1,162 @@
+//! A pipeline as users write it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Stage;
+
+/// A graph of stages with an SLO, an objective and limits.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({
+    "slo": {"latency_ms": 200, "percentile": 99},
+    "limits": {"min_accuracy": 0.7, "max_cost_per_hour": 30},
+    "stages": [
+        {"name": "classify", "variants": ["gpunet-p0", "gpunet-d2"], "switching": "in_place", "startup_s": 30},
+        {"name": "answer", "variants": ["bert-6l", "bert-large"], "switching": "in_place", "startup_s": 30}
+    ]
+}))]
+pub struct Pipeline {
+    /// Taken from the path when left out.
+    #[serde(default)]
+    pub name: String,
+    pub slo: Slo,
+    #[serde(default)]
+    pub objective: Objective,
+    #[serde(default)]
+    pub limits: Limits,
+    #[serde(default)]
+    pub accuracy_method: AccuracyMethod,
+    /// Score each variant by its rank in its stage, evenly from 0 to 1, instead of its accuracy.
+    #[serde(default)]
+    pub normalize_accuracy: bool,
+    #[serde(default)]
+    pub queueing: Queueing,
+    pub stages: Vec<Stage>,
+}
+
+/// The end-to-end latency to hold. Give either `latency_ms` or `factor`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Slo {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency_ms: Option<f64>,
+    /// That many times the sum, over stages, of the variants' mean latency at their smallest
+    /// batch on their fastest hardware.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub factor: Option<f64>,
+    #[serde(default = "default_percentile")]
+    #[schema(default = 99, minimum = 50, maximum = 99.99)]
+    pub percentile: f64,
+}
+
+fn default_percentile() -> f64 {
+    99.0
+}
+
+/// What makes one plan better than another. The weights apply to the `weighted` goal only.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Objective {
+    #[serde(default)]
+    pub goal: Goal,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accuracy: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch: Option<f64>,
+}
+
+impl From<Goal> for Objective {
+    fn from(goal: Goal) -> Self {
+        Self { goal, ..Self::default() }
+    }
+}
+
+/// `accuracy`: the most accurate plan that fits, then the cheapest. `cost` and `energy`: the
+/// least, then the most accurate. `weighted`: the largest `accuracy` x the pipeline's accuracy -
+/// `cost` x its cost per hour - `batch` x the sum of its batch sizes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Goal {
+    #[default]
+    Accuracy,
+    Cost,
+    Energy,
+    Weighted,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Limits {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_accuracy: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_cost_per_hour: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_cpus: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_gpus: Option<GpuLimit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_power_w: Option<f64>,
+}
+
+/// A number of GPUs in all, or one for each hardware named.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(untagged, expecting = "expected a number, or an object of numbers by hardware name")]
+pub enum GpuLimit {
+    Total(f64),
+    ByHardware(BTreeMap<String, f64>),
+}
+
+/// How the stages' accuracies make the pipeline's.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AccuracyMethod {
+    #[default]
+    Multiply,
+    Sum,
+    Average,
+}
+
+/// Stands for the logarithm of an accuracy of zero: below that of any real accuracy, yet finite.
+const LOG_OF_ZERO: f64 = -100.0;
+
+impl AccuracyMethod {
+    /// A stage's accuracy on a scale where stages add up.
+    pub fn score(self, accuracy: f64, stages: usize) -> f64 {
+        match self {
+            Self::Multiply => accuracy.ln().max(LOG_OF_ZERO),
+            Self::Sum => accuracy,
+            Self::Average => accuracy / stages as f64,
+        }
+    }
+
+    /// The pipeline's accuracy, from the sum of its stages' scores.
+    pub fn accuracy(self, total_score: f64) -> f64 {
+        match self {
+            Self::Multiply if total_score <= LOG_OF_ZERO => 0.0,
+            Self::Multiply => total_score.exp(),
+            Self::Sum | Self::Average => total_score,
+        }
+    }
+
+    /// The least sum of scores that reaches `accuracy`.
+    pub fn total_score(self, accuracy: f64) -> f64 {
+        if self == Self::Multiply { accuracy.ln() } else { accuracy }
+    }
+}
+
+/// `per_replica`: a request goes to a random replica and waits there, as behind a Service.
+/// `shared`: one queue for each stage. `none`: nothing waits, so batch latencies add up.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Queueing {
+    #[default]
+    PerReplica,
+    Shared,
+    None,
+}

@@ -1,0 +1,143 @@
+//! What makes a pipeline well formed, whatever the catalog holds.
+
+use super::{
+    Batches, Goal, GpuLimit, Graph, Limits, Objective, Pipeline, Slo, Stage, Switching, Target,
+};
+use crate::bounds::{
+    AMOUNT, LATENCY_MS, MAX_BATCH, MAX_REPLICAS, MAX_STAGES, MAX_VARIANTS, RATE_RPS, check_count,
+    check_list, check_name, check_range,
+};
+use crate::error::{Error, Result};
+
+/// For the lists of hardware, batch sizes and targets in one stage.
+const MAX_LISTED: usize = 256;
+
+impl Pipeline {
+    pub fn validate(&self) -> Result<()> {
+        self.slo.validate()?;
+        self.objective.validate()?;
+        self.limits.validate()?;
+        let names: Vec<&String> = self.stages.iter().map(|stage| &stage.name).collect();
+        check_list("stages", &names, MAX_STAGES)?;
+        for stage in &self.stages {
+            check_name("stages.name", &stage.name)?;
+            stage.validate().map_err(|error| error.within(format!("stage `{}`", stage.name)))?;
+        }
+        Graph::new(&self.stages).map(drop)
+    }
+}
+
+impl Slo {
+    fn validate(&self) -> Result<()> {
+        if self.latency_ms.is_some() == self.factor.is_some() {
+            return Err(Error::field("slo", "needs either `latency_ms` or `factor`, and not both"));
+        }
+        check_range("slo.latency_ms", self.latency_ms, LATENCY_MS)?;
+        check_range("slo.factor", self.factor, 0.01..=1e6)?;
+        check_range("slo.percentile", self.percentile, 50.0..=99.99)
+    }
+}
+
+impl Objective {
+    fn validate(&self) -> Result<()> {
+        let weights = [
+            ("objective.accuracy", self.accuracy),
+            ("objective.cost", self.cost),
+            ("objective.batch", self.batch),
+        ];
+        for (field, weight) in weights {
+            check_range(field, weight, AMOUNT)?;
+            if weight.is_some() && self.goal != Goal::Weighted {
+                return Err(Error::field(field, "is a weight, so it needs the goal `weighted`"));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Limits {
+    fn validate(&self) -> Result<()> {
+        check_range("limits.min_accuracy", self.min_accuracy, 0.0..=MAX_STAGES as f64)?;
+        check_range("limits.max_cost_per_hour", self.max_cost_per_hour, AMOUNT)?;
+        check_range("limits.max_cpus", self.max_cpus, AMOUNT)?;
+        check_range("limits.max_power_w", self.max_power_w, AMOUNT)?;
+        match &self.max_gpus {
+            None => Ok(()),
+            Some(GpuLimit::Total(gpus)) => check_range("limits.max_gpus", *gpus, AMOUNT),
+            Some(GpuLimit::ByHardware(each)) => {
+                check_list("limits.max_gpus", &each.keys().collect::<Vec<_>>(), MAX_VARIANTS)?;
+                each.values().try_for_each(|&gpus| check_range("limits.max_gpus", gpus, AMOUNT))
+            }
+        }
+    }
+}
+
+impl Stage {
+    fn validate(&self) -> Result<()> {
+        check_list("variants", &self.variants, MAX_VARIANTS)?;
+        if let Some(hardware) = &self.hardware {
+            check_list("hardware", hardware, MAX_LISTED)?;
+        }
+        if let Some(Batches::Listed(batches)) = &self.batches {
+            check_list("batches", batches, MAX_LISTED)?;
+            batches.iter().try_for_each(|&batch| check_count("batches", batch, 1..=MAX_BATCH))?;
+        }
+        if let Some(input) = &self.input {
+            check_name("input", input)?;
+        }
+        check_range("fanout", self.fanout, 0.0001..=10_000.0)?;
+        check_range("max_latency_ms", self.max_latency_ms, LATENCY_MS)?;
+        check_range("min_replica_rps", self.min_replica_rps, RATE_RPS)?;
+        check_range("batch_wait_ms", self.batch_wait_ms, 0.0..=600_000.0)?;
+        check_range("startup_s", self.startup_s, 0.0..=7200.0)?;
+        check_count("max_replicas", self.max_replicas, 1..=MAX_REPLICAS)?;
+        if self.min_replicas > self.max_replicas {
+            let complaint =
+                format!("must not be above `max_replicas`, which is {}", self.max_replicas);
+            return Err(Error::field("min_replicas", complaint));
+        }
+        if !self.targets.is_empty() {
+            let names: Vec<&String> =
+                self.targets.iter().map(|target| &target.deployment).collect();
+            check_list("targets", &names, MAX_LISTED)?;
+        }
+        for (index, target) in self.targets.iter().enumerate() {
+            self.validate_target(target, &self.targets[..index])
+                .map_err(|error| error.within(format!("target `{}`", target.deployment)))?;
+        }
+        Ok(())
+    }
+
+    fn validate_target(&self, target: &Target, earlier: &[Target]) -> Result<()> {
+        check_name("deployment", &target.deployment)?;
+        check_count("batch", target.batch, 1..=MAX_BATCH)?;
+        let variants = target.variants.as_ref().unwrap_or(&self.variants);
+        check_list("variants", variants, MAX_VARIANTS)?;
+        if let Some(stranger) = variants.iter().find(|name| !self.variants.contains(name)) {
+            return Err(Error::field(
+                "variants",
+                format!("names `{stranger}`, which the stage does not list"),
+            ));
+        }
+        if self.switching == Switching::Restart && variants.len() > 1 {
+            return Err(Error::field(
+                "variants",
+                "must name one variant, unless `switching` is `in_place`",
+            ));
+        }
+        let clashes = |other: &&Target| {
+            let same_pool = self.switching == Switching::InPlace || other.serves(&variants[0]);
+            other.hardware == target.hardware && same_pool
+        };
+        match earlier.iter().find(clashes) {
+            Some(other) => Err(Error::field(
+                "hardware",
+                format!(
+                    "is also that of `{}`, so their replicas could not be told apart",
+                    other.deployment
+                ),
+            )),
+            None => Ok(()),
+        }
+    }
+}

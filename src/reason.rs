@@ -1,0 +1,43 @@
+//! Why a plan or a decision is what it is: a code for programs and a sentence for people.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Reason {
+    pub code: Code,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<String>,
+    /// The field of the pipeline that binds, such as `limits.max_gpus`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<String>,
+    /// The nearest value of that field at which the request fits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fits_at: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = ReasonCode)]
+pub enum Code {
+    Optimal,
+    BudgetExhausted,
+    Infeasible,
+    LimitBinds,
+    LoadUnserved,
+    VariantLost,
+    LeftOut,
+    Estimated,
+}
+
+impl Reason {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), stage: None, limit: None, fits_at: None }
+    }
+
+    pub fn at(mut self, stage: &str) -> Self {
+        self.stage = Some(stage.to_owned());
+        self
+    }
+}
