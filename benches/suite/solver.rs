@@ -1,0 +1,217 @@
+//! The solver against HiGHS on the same problems, in the same run.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use trimtab::numbers::median;
+use trimtab::pipeline::{Config, Goal, Resolved};
+use trimtab::planner::{Budget, Plan, fastest_path_ms, optimize, plan};
+
+use crate::world::{self, Shape, between, resolve, seeded};
+use crate::{data, verdict};
+
+const BATCHES: [u32; 7] = [1, 2, 4, 8, 16, 32, 64];
+
+struct Case {
+    pipeline: Resolved,
+    rate_rps: f64,
+    size: (usize, usize),
+    optimum: Option<f64>,
+}
+
+#[derive(Deserialize)]
+struct Published {
+    batches: Vec<u32>,
+    cost_per_hour: BTreeMap<String, f64>,
+    cases: Vec<PublishedCase>,
+}
+
+#[derive(Deserialize)]
+struct PublishedCase {
+    rate_rps: f64,
+    slo_ms: f64,
+    min_accuracy: Option<f64>,
+    weights: Option<BTreeMap<String, f64>>,
+    optimum: f64,
+    stages: Vec<Vec<Variant>>,
+}
+
+#[derive(Deserialize)]
+struct Variant {
+    accuracy: f64,
+    latency_ms: BTreeMap<String, Vec<f64>>,
+}
+
+/// The least cost above an accuracy floor, or the best weighted sum.
+fn spec(stages: Vec<Value>, slo_ms: f64, min_accuracy: Option<f64>, weights: (f64, f64)) -> Value {
+    let mut spec = json!({"slo": {"latency_ms": slo_ms}, "queueing": "none", "stages": stages});
+    if min_accuracy.is_some() {
+        spec["objective"] = json!({"goal": "cost"});
+        spec["limits"] = json!({"min_accuracy": min_accuracy});
+    } else {
+        spec["objective"] = json!({"goal": "weighted", "accuracy": weights.0, "cost": weights.1});
+        spec["accuracy_method"] = json!("sum");
+    }
+    spec
+}
+
+fn shape((tasks, variants): (usize, usize)) -> Shape<'static> {
+    Shape { tasks, variants, hardware: 4, batches: &BATCHES, spread: false }
+}
+
+fn published(folder: &Path) -> Vec<Case> {
+    let file: Published = data::cases(folder, "exact");
+    let hardware: Vec<_> =
+        file.cost_per_hour.iter().map(|(name, cost)| world::gpu(name, *cost)).collect();
+    let convert = |case: &PublishedCase| {
+        let size = (case.stages.len(), case.stages[0].len());
+        let (mut models, mut runs) = (Vec::new(), Vec::new());
+        let names = (0..size.0).flat_map(|task| shape(size).variants_of(task));
+        for (name, variant) in names.zip(case.stages.iter().flatten()) {
+            models.push(world::model(&name, variant.accuracy));
+            for (hardware, latencies) in &variant.latency_ms {
+                runs.extend(
+                    file.batches
+                        .iter()
+                        .zip(latencies)
+                        .map(|(&batch, &ms)| world::run(&name, hardware, batch, ms)),
+                );
+            }
+        }
+        let weights = case
+            .weights
+            .as_ref()
+            .map_or((0.0, 0.0), |weights| (weights["accuracy"], weights["cost"]));
+        let spec = spec(shape(size).chain(), case.slo_ms, case.min_accuracy, weights);
+        let pipeline = resolve(spec, &world::catalog(hardware.clone(), models, runs));
+        Case { pipeline, rate_rps: case.rate_rps, size, optimum: Some(case.optimum) }
+    };
+    file.cases.iter().map(convert).collect()
+}
+
+fn drawn(size: (usize, usize), seed: u64) -> Case {
+    let mut random = seeded(seed);
+    let floor = seed.is_multiple_of(2).then(|| 0.92f64.powi(size.0 as i32));
+    let mut pipeline = resolve(
+        spec(shape(size).chain(), 1.0, floor, (500.0, 1.0)),
+        &shape(size).draw(&mut random),
+    );
+    pipeline.slo_ms = fastest_path_ms(&pipeline) * between(&mut random, 5.0, 15.0);
+    Case { pipeline, rate_rps: between(&mut random, 300.0, 3000.0), size, optimum: None }
+}
+
+/// The case as a multiple-choice knapsack. Each option is `[objective, latency, -score]`.
+fn knapsack(case: &Case) -> Value {
+    let pipeline = &case.pipeline;
+    let option = |config: &Config| {
+        let cost =
+            (case.rate_rps / config.throughput_rps - 1e-9).ceil() * config.offer.cost_per_hour;
+        let weights = pipeline.objective;
+        let objective = weights.cost.unwrap_or(1.0) * cost
+            - weights.accuracy.unwrap_or(0.0) * config.offer.score;
+        [
+            objective,
+            config.full_batch_ms,
+            if weights.goal == Goal::Cost { -config.offer.score } else { 0.0 },
+        ]
+    };
+    let stages: Vec<Vec<_>> =
+        pipeline.stages.iter().map(|stage| stage.configs.iter().map(option).collect()).collect();
+    json!({"stages": stages, "limits": [pipeline.slo_ms, pipeline.limits.min_accuracy.map_or(0.0, |floor| -floor.ln())]})
+}
+
+/// `(objective, seconds)` for each case.
+fn highs(python: &Path, cases: &[Case]) -> Vec<(f64, f64)> {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/highs.py");
+    let mut child = Command::new(python)
+        .arg(script)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let problems: Value = cases.iter().map(knapsack).collect();
+    child.stdin.take().unwrap().write_all(problems.to_string().as_bytes()).unwrap();
+    serde_json::from_slice(&child.wait_with_output().unwrap().stdout)
+        .expect("highs.py needs highspy")
+}
+
+/// Nothing is kept between solves, so each is at a rate not seen before.
+fn seconds(mut solve: impl FnMut()) -> f64 {
+    let time = |_| {
+        let started = Instant::now();
+        solve();
+        started.elapsed().as_secs_f64()
+    };
+    median((0..9).map(time)).unwrap()
+}
+
+pub fn run(folder: Option<&Path>, python: Option<&Path>) -> bool {
+    let sizes = [(2, 5), (3, 6), (5, 8), (10, 10), (20, 20)];
+    let all_drawn =
+        || sizes.iter().flat_map(|&size| (0..6).map(move |seed| drawn(size, seed))).collect();
+    let cases: Vec<Case> = folder.map_or_else(all_drawn, published);
+    let peer = python.map(|python| highs(python, &cases));
+    let mut exact = true;
+    let mut times: BTreeMap<_, (Vec<f64>, Vec<f64>)> = BTreeMap::new();
+    for (index, case) in cases.iter().enumerate() {
+        let found: Plan = plan(&case.pipeline, case.rate_rps);
+        let value = found.objective.unwrap_or(found.cost_per_hour);
+        let peer = peer.as_ref().map(|results| results[index]);
+        let mut known = case.optimum.into_iter().chain(peer.map(|(objective, _)| objective.abs()));
+        if !found.optimal || known.any(|optimum| (optimum - value).abs() > 1e-6) {
+            println!("case {index}: found {value}; published {:?}; HiGHS {peer:?}", case.optimum);
+            exact = false;
+        }
+        let (ours, theirs) = times.entry(case.size).or_default();
+        ours.push(seconds(|| drop(optimize(&case.pipeline, case.rate_rps, &mut Budget::full()))));
+        theirs.extend(peer.map(|(_, seconds)| seconds));
+    }
+    for ((stages, variants), (ours, theirs)) in times {
+        let (worst, ours) = (ours.iter().copied().fold(0.0, f64::max), median(ours).unwrap());
+        let against = median(theirs)
+            .map(|theirs| format!("; HiGHS {:.1} ms, {:.0}x", 1e3 * theirs, theirs / ours));
+        println!(
+            "{stages} x {variants}: {:.1} µs, at worst {:.0} µs{}",
+            1e6 * ours,
+            1e6 * worst,
+            against.unwrap_or_default()
+        );
+    }
+    with_queueing();
+    verdict("every plan is proven and equals each known optimum", exact)
+}
+
+fn with_queueing() {
+    for size in [(3, 6), (10, 10), (20, 20)] {
+        for goal in ["accuracy", "cost", "accuracy within a cost limit"] {
+            let (mut times, mut proven) = (Vec::new(), 0);
+            for seed in 0..20 {
+                let mut random = seeded(seed);
+                let rate_rps = between(&mut random, 300.0, 3000.0);
+                let spec = json!({"slo": {"factor": between(&mut random, 3.0, 12.0)}, "stages": shape(size).chain()});
+                let mut pipeline = resolve(spec, &shape(size).draw(&mut random));
+                if goal == "cost" {
+                    pipeline.objective = Goal::Cost.into();
+                    pipeline.limits.min_accuracy = Some(0.92f64.powi(size.0 as i32));
+                } else if goal != "accuracy" {
+                    pipeline.limits.max_cost_per_hour =
+                        Some(0.5 * plan(&pipeline, rate_rps).cost_per_hour);
+                }
+                let started = Instant::now();
+                proven += u32::from(plan(&pipeline, rate_rps).optimal);
+                times.push(1e3 * started.elapsed().as_secs_f64());
+            }
+            let (worst, middle) =
+                (times.iter().copied().fold(0.0, f64::max), median(times).unwrap());
+            println!(
+                "{} x {}, per_replica, {goal}: {middle:.2} ms, at worst {worst:.2} ms; {proven} of 20 proven",
+                size.0, size.1
+            );
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The best effort when no plan fits. An autoscaler always needs a number.
+
+use super::form::{Cap, Figure, Figures};
+use super::goals::optimize;
+use super::search::{Budget, Search, Solution};
+use crate::bounds::LATENCY_MS;
+use crate::numbers::bisect;
+use crate::pipeline::{Choice, Config, Goal, Queueing, Resolved};
+
+/// When no number of replicas can meet the SLO, stages are sized to be at most this busy.
+const THROUGHPUT_UTILIZATION: f64 = 0.85;
+/// The last few percent of latency can cost most of the bill, and the SLO is missed either way.
+const LATENCY_GIVEN_UP: f64 = 1.1;
+
+pub fn best_effort(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Vec<Choice> {
+    let mut relaxed = pipeline.clone();
+    relaxed.objective = Goal::Cost.into();
+    if let Some(choices) = within_limits(&relaxed, rate_rps, budget) {
+        return choices;
+    }
+    // The floor is out of reach even when idle, so come as near to it as the other limits allow.
+    if relaxed.limits.min_accuracy.take().is_some() {
+        relaxed.objective = Goal::Accuracy.into();
+        let fitting = optimize(&relaxed, rate_rps, budget).map(|solution| solution.choices);
+        if let Some(choices) = fitting.or_else(|| within_limits(&relaxed, rate_rps, budget)) {
+            return choices;
+        }
+    }
+    smallest(pipeline)
+}
+
+/// Keeps every limit. Gives up latency first, and then load.
+fn within_limits(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Option<Vec<Choice>> {
+    let mut patient = without_slos(pipeline);
+    if fastest_path_ms(pipeline) > pipeline.slo_ms {
+        let unqueued = Resolved { queueing: Queueing::None, ..patient.clone() };
+        let headroom =
+            if pipeline.queueing == Queueing::None { 1.0 } else { THROUGHPUT_UTILIZATION };
+        if let Some(solution) = quickest(&unqueued, rate_rps / headroom, budget) {
+            return Some(solution.choices);
+        }
+    }
+    if let Some(solution) = quickest(&patient, rate_rps, budget) {
+        patient.slo_ms = pipeline.slo_ms.max(solution.latency_ms * LATENCY_GIVEN_UP);
+        return Some(optimize(&patient, rate_rps, budget).unwrap_or(solution).choices);
+    }
+    patient.queueing = Queueing::None;
+    let mut carrying = optimize(&patient, rate_rps.min(1e-6), budget)?;
+    bisect(0.0, rate_rps, 1e-3, |rate_rps| {
+        optimize(&patient, rate_rps, budget).map(|solution| carrying = solution).is_some()
+    });
+    Some(carrying.choices)
+}
+
+pub fn without_slos(pipeline: &Resolved) -> Resolved {
+    let mut patient = Resolved { slo_ms: 100.0 * LATENCY_MS.end(), ..pipeline.clone() };
+    patient.stages.iter_mut().for_each(|stage| stage.max_latency_ms = f64::INFINITY);
+    patient
+}
+
+/// The plan of least latency within the limits and the present SLO, to 0.1%.
+pub fn quickest(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Option<Solution> {
+    let caps = Cap::all_of(pipeline);
+    let mut trial = pipeline.clone();
+    let mut fitting = |slo_ms: f64| {
+        trial.slo_ms = slo_ms;
+        Search { pipeline: &trial, rate_rps, caps: &caps }.minimize(
+            Figures::only(Figure::Cost),
+            None,
+            budget,
+        )
+    };
+    let mut too_tight_ms = fastest_path_ms(pipeline);
+    if let Some(solution) = fitting(too_tight_ms.min(pipeline.slo_ms)) {
+        return Some(solution);
+    }
+    let mut best = fitting(pipeline.slo_ms)?;
+    while best.latency_ms > too_tight_ms * 1.001 {
+        let middle_ms = (best.latency_ms * too_tight_ms).sqrt();
+        match fitting(middle_ms) {
+            Some(solution) => best = solution,
+            None => too_tight_ms = middle_ms,
+        }
+    }
+    Some(best)
+}
+
+/// The latency of the slowest path when every stage is idle on its fastest configuration.
+pub fn fastest_path_ms(pipeline: &Resolved) -> f64 {
+    let latency = |config: &Config| match pipeline.queueing {
+        Queueing::None => config.full_batch_ms,
+        _ => config.fastest_ms,
+    };
+    let fastest = |&stage: &usize| {
+        pipeline.stages[stage].configs.iter().map(latency).fold(f64::MAX, f64::min)
+    };
+    pipeline.graph.paths.iter().map(|path| path.iter().map(fastest).sum()).fold(0.0, f64::max)
+}
+
+/// For limits that not even the fewest replicas keep to.
+fn smallest(pipeline: &Resolved) -> Vec<Choice> {
+    let order = |a: &&Config, b: &&Config| {
+        let by_price = a.offer.cost_per_hour.total_cmp(&b.offer.cost_per_hour);
+        by_price.then(b.throughput_rps.total_cmp(&a.throughput_rps))
+    };
+    let choices = pipeline.stages.iter().filter_map(|stage| {
+        let config = stage.configs.iter().min_by(order)?.clone();
+        Some(Choice { config, replicas: stage.min_replicas.max(1) })
+    });
+    choices.collect()
+}

@@ -1,0 +1,145 @@
+//! Each goal as one or more runs of the search.
+
+use std::sync::Arc;
+
+use super::form::{Cap, Figure, Figures, tolerance};
+use super::search::{Budget, Search, Solution};
+use crate::pipeline::{AccuracyMethod, Choice, Goal, Resolved, ResolvedStage};
+
+/// The best plan for the pipeline's goal, or None if none was found that fits.
+pub fn optimize(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Option<Solution> {
+    let search = Search { pipeline, rate_rps, caps: &Cap::all_of(pipeline) };
+    let most_accurate_next = Some(Figures::only(Figure::Inaccuracy));
+    let mut solution = match pipeline.objective.goal {
+        Goal::Cost => search.minimize(Figures::only(Figure::Cost), most_accurate_next, budget),
+        Goal::Energy => search.minimize(Figures::only(Figure::Power), most_accurate_next, budget),
+        Goal::Accuracy => most_accurate(search, budget),
+        Goal::Weighted => weighted(search, budget),
+    }?;
+    if !pipeline.needs_power() && pipeline.objective.batch.is_none_or(|weight| weight == 0.0) {
+        choose_quickest_batches(pipeline, rate_rps, &mut solution.choices);
+    }
+    Some(solution)
+}
+
+/// The goal is indifferent between batch sizes on the same replicas, but latency is not.
+fn choose_quickest_batches(pipeline: &Resolved, rate_rps: f64, choices: &mut [Choice]) {
+    for (index, choice) in choices.iter_mut().enumerate() {
+        let mut best = pipeline.predict(index, rate_rps, &choice.config, choice.replicas);
+        let offer = Arc::clone(&choice.config.offer);
+        for config in pipeline.stages[index]
+            .configs
+            .iter()
+            .filter(|config| Arc::ptr_eq(&config.offer, &offer))
+        {
+            let other = pipeline.predict(index, rate_rps, config, choice.replicas);
+            let no_worse = other.mean_ms <= best.mean_ms && other.tail_ms <= best.tail_ms;
+            if no_worse
+                && (other.tail_ms < 0.999 * best.tail_ms || config.batch < choice.config.batch)
+            {
+                (best, choice.config) = (other, config.clone());
+            }
+        }
+    }
+}
+
+fn most_accurate(search: Search, budget: &mut Budget) -> Option<Solution> {
+    // Usually the most accurate variants fit. Failing that, usually only latency stands in the way.
+    let best_score = |stage: &ResolvedStage| {
+        stage.configs.iter().map(|config| config.offer.score).fold(f64::MIN, f64::max)
+    };
+    let mut tried: f64 = search.pipeline.stages.iter().map(best_score).sum();
+    let mut cheapest = cheapest_at(search, tried, budget);
+    for caps in [&[], search.caps] {
+        if cheapest.is_some() {
+            break;
+        }
+        let accurate =
+            Search { caps, ..search }.minimize(Figures::only(Figure::Inaccuracy), None, budget)?;
+        let score = -accurate.totals[Figure::Inaccuracy];
+        if score < tried - tolerance(tried) {
+            tried = score;
+            cheapest = cheapest_at(search, score, budget);
+        }
+        if caps.len() == search.caps.len() {
+            return cheapest.or(Some(accurate));
+        }
+    }
+    cheapest
+}
+
+fn cheapest_at(search: Search, score: f64, budget: &mut Budget) -> Option<Solution> {
+    let mut caps = search.caps.to_vec();
+    // Once the product of accuracies is zero, no stage's variant makes a difference to it.
+    let method = search.pipeline.accuracy_method;
+    if method != AccuracyMethod::Multiply || method.accuracy(score) > 0.0 {
+        caps.push(Cap { figure: Figure::Inaccuracy, hardware: None, most: -score });
+    }
+    Search { caps: &caps, ..search }.minimize(Figures::only(Figure::Cost), None, budget)
+}
+
+fn weighted(search: Search, budget: &mut Budget) -> Option<Solution> {
+    let objective = search.pipeline.objective;
+    let mut penalties = Figures::default();
+    penalties[Figure::Cost] = objective.cost.unwrap_or(0.0);
+    penalties[Figure::Batch] = objective.batch.unwrap_or(0.0);
+    let goal = Weighted { search, reward: objective.accuracy.unwrap_or(0.0), penalties };
+    match search.pipeline.accuracy_method {
+        _ if goal.penalties == Figures::default() => most_accurate(search, budget),
+        AccuracyMethod::Multiply if goal.reward > 0.0 => goal.best_product(budget),
+        _ => goal.at_slope(goal.reward, budget).map(|(_, solution)| solution),
+    }
+}
+
+struct Weighted<'a> {
+    search: Search<'a>,
+    reward: f64,
+    penalties: Figures,
+}
+
+impl Weighted<'_> {
+    /// The best plan if each unit of accuracy score were worth `slope`.
+    fn at_slope(&self, slope: f64, budget: &mut Budget) -> Option<(f64, Solution)> {
+        let mut weights = self.penalties;
+        weights[Figure::Inaccuracy] = slope;
+        Some((slope, self.search.minimize(weights, Some(Figures::only(Figure::Cost)), budget)?))
+    }
+
+    /// What one more unit of score, the logarithm of accuracy, is worth at this plan.
+    fn own_slope(&self, solution: &Solution) -> f64 {
+        self.reward * AccuracyMethod::Multiply.accuracy(-solution.totals[Figure::Inaccuracy])
+    }
+
+    fn value(&self, solution: &Solution) -> f64 {
+        self.own_slope(solution) - self.penalties.dot(&solution.totals)
+    }
+
+    /// A product is convex in the sum of logarithms, so the best plan is also the best at its own
+    /// slope. This walks the plans that are best at some slope, skipping spans that cannot hold it.
+    fn best_product(&self, budget: &mut Budget) -> Option<Solution> {
+        let ends = (self.at_slope(0.0, budget)?, self.at_slope(self.reward, budget));
+        let Some(steepest) = ends.1 else { return Some(ends.0.1) };
+        let mut best = steepest.1.clone();
+        let mut spans = vec![(ends.0, steepest)];
+        while let Some((low, high)) = spans.pop() {
+            if self.value(&low.1) > self.value(&best) {
+                best = low.1.clone();
+            }
+            let gained = low.1.totals[Figure::Inaccuracy] - high.1.totals[Figure::Inaccuracy];
+            let out_of_reach = self.own_slope(&high.1) < low.0 || self.own_slope(&low.1) > high.0;
+            if gained <= 1e-9 || out_of_reach || budget.exhausted {
+                continue;
+            }
+            let penalty = |solution: &Solution| self.penalties.dot(&solution.totals);
+            let slope = ((penalty(&high.1) - penalty(&low.1)) / gained).max(0.0);
+            let Some(middle) = self.at_slope(slope, budget) else { continue };
+            let on_line = |solution: &Solution| {
+                penalty(solution) + slope * solution.totals[Figure::Inaccuracy]
+            };
+            if on_line(&middle.1) < on_line(&low.1) - tolerance(on_line(&low.1)) {
+                spans.extend([(low, middle.clone()), (middle, high)]);
+            }
+        }
+        Some(best)
+    }
+}

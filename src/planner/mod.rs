@@ -1,0 +1,103 @@
+//! The best configuration for one steady rate.
+//!
+//! `candidates` lists what each stage could run, `queueing` composes their latencies, and `search`
+//! finds the optimum for that model. `goals` turns each goal into searches.
+
+mod candidates;
+mod causes;
+mod combine;
+mod effort;
+mod form;
+mod goals;
+mod insight;
+mod layers;
+mod relaxation;
+mod report;
+mod search;
+mod simplex;
+mod what_if;
+
+pub use effort::{best_effort, fastest_path_ms};
+pub use goals::optimize;
+pub use insight::{Breakpoints, Frontier, breakpoints, frontier, why_variants_lost};
+pub use report::{Plan, StagePlan, highest_rate, holds};
+pub use search::{Budget, Solution};
+pub use what_if::{Evaluation, Pin, given, pinned};
+
+use crate::numbers::brief;
+use crate::pipeline::{Goal, Resolved};
+use crate::reason::{Code, Reason};
+
+/// The plan for `rate_rps`: the optimum, or the best effort with its causes.
+pub fn plan(pipeline: &Resolved, rate_rps: f64) -> Plan {
+    let mut budget = Budget::full();
+    match optimize(pipeline, rate_rps, &mut budget) {
+        Some(solution) => fitting(pipeline, rate_rps, &solution, &budget),
+        None => infeasible(pipeline, rate_rps, &budget),
+    }
+}
+
+/// The same plan as `plan`, if it takes so little work that it needs no thread of its own.
+pub fn quick_plan(pipeline: &Resolved, rate_rps: f64) -> Option<Plan> {
+    let mut budget = Budget::quick();
+    let solution = optimize(pipeline, rate_rps, &mut budget).filter(|_| !budget.exhausted)?;
+    Some(fitting(pipeline, rate_rps, &solution, &budget))
+}
+
+fn fitting(pipeline: &Resolved, rate_rps: f64, solution: &Solution, budget: &Budget) -> Plan {
+    let mut plan = Plan::of(pipeline, rate_rps, &solution.choices);
+    plan.optimal = plan.feasible && !budget.exhausted;
+    let verdict = match pipeline.objective.goal {
+        _ if budget.exhausted => Reason::new(
+            Code::BudgetExhausted,
+            "The search used up its budget: this is the best plan found, and a better one may exist.",
+        ),
+        _ if !plan.feasible => Reason::new(
+            Code::Infeasible,
+            "No variant reaches `min_replica_rps`; this is the best plan without it.",
+        ),
+        Goal::Accuracy => Reason::new(
+            Code::Optimal,
+            "The most accurate plan that fits, and the cheapest of those.",
+        ),
+        Goal::Cost => Reason::new(
+            Code::Optimal,
+            "The cheapest plan that fits, and the most accurate of those.",
+        ),
+        Goal::Energy => Reason::new(
+            Code::Optimal,
+            "The plan that fits on the least power, and the most accurate of those.",
+        ),
+        Goal::Weighted => {
+            Reason::new(Code::Optimal, "The plan that fits with the largest weighted value.")
+        }
+    };
+    plan.reasons.insert(0, verdict);
+    plan.reasons.extend(causes::short_replicas(pipeline));
+    plan.reasons.extend_from_slice(&pipeline.notes);
+    plan
+}
+
+fn infeasible(pipeline: &Resolved, rate_rps: f64, spent: &Budget) -> Plan {
+    let choices = best_effort(pipeline, rate_rps, &mut Budget::full());
+    let mut plan = Plan::of(pipeline, rate_rps, &choices);
+    if spent.exhausted {
+        let message =
+            "The search used up its budget: this is the best effort, and a better plan may exist.";
+        plan.reasons.push(Reason::new(Code::BudgetExhausted, message));
+    }
+    if !plan.feasible {
+        plan.reasons.extend(causes::causes(pipeline, rate_rps, &mut Budget::full()));
+        plan.reasons.extend(causes::short_replicas(pipeline));
+    }
+    if plan.unserved_rps > 0.0 {
+        let message = format!(
+            "{} of {} requests a second are left unserved.",
+            brief(plan.unserved_rps),
+            brief(rate_rps)
+        );
+        plan.reasons.push(Reason::new(Code::LoadUnserved, message).at(&plan.bottleneck));
+    }
+    plan.reasons.extend_from_slice(&pipeline.notes);
+    plan
+}

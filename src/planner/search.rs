@@ -1,0 +1,212 @@
+//! The one search behind every goal and queueing mode.
+//!
+//! The relaxation gives a bound and each candidate's regret. The best plan is near the bound, so
+//! only candidates of small regret are combined, and the allowance widens until a plan is proven.
+
+use super::candidates::{Candidate, Candidates, Hints};
+use super::combine::{Found, explore};
+use super::form::{Cap, Figure, Figures, tolerance};
+use super::layers::{Layers, Shortlist};
+use super::relaxation::{Pricing, lower_bound};
+use crate::pipeline::{Choice, Resolved};
+
+#[derive(Debug)]
+pub struct Problem<'a> {
+    pub pipeline: &'a Resolved,
+    pub objective: Figures,
+    /// Decides between plans of equal objective. With none, any will do.
+    pub tie_break: Option<Figures>,
+    pub caps: &'a [Cap],
+    /// No plan's objective is above this.
+    pub worst: f64,
+    /// Two plans' objectives are equal or at least this far apart. Zero if unknown.
+    pub objective_step: f64,
+}
+
+/// Work left, in nodes of the search tree, so that an answer never depends on the machine.
+#[derive(Debug, Clone)]
+pub struct Budget {
+    nodes: u64,
+    /// A search stopped early, so its answer is the best found and no more.
+    pub exhausted: bool,
+    /// Whether a search that has found nothing when the budget ends still takes a rough look.
+    needs_an_answer: bool,
+}
+
+impl Budget {
+    /// About a millisecond: enough for everyday pipelines.
+    pub fn quick() -> Self {
+        Self { nodes: 40_000, exhausted: false, needs_an_answer: false }
+    }
+
+    /// About a second.
+    pub fn full() -> Self {
+        Self { nodes: 30_000_000, exhausted: false, needs_an_answer: true }
+    }
+
+    /// A prediction takes about as long as this many nodes.
+    const NODES_PER_PREDICTION: u64 = 15;
+
+    pub fn spend(&mut self, nodes: u64) {
+        self.exhausted |= nodes > self.nodes;
+        self.nodes = self.nodes.saturating_sub(nodes);
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Solution {
+    pub choices: Vec<Choice>,
+    pub totals: Figures,
+    pub latency_ms: f64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Search<'a> {
+    pub pipeline: &'a Resolved,
+    pub rate_rps: f64,
+    pub caps: &'a [Cap],
+}
+
+impl Search<'_> {
+    /// The plan with the least `objective`, or None if none was found.
+    pub fn minimize(
+        &self,
+        objective: Figures,
+        tie_break: Option<Figures>,
+        budget: &mut Budget,
+    ) -> Option<Solution> {
+        let mut stages = Candidates::for_each_stage(
+            self.pipeline,
+            self.rate_rps,
+            self.hints(objective, tie_break),
+        );
+        let worst = self.worst(objective, &stages);
+        let objective_step =
+            if objective == Figures::only(Figure::Cost) { self.pipeline.price_step } else { 0.0 };
+        let problem = Problem {
+            pipeline: self.pipeline,
+            objective,
+            tie_break,
+            caps: self.caps,
+            worst,
+            objective_step,
+        };
+        let found = solve(&problem, &mut stages, budget)?;
+        let mut totals = Figures::default();
+        let mut choices = Vec::with_capacity(stages.len());
+        for (stage, candidate) in stages.iter().zip(&found.candidates) {
+            totals.add_scaled(&candidate.figures, 1.0);
+            let config = stage.configs[candidate.config as usize].clone();
+            choices.push(Choice { config, replicas: candidate.replicas });
+        }
+        Some(Solution { choices, totals, latency_ms: found.latency_ms })
+    }
+
+    fn hints(&self, objective: Figures, tie_break: Option<Figures>) -> Hints {
+        let (floors, others): (Vec<&Cap>, Vec<&Cap>) =
+            self.caps.iter().partition(|cap| cap.figure == Figure::Inaccuracy);
+        Hints {
+            min_score: floors.iter().map(|cap| -cap.most).fold(f64::MIN, f64::max),
+            replicas_are_free: others.is_empty()
+                && tie_break.is_none()
+                && !objective.count_replicas(),
+        }
+    }
+
+    fn worst(&self, objective: Figures, stages: &[Candidates]) -> f64 {
+        let own_caps = self
+            .caps
+            .iter()
+            .filter(|cap| cap.hardware.is_none() && Figures::only(cap.figure) == objective);
+        let unlimited = stages.iter().map(|stage| stage.worst(&objective)).sum();
+        own_caps.map(|cap| cap.most + tolerance(cap.most)).fold(unlimited, f64::min)
+    }
+}
+
+fn solve(problem: &Problem, stages: &mut [Candidates], budget: &mut Budget) -> Option<Found> {
+    let mut bound = lower_bound(problem, stages)?;
+    // Lowering the bound by its rounding errors keeps it a true bound.
+    let noise = 4.0 * tolerance(bound.value)
+        + bound.stages.iter().map(|pricing| tolerance(pricing.least)).sum::<f64>();
+    bound.value -= noise;
+    let mut allowance = first_allowance(problem, stages, &bound.stages).max(noise);
+    let mut best: Option<Found> = None;
+    loop {
+        let ceiling = best.as_ref().map_or(problem.worst, |found| found.objective);
+        let last_round = allowance >= ceiling - bound.value;
+        allowance = allowance.min(ceiling - bound.value) + noise;
+        let pairs = stages.iter_mut().zip(&bound.stages);
+        let shortlists = pairs
+            .map(|(stage, pricing)| shortlist(problem, stage, pricing, allowance, budget))
+            .collect();
+        best = explore(&Layers::new(problem, stages, shortlists, &bound), allowance, best, budget);
+        let proven = best.as_ref().is_some_and(|found| found.objective <= bound.value + allowance);
+        if proven || last_round || (budget.exhausted && (best.is_some() || !budget.needs_an_answer))
+        {
+            return best;
+        }
+        allowance *= if budget.exhausted { 8.0 } else { 2.0 };
+    }
+}
+
+/// A guess at how far the best plan is above the bound, from how coarse the choices are.
+fn first_allowance(problem: &Problem, stages: &[Candidates], pricings: &[Pricing]) -> f64 {
+    let least_step = |(stage, pricing): (&Candidates, &Pricing)| {
+        let regrets =
+            stage.list.iter().map(|candidate| pricing.of(candidate, stage) - pricing.least);
+        regrets.filter(|&regret| regret > 1e-6 * pricing.least.abs()).fold(f64::MAX, f64::min)
+    };
+    let steps = stages.iter().zip(pricings).map(least_step);
+    crate::numbers::median(steps).unwrap_or(0.0).min(problem.worst.abs())
+}
+
+/// The stage's candidates within `allowance` that no other beats on every count, by regret.
+fn shortlist(
+    problem: &Problem,
+    stage: &mut Candidates,
+    pricing: &Pricing,
+    allowance: f64,
+    budget: &mut Budget,
+) -> Shortlist {
+    let mut within = Vec::new();
+    let mut index = 0;
+    while let Some(candidate) = stage.list.get(index) {
+        let regret = pricing.of(candidate, stage) - pricing.least;
+        let too_large = || problem.caps.iter().any(|cap| cap.rules_out(candidate, stage.configs));
+        if regret > allowance || too_large() {
+            index += 1;
+        } else if candidate.open {
+            let open = stage.list.swap_remove(index);
+            stage.split(open);
+        } else {
+            within.push((regret.max(0.0), *candidate));
+            index += 1;
+        }
+    }
+    budget.spend(std::mem::take(&mut stage.predictions) * Budget::NODES_PER_PREDICTION);
+    let tail = |of: &Candidate| of.figures[Figure::Mean] + of.figures[Figure::Excess];
+    let rank = |(regret, of): &(f64, Candidate)| {
+        [*regret, of.figures[Figure::Cost], tail(of), of.figures[Figure::Batch]]
+    };
+    within.sort_unstable_by(|a, b| {
+        rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal)
+    });
+    let beats = |a: &Candidate, b: &Candidate| {
+        let no_worse = |weights: &Figures| weights.dot(&a.figures) <= weights.dot(&b.figures);
+        tail(a) <= tail(b)
+            && a.figures[Figure::Mean] <= b.figures[Figure::Mean]
+            && no_worse(&problem.objective)
+            && problem.tie_break.as_ref().is_none_or(no_worse)
+            && problem
+                .caps
+                .iter()
+                .all(|cap| cap.used_by(a, stage.configs) <= cap.used_by(b, stage.configs))
+    };
+    let mut kept: Vec<(f64, Candidate)> = Vec::new();
+    for entry in within {
+        if !kept.iter().any(|other| beats(&other.1, &entry.1)) {
+            kept.push(entry);
+        }
+    }
+    kept
+}

@@ -1,0 +1,154 @@
+//! The latency model: what one stage adds, and how stages add up. docs/queueing.md explains it.
+
+mod compose;
+mod group;
+mod queue;
+mod wait;
+
+pub use compose::{PathLatency, excess_weight, tail_mass};
+
+use crate::numbers::{bisect, normal_score};
+use crate::pipeline::Queueing;
+use crate::profile::Curve;
+use group::Group;
+use queue::Queue;
+
+/// Above this, a queue takes so long to settle that no steady-state figure means anything.
+const MAX_UTILIZATION: f64 = 0.985;
+/// A batch reaches the next stage all at once, so its items queue behind each other there. That
+/// costs about this share of the time they took to arrive: for a typical batch, and for what a
+/// batch at the tail has on top.
+const BURST_SHARE: f64 = 0.39;
+const TAIL_BURST_SHARE: f64 = 0.27;
+/// The fitted formulas fall up to this much short on ordinary stages.
+const MARGIN: f64 = 0.012;
+/// The further margin at full utilisation. It fades to a twentieth of this at 90%.
+const STRAIN: f64 = 0.15;
+
+/// What is asked of a stage.
+#[derive(Debug, Clone, Copy)]
+pub struct Load {
+    pub items_rps: f64,
+    /// The mean number of items that arrive together.
+    pub group: f64,
+    pub queueing: Queueing,
+    pub batch_wait_ms: f64,
+    /// The share of requests that may be slower than the predicted tail.
+    pub tail: f64,
+    pub has_parents: bool,
+    pub has_children: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Prediction {
+    /// The part of the latency that adds up in full along a path. Never above `tail_ms`.
+    pub mean_ms: f64,
+    /// The latency at the SLO's percentile; infinite when the stage is overloaded.
+    pub tail_ms: f64,
+    /// The share of the time in which a replica runs a batch.
+    pub busy: f64,
+    pub mean_batch: f64,
+}
+
+impl Load {
+    /// The fewest replicas, of this throughput each, that keep up at all.
+    pub fn fewest_replicas(&self, throughput_rps: f64) -> u32 {
+        // The allowance stops 100 / (100 / 3) from rounding up to 4.
+        let replicas = self.items_rps / (throughput_rps * self.max_utilization()) - 1e-9;
+        let whole = replicas as u32;
+        let rounded_up = whole.saturating_add(u32::from(f64::from(whole) < replicas));
+        rounded_up.max(u32::from(self.items_rps > 0.0))
+    }
+
+    /// With a batch wait, more replicas fill their batches more slowly. A request's items that
+    /// scatter over more replicas are likelier to meet a slow one.
+    pub fn more_replicas_never_hurt(&self) -> bool {
+        let scatters = self.group > 1.0 && self.queueing == Queueing::PerReplica;
+        self.batch_wait_ms == 0.0 && !scatters
+    }
+
+    fn max_utilization(&self) -> f64 {
+        if self.queueing == Queueing::None { 1.0 } else { MAX_UTILIZATION }
+    }
+}
+
+pub fn predict(curve: &Curve, batch: u32, replicas: u32, load: &Load) -> Prediction {
+    let (size, throughput_rps) = (f64::from(batch), curve.throughput_rps(batch));
+    if replicas < load.fewest_replicas(throughput_rps) {
+        return Prediction {
+            mean_ms: f64::INFINITY,
+            tail_ms: f64::INFINITY,
+            busy: 1.0,
+            mean_batch: size,
+        };
+    }
+    let replicas = f64::from(replicas.max(1));
+    if load.queueing == Queueing::None {
+        let latency_ms = curve.at(size).latency_ms;
+        let busy = load.items_rps / (replicas * throughput_rps);
+        return Prediction { mean_ms: latency_ms, tail_ms: latency_ms, busy, mean_batch: size };
+    }
+    let queues = if load.queueing == Queueing::Shared { 1.0 } else { replicas };
+    let group = Group::new(load.group, queues);
+    // An idle stage is the limit of a nearly idle one.
+    let items_per_ms = (load.items_rps / 1000.0 / queues).max(1e-15);
+    let queue = Queue::new(curve, size, replicas / queues, items_per_ms, group, load.batch_wait_ms);
+
+    let in_a_chain = load.has_parents || load.has_children;
+    let mut mean_ms = wait::mean_latency(&queue);
+    let (steady_tail_ms, tail_batch) = wait::tail_latency(&queue, load.tail, in_a_chain);
+    let slow_batch_ms = slow_batch_excess(&queue, tail_batch, load.tail);
+    let queue_excess_ms = (steady_tail_ms - mean_ms).max(0.0);
+    let mut tail_ms = steady_tail_ms.min(mean_ms) + combine(queue_excess_ms, slow_batch_ms);
+    if load.has_children {
+        let arrival_ms = |items: f64| {
+            let longest_ms = queue.latency_ms(size) + load.batch_wait_ms;
+            (items.max(0.0) / (items_per_ms * queues)).min(longest_ms)
+        };
+        let usual_ms = BURST_SHARE * arrival_ms(queue.typical_batch - group.together);
+        mean_ms += usual_ms;
+        tail_ms += usual_ms + TAIL_BURST_SHARE * arrival_ms(tail_batch - queue.typical_batch);
+    }
+    // A stage that never queues has no error to allow for.
+    tail_ms += MARGIN * tail_ms.min(10.0 * (tail_ms - queue.latency_ms(1.0)).max(0.0));
+    // Near saturation the smallest error in a profile, or the luck of an hour, shows in the latency.
+    let strain = 1.0 + STRAIN * queue.utilization().powi(30);
+    (mean_ms, tail_ms) = (mean_ms * strain, tail_ms * strain);
+    if in_a_chain {
+        // Near the median, a sum of stages is slower than its parts' own percentiles suggest.
+        let body_ms = 0.3 * load.tail * (mean_ms - queue.latency_ms(1.0)).max(0.0);
+        (mean_ms, tail_ms) = (mean_ms + body_ms, tail_ms.max(mean_ms) + body_ms);
+    }
+    Prediction {
+        mean_ms: mean_ms.min(tail_ms),
+        tail_ms,
+        busy: queue.busy(),
+        mean_batch: queue.typical_batch,
+    }
+}
+
+/// The most items a second that the replicas carry within `latency_ms`. `load`'s rate is ignored.
+pub fn highest_rate(curve: &Curve, batch: u32, replicas: u32, load: &Load, latency_ms: f64) -> f64 {
+    let fits = |items_rps| {
+        predict(curve, batch, replicas, &Load { items_rps, ..*load }).tail_ms <= latency_ms
+    };
+    let most = f64::from(replicas) * curve.throughput_rps(batch) * load.max_utilization();
+    if fits(most) { most } else { bisect(0.0, most, 1e-3, fits) }
+}
+
+/// What the spread of service times adds at the tail: a slow batch of its own, or one ahead.
+fn slow_batch_excess(queue: &Queue, tail_batch: f64, tail: f64) -> f64 {
+    let sigma = queue.spread;
+    if sigma == 0.0 {
+        return 0.0;
+    }
+    let score = normal_score(tail / queue.batches_per_request()).max(0.0);
+    let slowdown = ((sigma * (score - sigma / 2.0)).exp() - 1.0).max(0.0);
+    let batch = queue.typical_batch + 0.25 * (tail_batch - queue.typical_batch).max(0.0);
+    queue.latency_ms(batch) * slowdown * (1.0 + 0.6 * queue.wait_chance / queue.servers)
+}
+
+/// Two independent excesses: less than their sum, more than the root of their squares.
+fn combine(a: f64, b: f64) -> f64 {
+    if b == 0.0 { a } else { (a * a.sqrt() + b * b.sqrt()).powf(2.0 / 3.0) }
+}

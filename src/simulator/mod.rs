@@ -1,0 +1,59 @@
+//! A seeded, request-level simulator of a pipeline.
+//!
+//! No stage pushes back on its parents, so time advances in windows, one stage after another,
+//! with no global event queue.
+
+mod queue;
+mod requests;
+mod station;
+mod steady;
+
+use rand::SeedableRng;
+
+pub use queue::{Activity, Work};
+pub use requests::Outcome;
+pub use station::Station;
+pub use steady::{Simulated, simulate};
+
+use crate::pipeline::{Queueing, Resolved};
+use requests::Requests;
+
+pub type Random = rand_xoshiro::Xoshiro256PlusPlus;
+
+#[derive(Debug)]
+pub struct Simulator {
+    pub stations: Vec<Station>,
+    order: Vec<usize>,
+    requests: Requests,
+    random: Random,
+}
+
+impl Simulator {
+    /// A request older than `drop_after_ms` is dropped when its batch forms. `Queueing::None`
+    /// describes no real system, so it is simulated as `per_replica`.
+    pub fn new(pipeline: &Resolved, drop_after_ms: f64, seed: u64) -> Self {
+        let shared = pipeline.queueing == Queueing::Shared;
+        let stages = pipeline.stages.iter().enumerate();
+        Self {
+            stations: stages
+                .map(|(index, stage)| Station::new(index, shared, stage.spec.batch_wait_ms))
+                .collect(),
+            order: pipeline.graph.order.clone(),
+            requests: Requests::new(&pipeline.graph, drop_after_ms),
+            random: Random::seed_from_u64(seed),
+        }
+    }
+
+    /// Adds a request. It must not be born before the last `advance`.
+    pub fn admit(&mut self, born_ms: f64) {
+        self.requests.admit(born_ms, &mut self.random);
+    }
+
+    /// Runs up to `until_ms`, and returns the requests whose last batch has started.
+    pub fn advance(&mut self, until_ms: f64) -> std::vec::Drain<'_, Outcome> {
+        for &stage in &self.order {
+            self.stations[stage].advance(until_ms, &mut self.requests, &mut self.random);
+        }
+        self.requests.outcomes.drain(..)
+    }
+}

@@ -1,0 +1,151 @@
+//! The planner against a search that tries everything.
+
+use rand::RngExt;
+use serde_json::{Value, json};
+use trimtab::pipeline::{Choice, Goal, Resolved};
+use trimtab::planner::{self, Plan};
+use trimtab::simulator::Random;
+
+use crate::world::{Shape, between, pick, resolve, seeded};
+
+/// Two figures, the first deciding, where less is better.
+fn rank(pipeline: &Resolved, plan: &Plan) -> (f64, f64) {
+    let accuracy = plan.accuracy.unwrap();
+    match pipeline.objective.goal {
+        Goal::Accuracy => (-accuracy, plan.cost_per_hour),
+        Goal::Cost => (plan.cost_per_hour, -accuracy),
+        Goal::Energy => (plan.power_w.unwrap(), -accuracy),
+        Goal::Weighted => (-plan.objective.unwrap(), 0.0),
+    }
+}
+
+fn best_of_all(pipeline: &Resolved, rate_rps: f64, chosen: &mut Vec<Choice>) -> Option<(f64, f64)> {
+    let Some(stage) = pipeline.stages.get(chosen.len()) else {
+        let plan = Plan::of(pipeline, rate_rps, chosen);
+        return plan.feasible.then(|| rank(pipeline, &plan));
+    };
+    let mut best = None;
+    for config in stage.configs.iter() {
+        for replicas in stage.min_replicas..=stage.max_replicas {
+            if pipeline.predict(chosen.len(), rate_rps, config, replicas).tail_ms
+                > pipeline.slo_ms * 1.001
+            {
+                continue;
+            }
+            chosen.push(Choice { config: config.clone(), replicas });
+            let found = best_of_all(pipeline, rate_rps, chosen);
+            chosen.pop();
+            if found.is_some() && (best.is_none() || found < best) {
+                best = found;
+            }
+        }
+    }
+    best
+}
+
+fn any_limits(random: &mut Random, stages: f64, method: &str) -> Value {
+    let mut limits = json!({});
+    let typical_accuracy = match method {
+        "multiply" => 0.88f64.powf(stages),
+        "sum" => 0.88 * stages,
+        _ => 0.88,
+    };
+    let options = [
+        ("min_accuracy", json!(typical_accuracy * random.random_range(0.9..1.05))),
+        ("max_cost_per_hour", json!(stages * between(random, 1.0, 5.0))),
+        ("max_cpus", json!(stages * between(random, 4.0, 12.0))),
+        ("max_power_w", json!(stages * between(random, 100.0, 400.0))),
+        ("max_gpus", pick(random, &[json!(stages * 2.0), json!({"medium": 2, "small": 4})])),
+    ];
+    for (name, value) in options {
+        if random.random_bool(0.25) {
+            limits[name] = value;
+        }
+    }
+    limits
+}
+
+fn small_pipeline(seed: u64) -> (Resolved, f64) {
+    let mut random = seeded(seed);
+    let tasks = pick(&mut random, &[1, 2, 2, 3, 3]);
+    let variants = if tasks == 3 { 2 } else { 3 };
+    let shape = Shape { tasks, variants, hardware: 2, batches: &[1, 4], spread: true };
+    let mut stages = shape.graph(&mut random);
+    for stage in &mut stages {
+        stage["min_replicas"] = pick(&mut random, &[1, 1, 2]).into();
+        stage["max_replicas"] = (if tasks == 3 { 4 } else { 8 }).into();
+        if random.random_bool(0.15) {
+            stage["max_latency_ms"] = between(&mut random, 30.0, 300.0).into();
+        }
+    }
+    let weighted = json!({
+        "goal": "weighted",
+        "accuracy": between(&mut random, 5.0, 300.0),
+        "cost": pick(&mut random, &[0.0, 1.0, 1.0]),
+        "batch": pick(&mut random, &[0.0, 0.2]),
+    });
+    let objectives = [json!({}), json!({"goal": "cost"}), json!({"goal": "energy"}), weighted];
+    let method = pick(&mut random, &["multiply", "multiply", "sum", "average"]);
+    let spec = json!({
+        "slo": {"factor": between(&mut random, 1.5, 12.0), "percentile": pick(&mut random, &[50.0, 95.0, 99.0])},
+        "objective": pick(&mut random, &objectives),
+        "limits": any_limits(&mut random, tasks as f64, method),
+        "accuracy_method": method,
+        "normalize_accuracy": random.random_bool(0.2),
+        "queueing": pick(&mut random, &["per_replica", "shared", "none"]),
+        "stages": stages,
+    });
+    (resolve(spec, &shape.draw(&mut random)), between(&mut random, 5.0, 200.0))
+}
+
+#[test]
+fn plans_equal_a_brute_force_search() {
+    let cases = std::env::var("TRIMTAB_CASES").map_or(300, |cases| cases.parse().unwrap());
+    let mut feasible = 0;
+    for seed in 0..cases {
+        let (pipeline, rate_rps) = small_pipeline(seed);
+        let plan = planner::plan(&pipeline, rate_rps);
+        let best = best_of_all(&pipeline, rate_rps, &mut Vec::new());
+        assert_eq!(plan.feasible, best.is_some(), "seed {seed}: {plan:#?}");
+        let Some(best) = best else { continue };
+        let found = rank(&pipeline, &plan);
+        let same = (found.0 - best.0).abs() < 1e-6 && (found.1 - best.1).abs() < 1e-6;
+        assert!(same && plan.optimal, "seed {seed}: {found:?} against {best:?}: {plan:#?}");
+        feasible += 1;
+    }
+    assert!(
+        (cases / 3..cases * 9 / 10).contains(&feasible),
+        "{feasible} feasible cases is a poor mix"
+    );
+}
+
+#[test]
+fn an_infeasible_request_fits_at_each_value_that_its_reasons_name() {
+    let mut checked = 0;
+    for seed in 0..400 {
+        let (pipeline, rate_rps) = small_pipeline(seed);
+        for reason in planner::plan(&pipeline, rate_rps).reasons {
+            let Some((limit, value)) = reason.limit.as_deref().zip(reason.fits_at) else {
+                continue;
+            };
+            let fits_with = |value: f64| {
+                let mut eased = pipeline.clone();
+                match limit {
+                    "slo.latency_ms" => eased.slo_ms = value,
+                    "limits.max_cost_per_hour" => eased.limits.max_cost_per_hour = Some(value),
+                    "limits.max_cpus" => eased.limits.max_cpus = Some(value),
+                    "limits.max_power_w" => eased.limits.max_power_w = Some(value),
+                    "limits.min_accuracy" => eased.limits.min_accuracy = Some(value),
+                    _ => return None,
+                }
+                Some(planner::plan(&eased, rate_rps).feasible)
+            };
+            let Some(fits) = fits_with(value) else { continue };
+            let tighter =
+                if limit == "limits.min_accuracy" { value * 1.02 + 1e-4 } else { value * 0.98 };
+            assert!(fits && fits_with(tighter) == Some(false), "seed {seed}: {reason:?}");
+            checked += 1;
+        }
+    }
+    assert!(checked > 40, "only {checked} reasons were checked");
+}

@@ -1,0 +1,9 @@
+//! Tests of the pure core. None needs a database.
+
+mod brute_force;
+mod files;
+mod plans;
+mod profiles;
+mod simulation;
+#[path = "../world/mod.rs"]
+mod world;

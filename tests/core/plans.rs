@@ -1,0 +1,166 @@
+//! What plans mean, on figures small enough to check by hand.
+
+use serde_json::{Value, json};
+use trimtab::catalog::{Catalog, Hardware, Model};
+use trimtab::pipeline::{Estimates, Graph, Pipeline, Resolved};
+use trimtab::planner::{self, Budget, Plan};
+
+use crate::world::{catalog, gpu, model, resolve, run};
+
+/// One replica of `heavy` carries 10 a second on `cheap` and 25 on `fast`; `light` twice that.
+fn small_catalog() -> Catalog {
+    let runs = vec![
+        run("heavy", "cheap", 1, 100.0),
+        run("heavy", "fast", 1, 40.0),
+        run("light", "cheap", 1, 50.0),
+        run("light", "fast", 1, 20.0),
+        run("unrated", "cheap", 1, 10.0),
+        run("unrated", "unpriced", 1, 1.0),
+    ];
+    let hardware = vec![
+        gpu("cheap", 1.0),
+        gpu("fast", 3.0),
+        Hardware { name: "unpriced".into(), ..Hardware::default() },
+    ];
+    let unrated = Model { name: "unrated".into(), accuracy: None };
+    catalog(hardware, vec![model("heavy", 0.9), model("light", 0.8), unrated], runs)
+}
+
+fn spec(mut terms: Value, mut stage: Value) -> Value {
+    let defaults = json!({"slo": {"latency_ms": 500}, "queueing": "none"});
+    for (field, value) in defaults.as_object().unwrap() {
+        terms.as_object_mut().unwrap().entry(field).or_insert(value.clone());
+    }
+    stage["name"] = json!("only");
+    stage.as_object_mut().unwrap().entry("variants").or_insert(json!(["heavy", "light"]));
+    terms["stages"] = json!([stage]);
+    terms
+}
+
+fn plan(terms: Value, stage: Value, rate_rps: f64) -> Plan {
+    planner::plan(&resolve(spec(terms, stage), &small_catalog()), rate_rps)
+}
+
+fn runs(plan: &Plan) -> String {
+    let stage = &plan.stages[0];
+    format!("{} x {} on {}", stage.replicas, stage.model, stage.hardware)
+}
+
+fn fits_at(plan: &Plan, limit: &str) -> Option<f64> {
+    plan.reasons.iter().find(|reason| reason.limit.as_deref() == Some(limit))?.fits_at
+}
+
+#[test]
+fn each_goal_picks_its_own_plan() {
+    let with_goal = |objective| runs(&plan(json!({"objective": objective}), json!({}), 100.0));
+    assert_eq!(with_goal(json!({})), "10 x heavy on cheap");
+    assert_eq!(with_goal(json!({"goal": "cost"})), "5 x light on cheap");
+    assert_eq!(with_goal(json!({"goal": "energy"})), "2 x light on fast");
+    assert_eq!(
+        with_goal(json!({"goal": "weighted", "accuracy": 49, "cost": 1})),
+        "5 x light on cheap"
+    );
+    assert_eq!(
+        with_goal(json!({"goal": "weighted", "accuracy": 51, "cost": 1})),
+        "10 x heavy on cheap"
+    );
+}
+
+#[test]
+fn a_derived_slo_is_a_multiple_of_the_mean_fastest_latency() {
+    assert_eq!(plan(json!({"slo": {"factor": 2}}), json!({}), 10.0).slo_ms, 60.0);
+}
+
+#[test]
+fn min_replica_rps_holds_a_variant_to_the_cheapest_hardware_that_reaches_it() {
+    assert_eq!(runs(&plan(json!({}), json!({"min_replica_rps": 15}), 100.0)), "4 x heavy on fast");
+    let unreachable = plan(json!({}), json!({"min_replica_rps": 80}), 100.0);
+    assert_eq!(
+        (unreachable.feasible, fits_at(&unreachable, "min_replica_rps")),
+        (false, Some(50.0))
+    );
+}
+
+#[test]
+fn an_slo_below_the_fastest_path_is_named_and_the_plan_sized_for_throughput() {
+    let terms = json!({"slo": {"latency_ms": 15}, "queueing": "per_replica"});
+    let plan = plan(terms, json!({}), 200.0);
+    assert!(!plan.feasible && plan.reasons[0].message.contains("takes 20 ms"));
+    assert_eq!(runs(&plan), "5 x light on fast");
+}
+
+#[test]
+fn past_a_limit_the_best_effort_keeps_to_it_and_reports_the_unserved_load() {
+    let plan = plan(json!({"limits": {"max_gpus": 4, "min_accuracy": 0.75}}), json!({}), 300.0);
+    assert_eq!((runs(&plan).as_str(), plan.unserved_rps), ("4 x light on fast", 100.0));
+    assert_eq!((plan.feasible, fits_at(&plan, "limits.max_gpus")), (false, Some(6.0)));
+    let capped = self::plan(json!({}), json!({"max_replicas": 2}), 300.0);
+    assert_eq!(fits_at(&capped, "max_replicas"), Some(6.0));
+}
+
+#[test]
+fn hardware_with_no_price_and_models_with_no_accuracy_are_never_guessed() {
+    let error = |stage| {
+        let pipeline: Pipeline = serde_json::from_value(spec(json!({}), stage)).unwrap();
+        Resolved::new(&pipeline, &small_catalog(), Estimates::Allowed).unwrap_err().message
+    };
+    assert!(error(json!({"variants": ["heavy", "unrated"]})).contains("`unrated` has no accuracy"));
+    assert!(
+        error(json!({"variants": ["unrated"], "hardware": ["unpriced"]}))
+            .contains("`cost_per_hour`")
+    );
+    let alone = plan(json!({}), json!({"variants": ["unrated"]}), 10.0);
+    assert_eq!((runs(&alone).as_str(), alone.accuracy), ("1 x unrated on cheap", None));
+    assert!(alone.reasons.iter().any(|reason| reason.message.contains("`unpriced` has no price")));
+}
+
+#[test]
+fn the_frontier_and_the_breakpoints_agree_with_the_figures() {
+    let (terms, stage) =
+        (json!({"limits": {"max_cost_per_hour": 3}}), json!({"hardware": ["cheap"]}));
+    let pipeline = resolve(spec(terms, stage), &small_catalog());
+    let frontier = planner::frontier(&pipeline, 20.0, &mut Budget::full());
+    assert_eq!(
+        frontier.plans.iter().map(runs).collect::<Vec<_>>(),
+        ["1 x light on cheap", "2 x heavy on cheap"]
+    );
+    let changes = planner::breakpoints(&pipeline, 0.0, 100.0, &mut Budget::full());
+    let ends: Vec<f64> = changes.steps.iter().map(|step| step.to_rps).collect();
+    assert_eq!(
+        (ends, changes.infeasible_above_rps),
+        (vec![10.0, 20.0, 30.0, 40.0, 60.0], Some(60.0))
+    );
+    let lost =
+        planner::why_variants_lost(&pipeline, &planner::plan(&pipeline, 40.0), &mut Budget::full());
+    assert!(
+        lost[0].message.contains("`heavy`") && lost[0].message.contains("fits at 4"),
+        "{lost:?}"
+    );
+}
+
+fn graph(mut stages: Value) -> Result<Graph, String> {
+    stages.as_array_mut().unwrap().iter_mut().for_each(|stage| stage["variants"] = json!(["m"]));
+    Graph::new(&serde_json::from_value::<Vec<_>>(stages).unwrap()).map_err(|error| error.message)
+}
+
+#[test]
+fn load_follows_fan_out_branches_and_joins() {
+    let graph = graph(json!([
+        {"name": "detect"},
+        {"name": "crops", "fanout": 4},
+        {"name": "faces", "fanout": 0.25},
+        {"name": "plates", "after": ["crops"], "fanout": 0.5},
+        {"name": "read", "fanout": 2},
+        {"name": "join", "after": ["faces", "read"]},
+    ]));
+    let items: Vec<f64> = graph.unwrap().nodes.iter().map(|node| node.items_per_request).collect();
+    assert_eq!(items, [1.0, 4.0, 0.25, 0.5, 1.0, 0.75]);
+}
+
+#[test]
+fn cycles_and_unknown_parents_are_refused() {
+    assert!(
+        graph(json!([{"name": "a", "after": ["b"]}, {"name": "b"}])).unwrap_err().contains("cycle")
+    );
+    assert!(graph(json!([{"name": "a", "after": ["z"]}])).unwrap_err().contains("`z`"));
+}
