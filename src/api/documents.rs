@@ -1,0 +1,118 @@
+//! List, get, put and delete, as hardware, models and pipelines all do them.
+
+use axum::Json;
+use axum::http::{HeaderMap, StatusCode, header};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::extract::{File, text_of};
+use super::problem::Answer;
+use super::respond::{Page, Paging, Tagged};
+use crate::error::{Error, Result};
+use crate::formats::records::Parsed;
+use crate::service::{Applied, Lane, Service};
+use crate::snapshot::{Action, Document};
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Listing {
+    /// Only names that start with this.
+    pub prefix: Option<String>,
+    /// The `next_cursor` of the page before.
+    pub cursor: Option<String>,
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    pub limit: Option<u32>,
+}
+
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields, default)]
+#[into_params(parameter_in = Query)]
+pub struct DryRun {
+    /// Check everything, but store nothing.
+    pub dry_run: bool,
+}
+
+pub type Stored<D> = (StatusCode, Tagged<D>);
+
+pub fn list<D: Document>(
+    service: &Service,
+    listing: &Listing,
+    wanted: impl Fn(&D) -> bool,
+) -> Answer<Tagged<Page<D>>> {
+    let paging = Paging::<String>::new(listing.cursor.as_deref(), listing.limit)?;
+    let prefix = listing.prefix.as_deref().unwrap_or("");
+    let snapshot = service.snapshot();
+    let from_first = D::from(&snapshot, paging.first.as_deref().unwrap_or("").max(prefix));
+    let matching = from_first
+        .take_while(|document| document.name().starts_with(prefix))
+        .filter(|document| wanted(document));
+    Ok(paging.page(matching.map(|document| (document.name().to_owned(), document.clone()))))
+}
+
+pub fn get<D: Document>(service: &Service, name: &str) -> Answer<Tagged<D>> {
+    Ok(Tagged(D::get(&service.snapshot(), name)?.clone()))
+}
+
+pub async fn put<D: Document>(
+    service: &Service,
+    name: &str,
+    headers: &HeaderMap,
+    dry_run: bool,
+    mut document: D,
+) -> Answer<Stored<D>> {
+    // The path decides, so that what one GET returns can be put under another name.
+    document.rename(name);
+    let version = text_of(headers, header::IF_MATCH).map(str::to_owned);
+    let stored = document.clone();
+    let change = service.write(dry_run, move |edit| {
+        edit.require_version::<D>(stored.name(), version.as_deref())?;
+        edit.put(&stored)
+    });
+    let status =
+        if change.await?.action == Action::Created { StatusCode::CREATED } else { StatusCode::OK };
+    Ok((status, Tagged(document)))
+}
+
+pub async fn delete<D: Document>(
+    service: &Service,
+    name: String,
+    headers: &HeaderMap,
+) -> Answer<StatusCode> {
+    let version = text_of(headers, header::IF_MATCH).map(str::to_owned);
+    let deletion = service.write(false, move |edit| {
+        edit.require_version::<D>(&name, version.as_deref())?;
+        edit.delete::<D>(&name)
+    });
+    deletion.await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Stores many at once. A field that is left out keeps its value, so a price list loses no watts.
+pub async fn merge<D: Document>(
+    service: &Service,
+    file: File,
+    dry_run: bool,
+    from_csv: fn(&str) -> Result<Parsed<D>>,
+) -> Answer<Json<Applied>> {
+    let Parsed { records, notes } =
+        service.executor.run(Lane::Catalog, move || file.parse::<Vec<D>, _>(from_csv)).await?;
+    let changes = service.write(dry_run, move |edit| {
+        let merged = records
+            .iter()
+            .map(|given| overlay(D::get(&edit.snapshot, given.name()).unwrap_or(given), given));
+        let merged: Vec<D> = merged
+            .collect::<serde_json::Result<_>>()
+            .map_err(|error| Error::invalid(error.to_string()))?;
+        edit.put_all(&merged)
+    });
+    Ok(Json(Applied { dry_run, changes: changes.await?, notes, ..Applied::default() }))
+}
+
+fn overlay<D: Document>(stored: &D, given: &D) -> serde_json::Result<D> {
+    let fields =
+        |document| serde_json::from_value::<serde_json::Map<_, _>>(serde_json::to_value(document)?);
+    let mut merged = fields(stored)?;
+    merged.extend(fields(given)?);
+    serde_json::from_value(merged.into())
+}

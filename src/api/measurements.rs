@@ -1,0 +1,156 @@
+//! /v1/measurements
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::App;
+use super::extract::{File, Params};
+use super::problem::Answer;
+use super::respond::{Page, Paging, Tagged};
+use crate::bounds::check_name;
+use crate::catalog::{Measurement, SeriesKey};
+use crate::error::Error;
+use crate::formats::manifest::Manifest;
+use crate::formats::records;
+use crate::service::{Applied, ApplyOptions, Lane};
+use crate::store::HistoryFilter;
+
+/// Upload measurements
+///
+/// Takes a JSON array, or CSV with the same names as columns. The upload is stored whole or not
+/// at all, and the profiles are fitted before the answer. New models and hardware are created.
+#[utoipa::path(
+    post, path = "/v1/measurements", tag = "measurements", params(ApplyOptions),
+    request_body(content(
+        (Vec<Measurement> = "application/json"),
+        (String = "text/csv", example = "model,hardware,batch,latency_ms\nreranker,l4,1,12\nreranker,l4,8,40\n"),
+    )),
+    responses((status = CREATED, body = Applied), (status = OK, description = "Nothing was stored", body = Applied)),
+)]
+pub async fn upload_measurements(
+    State(app): State<App>,
+    Params(options): Params<ApplyOptions>,
+    file: File,
+) -> Answer<(StatusCode, Json<Applied>)> {
+    let parse = move || file.parse::<Vec<Measurement>, _>(records::measurements);
+    let parsed = app.executor.run(Lane::Catalog, parse).await?;
+    if parsed.records.is_empty() {
+        return Err(Error::invalid(
+            "there are no measurements in the body; with curl, send a file as --data-binary @FILE",
+        )
+        .into());
+    }
+    let mut applied = app
+        .apply(Manifest { measurements: parsed.records, ..Manifest::default() }, options)
+        .await?;
+    applied.notes.extend(parsed.notes);
+    let status = if applied.upload.upload.is_some() { StatusCode::CREATED } else { StatusCode::OK };
+    Ok((status, Json(applied)))
+}
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Filter {
+    model: Option<String>,
+    hardware: Option<String>,
+    input: Option<String>,
+    batch: Option<u32>,
+    /// Only failed runs, or only successful ones.
+    failed: Option<bool>,
+    /// Every run ever sent, oldest first, instead of those that count now.
+    history: Option<bool>,
+    /// The runs of one upload, even a reverted one.
+    upload: Option<i64>,
+    cursor: Option<String>,
+    limit: Option<u32>,
+}
+
+fn matches(wanted: &Option<String>, name: Option<&String>) -> bool {
+    wanted.is_none() || wanted.as_ref() == name
+}
+
+impl Filter {
+    fn passes(&self, run: &Measurement) -> bool {
+        matches(&self.model, Some(&run.model))
+            && matches(&self.hardware, Some(&run.hardware))
+            && matches(&self.input, run.input.as_ref())
+            && self.batch.is_none_or(|batch| batch == run.batch)
+            && self.failed.is_none_or(|failed| failed == run.error.is_some())
+    }
+}
+
+/// List measurements
+///
+/// By default those that count: for each model, hardware, input and batch size, the newest
+/// upload's, with its repeats combined by their median. Failed runs are included.
+#[utoipa::path(get, path = "/v1/measurements", tag = "measurements", params(Filter), responses((status = OK, body = Page<Measurement>)))]
+pub async fn list_measurements(
+    State(app): State<App>,
+    Params(filter): Params<Filter>,
+) -> Answer<Tagged<Page<Measurement>>> {
+    let Filter { model, hardware, input, upload, cursor, limit, .. } = &filter;
+    for (field, name) in [("model", model), ("hardware", hardware), ("input", input)] {
+        name.as_deref().map_or(Ok(()), |name| check_name(field, name))?;
+    }
+    if filter.history == Some(true) || upload.is_some() {
+        let paging = Paging::new(cursor.as_deref(), *limit)?;
+        let (model, hardware, input) = (model.as_deref(), hardware.as_deref(), input.as_deref());
+        let narrowed = HistoryFilter { model, hardware, input, upload: *upload };
+        let runs = app.store.history(
+            narrowed,
+            |run| filter.passes(run),
+            paging.first.unwrap_or_default(),
+            paging.needed(),
+        );
+        return Ok(paging.page(runs.await?));
+    }
+    let paging = Paging::<(String, String, Option<String>, u32)>::new(cursor.as_deref(), *limit)?;
+    let first = paging
+        .first
+        .clone()
+        .unwrap_or_else(|| (model.clone().unwrap_or_default(), String::new(), None, 0));
+    let (model, hardware, input, _) = first.clone();
+    let snapshot = app.snapshot();
+    let runs = snapshot
+        .catalog
+        .series
+        .range(SeriesKey { model, hardware, input }..)
+        .flat_map(|(_, series)| series.current());
+    let keyed = runs.filter(|run| filter.passes(run)).map(|run| {
+        ((run.model.clone(), run.hardware.clone(), run.input.clone(), run.batch), run.clone())
+    });
+    Ok(paging.page(keyed.filter(|(key, _)| *key >= first)))
+}
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Selection {
+    #[param(example = "example")]
+    model: String,
+    hardware: Option<String>,
+    input: Option<String>,
+}
+
+/// Delete a model's measurements
+///
+/// Their history goes too. Refused while a pipeline uses them; revert the upload instead.
+#[utoipa::path(delete, path = "/v1/measurements", tag = "measurements", params(Selection), responses((status = NO_CONTENT)))]
+pub async fn delete_measurements(
+    State(app): State<App>,
+    Params(chosen): Params<Selection>,
+) -> Answer<StatusCode> {
+    let deletion = app.write(false, move |edit| {
+        edit.delete_measurements(|key| {
+            key.model == chosen.model
+                && matches(&chosen.hardware, Some(&key.hardware))
+                && matches(&chosen.input, key.input.as_ref())
+        })
+    });
+    deletion.await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,79 @@
+//! The HTTP API. One route table makes both the router and the OpenAPI spec.
+
+mod documents;
+mod edge;
+mod extract;
+mod hardware;
+mod health;
+mod measurements;
+mod models;
+mod pipelines;
+mod plans;
+mod problem;
+mod profiles;
+mod respond;
+mod spec;
+mod uploads;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::response::Redirect;
+use axum::routing::get;
+use utoipa::openapi::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+use utoipa_swagger_ui::{Config, SwaggerUi};
+
+use crate::service::Service;
+
+type App = Arc<Service>;
+
+fn route_table() -> OpenApiRouter<App> {
+    OpenApiRouter::with_openapi(spec::outline())
+        .routes(routes!(plans::plan, plans::plan_what_if))
+        .routes(routes!(plans::evaluate))
+        .routes(routes!(plans::frontier))
+        .routes(routes!(plans::breakpoints))
+        .routes(routes!(pipelines::list_pipelines))
+        .routes(routes!(
+            pipelines::get_pipeline,
+            pipelines::put_pipeline,
+            pipelines::delete_pipeline
+        ))
+        .routes(routes!(uploads::apply))
+        .routes(routes!(
+            measurements::list_measurements,
+            measurements::upload_measurements,
+            measurements::delete_measurements
+        ))
+        .routes(routes!(uploads::list_uploads))
+        .routes(routes!(uploads::get_upload))
+        .routes(routes!(uploads::revert_upload))
+        .routes(routes!(models::list_models, models::merge_models))
+        .routes(routes!(models::get_model, models::put_model, models::delete_model))
+        .routes(routes!(profiles::list_profiles))
+        .routes(routes!(profiles::get_profile))
+        .routes(routes!(hardware::list_hardware, hardware::merge_hardware))
+        .routes(routes!(hardware::get_hardware, hardware::put_hardware, hardware::delete_hardware))
+        .routes(routes!(health::healthz))
+        .routes(routes!(health::readyz))
+        .routes(routes!(health::metrics))
+}
+
+pub fn openapi() -> OpenApi {
+    spec::complete(route_table().into_openapi())
+}
+
+pub fn router(service: Arc<Service>, listens_on_loopback: bool) -> Router {
+    // Swagger UI would otherwise ask a validator on the internet.
+    let offline = Config::default().validator_url("none").try_it_out_enabled(true);
+    Router::from(route_table())
+        .merge(SwaggerUi::new("/docs").url("/openapi.json", openapi()).config(offline))
+        .route("/", get(Redirect::temporary("/docs/")))
+        .layer(axum::middleware::from_fn_with_state(
+            edge::Edge { listens_on_loopback },
+            edge::handle,
+        ))
+        .with_state(service)
+}

@@ -1,0 +1,82 @@
+//! /v1/pipelines
+
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::App;
+use super::documents::{self, DryRun, Listing, Stored};
+use super::extract::{Body, Params};
+use super::problem::Answer;
+use super::respond::{Page, Tagged};
+use crate::pipeline::Pipeline;
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Filter {
+    /// Only pipelines with this variant in some stage.
+    model: Option<String>,
+    /// Only names that start with this.
+    prefix: Option<String>,
+    cursor: Option<String>,
+    limit: Option<u32>,
+}
+
+/// List pipelines
+#[utoipa::path(get, path = "/v1/pipelines", tag = "pipelines", params(Filter), responses((status = OK, body = Page<Pipeline>)))]
+pub async fn list_pipelines(
+    State(app): State<App>,
+    Params(filter): Params<Filter>,
+) -> Answer<Tagged<Page<Pipeline>>> {
+    let Filter { model, prefix, cursor, limit } = filter;
+    documents::list(&app, &Listing { prefix, cursor, limit }, |pipeline: &Pipeline| {
+        model
+            .as_ref()
+            .is_none_or(|model| pipeline.stages.iter().any(|stage| stage.variants.contains(model)))
+    })
+}
+
+/// Get one pipeline
+#[utoipa::path(
+    get, path = "/v1/pipelines/{name}", tag = "pipelines", params(("name" = String, Path, example = "demo")),
+    responses((status = OK, body = Pipeline)),
+)]
+pub async fn get_pipeline(
+    State(app): State<App>,
+    Path(name): Path<String>,
+) -> Answer<Tagged<Pipeline>> {
+    documents::get(&app, &name)
+}
+
+/// Create or replace one pipeline
+#[utoipa::path(
+    put, path = "/v1/pipelines/{name}", tag = "pipelines", request_body = Pipeline,
+    params(("name" = String, Path, example = "example"), DryRun),
+    responses((status = OK, body = Pipeline), (status = CREATED, body = Pipeline)),
+)]
+pub async fn put_pipeline(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    Params(options): Params<DryRun>,
+    headers: HeaderMap,
+    Body(pipeline): Body<Pipeline>,
+) -> Answer<Stored<Pipeline>> {
+    documents::put(&app, &name, &headers, options.dry_run, pipeline).await
+}
+
+/// Delete one pipeline
+///
+/// Its decisions and what was learned of its load go with it.
+#[utoipa::path(
+    delete, path = "/v1/pipelines/{name}", tag = "pipelines", params(("name" = String, Path, example = "example")),
+    responses((status = NO_CONTENT)),
+)]
+pub async fn delete_pipeline(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+) -> Answer<StatusCode> {
+    documents::delete::<Pipeline>(&app, name, &headers).await
+}

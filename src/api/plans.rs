@@ -1,0 +1,222 @@
+//! Plans, and the questions around them. Nothing here stores anything.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+
+use super::App;
+use super::extract::{Body, Params};
+use super::problem::Answer;
+use crate::bounds::{RATE_RPS, check_range};
+use crate::pipeline::{Limits, Objective, Pipeline, Queueing, Resolved, Slo};
+use crate::planner::{self, Breakpoints, Budget, Evaluation, Frontier, Pin, Plan};
+use crate::service::Lane;
+
+const DEFAULT_SIMULATED_REQUESTS: usize = 500_000;
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct PlanQuery {
+    /// Requests a second offered at the pipeline's entry.
+    #[param(example = 600, minimum = 0)]
+    rate_rps: f64,
+    /// Also say why each stage's next more accurate variant lost.
+    explain: Option<bool>,
+}
+
+/// Plan for a rate
+///
+/// The best variant, hardware, batch size and replica count for each stage. When nothing fits,
+/// the answer is still 200: the best effort, with what would make it fit.
+#[utoipa::path(
+    get, path = "/v1/pipelines/{name}/plan", tag = "plans",
+    params(("name" = String, Path, example = "demo"), PlanQuery), responses((status = OK, body = Plan)),
+)]
+pub async fn plan(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    Params(query): Params<PlanQuery>,
+) -> Answer<Json<Plan>> {
+    solve(&app, app.snapshot().resolved(&name)?, query.rate_rps, query.explain == Some(true)).await
+}
+
+async fn solve(
+    app: &App,
+    pipeline: Arc<Resolved>,
+    rate_rps: f64,
+    explain: bool,
+) -> Answer<Json<Plan>> {
+    check_range("rate_rps", rate_rps, RATE_RPS)?;
+    if !explain && let Some(plan) = planner::quick_plan(&pipeline, rate_rps) {
+        return Ok(Json(plan));
+    }
+    let solve = move || {
+        let mut plan = planner::plan(&pipeline, rate_rps);
+        if explain && plan.feasible {
+            plan.reasons.extend(planner::why_variants_lost(&pipeline, &plan, &mut Budget::full()));
+        }
+        Ok(Json(plan))
+    };
+    Ok(app.executor.run(Lane::Solves, solve).await?)
+}
+
+/// A plan under other terms. Each field that is given replaces the pipeline's own.
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"rate_rps": 600, "stages": [{"name": "answer", "hardware": "a30", "replicas": 2}]}))]
+pub struct WhatIf {
+    rate_rps: f64,
+    #[serde(default)]
+    stages: Vec<Pin>,
+    slo: Option<Slo>,
+    objective: Option<Objective>,
+    limits: Option<Limits>,
+    queueing: Option<Queueing>,
+    #[serde(default)]
+    explain: bool,
+}
+
+/// Plan with pins or other terms
+#[utoipa::path(
+    post, path = "/v1/pipelines/{name}/plan", tag = "plans", request_body = WhatIf,
+    params(("name" = String, Path, example = "demo")), responses((status = OK, body = Plan)),
+)]
+pub async fn plan_what_if(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    Body(terms): Body<WhatIf>,
+) -> Answer<Json<Plan>> {
+    let snapshot = app.snapshot();
+    let stored = Pipeline::clone(&snapshot.entry(&name)?.spec);
+    let changed = Pipeline {
+        slo: terms.slo.unwrap_or(stored.slo),
+        objective: terms.objective.unwrap_or(stored.objective),
+        limits: terms.limits.unwrap_or(stored.limits),
+        queueing: terms.queueing.unwrap_or(stored.queueing),
+        ..stored
+    };
+    crate::snapshot::Document::check(&changed, &snapshot)?;
+    let pinned = planner::pinned(&snapshot.resolve_afresh(&changed)?, &terms.stages)?;
+    solve(&app, Arc::new(pinned), terms.rate_rps, terms.explain).await
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Method {
+    #[default]
+    Model,
+    Simulation,
+}
+
+/// A configuration to judge at a rate.
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"rate_rps": 600, "method": "simulation", "stages": [
+    {"name": "classify", "model": "gpunet-d2", "hardware": "v100", "batch": 16, "replicas": 1},
+    {"name": "answer", "model": "bert-large", "hardware": "a30", "batch": 8, "replicas": 5}
+]}))]
+pub struct Configuration {
+    rate_rps: f64,
+    /// Every stage, with its model, hardware, batch and replicas.
+    stages: Vec<Pin>,
+    #[serde(default)]
+    method: Method,
+    /// How many requests to simulate.
+    #[schema(default = 500_000)]
+    requests: Option<usize>,
+    /// The same seed gives the same simulation.
+    #[serde(default)]
+    seed: u64,
+}
+
+/// Evaluate a configuration
+///
+/// Its latency at a rate, by model or by simulation, the highest rate it holds, and its bottlenecks.
+#[utoipa::path(
+    post, path = "/v1/pipelines/{name}/evaluations", tag = "plans", request_body = Configuration,
+    params(("name" = String, Path, example = "demo")), responses((status = OK, body = Evaluation)),
+)]
+pub async fn evaluate(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    Body(given): Body<Configuration>,
+) -> Answer<Json<Evaluation>> {
+    let Configuration { rate_rps, stages, method, requests, seed } = given;
+    check_range("rate_rps", rate_rps, RATE_RPS)?;
+    let pipeline = app.snapshot().resolved(&name)?;
+    let choices = planner::given(&pipeline, &stages)?;
+    let requests = requests.unwrap_or(DEFAULT_SIMULATED_REQUESTS);
+    let evaluation = match method {
+        Method::Model => {
+            app.executor
+                .run(Lane::Solves, move || Ok(Evaluation::by_model(&pipeline, rate_rps, &choices)))
+                .await
+        }
+        Method::Simulation => {
+            let simulate =
+                move || Evaluation::by_simulation(&pipeline, rate_rps, &choices, requests, seed);
+            app.executor.run(Lane::Simulations, simulate).await
+        }
+    };
+    Ok(Json(evaluation?))
+}
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Rate {
+    #[param(example = 600, minimum = 0)]
+    rate_rps: f64,
+}
+
+/// The cost and accuracy frontier at a rate
+#[utoipa::path(
+    get, path = "/v1/pipelines/{name}/frontier", tag = "plans",
+    params(("name" = String, Path, example = "demo"), Rate), responses((status = OK, body = Frontier)),
+)]
+pub async fn frontier(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    Params(Rate { rate_rps }): Params<Rate>,
+) -> Answer<Json<Frontier>> {
+    check_range("rate_rps", rate_rps, RATE_RPS)?;
+    let pipeline = app.snapshot().resolved(&name)?;
+    let solve = move || Ok(Json(planner::frontier(&pipeline, rate_rps, &mut Budget::full())));
+    Ok(app.executor.run(Lane::Solves, solve).await?)
+}
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct RateRange {
+    #[param(default = 0, minimum = 0)]
+    from_rps: Option<f64>,
+    #[param(example = 2000, minimum = 0)]
+    to_rps: f64,
+}
+
+/// The rates at which the plan changes
+///
+/// A step ends where a stage's variant, hardware or replica count changes, to within 0.3%.
+#[utoipa::path(
+    get, path = "/v1/pipelines/{name}/breakpoints", tag = "plans",
+    params(("name" = String, Path, example = "demo"), RateRange), responses((status = OK, body = Breakpoints)),
+)]
+pub async fn breakpoints(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    Params(range): Params<RateRange>,
+) -> Answer<Json<Breakpoints>> {
+    let from_rps = range.from_rps.unwrap_or(0.0);
+    check_range("from_rps", from_rps, RATE_RPS)?;
+    check_range("to_rps", range.to_rps, from_rps..=*RATE_RPS.end())?;
+    let pipeline = app.snapshot().resolved(&name)?;
+    let solve = move || {
+        Ok(Json(planner::breakpoints(&pipeline, from_rps, range.to_rps, &mut Budget::full())))
+    };
+    Ok(app.executor.run(Lane::Solves, solve).await?)
+}

@@ -1,0 +1,67 @@
+//! What all answers share: entity tags, the list envelope and its cursor.
+
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use utoipa::ToSchema;
+
+use crate::bounds::check_count;
+use crate::error::{Error, Result};
+use crate::snapshot::etag;
+
+const DEFAULT_LIMIT: u32 = 100;
+const MAX_LIMIT: u32 = 1000;
+
+/// JSON with an ETag.
+pub struct Tagged<T>(pub T);
+
+impl<T: Serialize> IntoResponse for Tagged<T> {
+    fn into_response(self) -> Response {
+        let json = serde_json::to_vec(&self.0).expect("answers have only string keys");
+        ([(header::CONTENT_TYPE, "application/json")], [(header::ETAG, etag(&json))], json)
+            .into_response()
+    }
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Pass it as `cursor` to get the next page. Null on the last.
+    pub next_cursor: Option<String>,
+}
+
+/// A request for one page. The cursor is the key of its first item.
+pub struct Paging<K> {
+    pub first: Option<K>,
+    limit: usize,
+}
+
+impl<K: Serialize + DeserializeOwned> Paging<K> {
+    pub fn new(cursor: Option<&str>, limit: Option<u32>) -> Result<Self> {
+        let limit = limit.unwrap_or(DEFAULT_LIMIT);
+        check_count("limit", limit, 1..=MAX_LIMIT)?;
+        let decode = |cursor| {
+            let key = BASE64_URL_SAFE_NO_PAD
+                .decode(cursor)
+                .ok()
+                .and_then(|json| serde_json::from_slice(&json).ok());
+            key.ok_or_else(|| Error::field("cursor", "is not a `next_cursor` of this list"))
+        };
+        Ok(Self { first: cursor.map(decode).transpose()?, limit: limit as usize })
+    }
+
+    /// How many items `page` needs to know whether another page follows.
+    pub fn needed(&self) -> usize {
+        self.limit + 1
+    }
+
+    pub fn page<T>(&self, keyed: impl IntoIterator<Item = (K, T)>) -> Tagged<Page<T>> {
+        let mut keyed = keyed.into_iter();
+        let items = keyed.by_ref().take(self.limit).map(|(_, item)| item).collect();
+        let next = keyed.next().and_then(|(key, _)| serde_json::to_vec(&key).ok());
+        Tagged(Page { items, next_cursor: next.map(|json| BASE64_URL_SAFE_NO_PAD.encode(json)) })
+    }
+}

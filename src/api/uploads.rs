@@ -1,0 +1,84 @@
+//! /v1/uploads and /v1/apply
+
+use axum::Json;
+use axum::extract::{Path, State};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::App;
+use super::extract::{File, Params};
+use super::problem::Answer;
+use super::respond::{Page, Paging, Tagged};
+use crate::formats::manifest::Manifest;
+use crate::service::{Applied, ApplyOptions, Lane};
+use crate::store::StoredUpload;
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Pages {
+    /// The `next_cursor` of the page before.
+    pub cursor: Option<String>,
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    pub limit: Option<u32>,
+}
+
+/// List uploads, the newest first
+#[utoipa::path(get, path = "/v1/uploads", tag = "measurements", params(Pages), responses((status = OK, body = Page<StoredUpload>)))]
+pub async fn list_uploads(
+    State(app): State<App>,
+    Params(pages): Params<Pages>,
+) -> Answer<Tagged<Page<StoredUpload>>> {
+    let paging = Paging::new(pages.cursor.as_deref(), pages.limit)?;
+    let uploads = app.store.uploads(paging.first.unwrap_or(i64::MAX), paging.needed()).await?;
+    Ok(paging.page(uploads.into_iter().map(|upload| (upload.id, upload))))
+}
+
+/// Get one upload
+#[utoipa::path(
+    get, path = "/v1/uploads/{id}", tag = "measurements", params(("id" = i64, Path, example = 1)),
+    responses((status = OK, body = StoredUpload)),
+)]
+pub async fn get_upload(
+    State(app): State<App>,
+    Path(id): Path<i64>,
+) -> Answer<Tagged<StoredUpload>> {
+    Ok(Tagged(app.store.upload(id).await?))
+}
+
+/// Revert an upload
+///
+/// The measurements that it replaced count again. To undo this, send the upload again.
+#[utoipa::path(
+    post, path = "/v1/uploads/{id}/revert", tag = "measurements", params(("id" = i64, Path, example = 1)),
+    responses((status = OK, body = StoredUpload)),
+)]
+pub async fn revert_upload(
+    State(app): State<App>,
+    Path(id): Path<i64>,
+) -> Answer<Tagged<StoredUpload>> {
+    let upload = app.store.upload(id).await?;
+    app.store.revert(id).await?;
+    app.refresh().await?;
+    Ok(Tagged(StoredUpload { reverted: true, ..upload }))
+}
+
+/// Apply a file of resources
+///
+/// Hardware, models, measurements and pipelines, as JSON or YAML, in one transaction.
+#[utoipa::path(
+    post, path = "/v1/apply", tag = "pipelines", params(ApplyOptions),
+    request_body(content((Manifest = "application/json"), (Manifest = "application/yaml"))),
+    responses((status = OK, body = Applied)),
+)]
+pub async fn apply(
+    State(app): State<App>,
+    Params(options): Params<ApplyOptions>,
+    file: File,
+) -> Answer<Json<Applied>> {
+    let manifest = app
+        .executor
+        .run(Lane::Catalog, move || file.parse::<Manifest, _>(Manifest::from_yaml))
+        .await?;
+    Ok(Json(app.apply(manifest, options).await?))
+}

@@ -1,0 +1,34 @@
+//! The command line.
+
+mod apply;
+mod client;
+mod serve;
+
+use clap::Parser;
+
+pub use client::http_client;
+
+/// Autoscaling decisions for ML inference pipelines.
+#[derive(Debug, Parser)]
+#[command(name = "trimtab", version)]
+pub enum Command {
+    /// Run the service, on DATABASE_URL if that is set and on the embedded Postgres otherwise
+    Serve(serve::Arguments),
+    /// Store files of hardware, models, measurements and pipelines in one transaction
+    Apply(apply::Arguments),
+    /// Print the OpenAPI spec
+    Openapi,
+}
+
+impl Command {
+    pub async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Serve(arguments) => serve::run(arguments).await,
+            Self::Apply(arguments) => apply::run(arguments).await,
+            Self::Openapi => {
+                println!("{}", crate::api::openapi().to_pretty_json()?);
+                Ok(())
+            }
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Autoscaling decisions for ML inference pipelines.
+//!
+//! Measurements in the [`catalog`] become a [`profile`] each. The [`planner`] chooses among them
+//! for a [`pipeline`] at one rate, by the [`queueing`] model, and the [`simulator`] checks it.
+//! That core is pure: no I/O, no clock and no unseeded randomness.
+//!
+//! Imports point one way: [`cli`], [`api`], [`service`], [`store`], [`formats`], the core.
+
+pub mod api;
+pub mod bounds;
+pub mod catalog;
+pub mod cli;
+pub mod error;
+pub mod formats;
+pub mod numbers;
+pub mod pipeline;
+pub mod planner;
+pub mod profile;
+pub mod queueing;
+pub mod reason;
+pub mod service;
+pub mod simulator;
+pub mod snapshot;
+pub mod store;

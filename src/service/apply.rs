@@ -1,0 +1,51 @@
+//! Stores any mix of resources in one transaction.
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Lane, Service};
+use crate::error::Result;
+use crate::formats::manifest::Manifest;
+use crate::snapshot::{Change, Upload, UploadSummary};
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields, default)]
+#[into_params(parameter_in = Query)]
+pub struct ApplyOptions {
+    /// Check everything and report what would change, but store nothing.
+    pub dry_run: bool,
+    /// Accept measurements that differ sharply from a profile in use.
+    pub replace: bool,
+}
+
+/// What a write changed, or would change.
+#[derive(Debug, Default, Serialize, ToSchema)]
+pub struct Applied {
+    pub dry_run: bool,
+    #[serde(flatten)]
+    pub upload: UploadSummary,
+    pub changes: Vec<Change>,
+    /// What was passed over, and what a pipeline still lacks.
+    pub notes: Vec<String>,
+}
+
+impl Service {
+    pub async fn apply(&self, manifest: Manifest, options: ApplyOptions) -> Result<Applied> {
+        let Manifest { hardware, models, measurements, pipelines } = manifest;
+        let runs = self.executor.run(Lane::Catalog, || Upload::new(measurements)).await?;
+        let ApplyOptions { dry_run, replace } = options;
+        self.write(dry_run, move |edit| {
+            let mut changes = edit.put_all(&hardware)?;
+            changes.extend(edit.put_all(&models)?);
+            let mut upload = edit.upload(&runs, replace, &mut changes)?;
+            upload.upload = upload.upload.filter(|_| !dry_run);
+            changes.extend(edit.put_all(&pipelines)?);
+            let notes = pipelines.iter().filter_map(|pipeline| {
+                let error = edit.snapshot.resolve_afresh(pipeline).err()?;
+                Some(format!("Pipeline `{}` cannot be planned yet: {error}.", pipeline.name))
+            });
+            Ok(Applied { dry_run, upload, changes, notes: notes.collect() })
+        })
+        .await
+    }
+}

@@ -1,0 +1,123 @@
+//! The running service: the current snapshot, the way writes reach it, and background tasks.
+
+mod apply;
+mod executor;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+
+pub use apply::{Applied, ApplyOptions};
+pub use executor::{Executor, Lane};
+
+use crate::error::{Error, Kind, Result};
+use crate::snapshot::{Edit, Snapshot};
+use crate::store::Store;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How often a write is redone because another instance wrote first.
+const MOST_ATTEMPTS: usize = 50;
+
+#[derive(Debug)]
+pub struct Service {
+    pub store: Store,
+    pub executor: Executor,
+    pub shutdown: CancellationToken,
+    snapshot: ArcSwap<Snapshot>,
+    /// Held while the next snapshot is made, so that this instance never races itself.
+    writing: Mutex<()>,
+}
+
+impl Service {
+    /// Loads the first snapshot and starts the background tasks.
+    pub async fn start(store: Store) -> Result<Arc<Self>> {
+        let service = Arc::new(Self {
+            store,
+            executor: Executor::default(),
+            shutdown: CancellationToken::new(),
+            snapshot: ArcSwap::default(),
+            writing: Mutex::default(),
+        });
+        service.refresh().await?;
+        service.repeat("refresh", POLL_INTERVAL, async |service| service.refresh().await);
+        Ok(service)
+    }
+
+    /// Runs `task` until shutdown, and logs when it starts or stops failing.
+    fn repeat<F>(
+        self: &Arc<Self>,
+        name: &'static str,
+        pause: Duration,
+        task: impl Fn(Arc<Self>) -> F + Send + 'static,
+    ) where
+        F: Future<Output = Result<()>> + Send,
+    {
+        let service = Arc::clone(self);
+        tokio::spawn(async move {
+            let mut failing = false;
+            while service.shutdown.run_until_cancelled(tokio::time::sleep(pause)).await.is_some() {
+                let outcome = task(Arc::clone(&service)).await;
+                match &outcome {
+                    Err(error) if !failing && !service.shutdown.is_cancelled() => {
+                        tracing::warn!(task = name, %error, "failing")
+                    }
+                    Ok(()) if failing => tracing::info!(task = name, "recovered"),
+                    _ => {}
+                }
+                failing = outcome.is_err();
+            }
+        });
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.load_full()
+    }
+
+    pub async fn refresh(&self) -> Result<()> {
+        let _writing = self.writing.lock().await;
+        self.catch_up().await.map(drop)
+    }
+
+    async fn catch_up(&self) -> Result<Arc<Snapshot>> {
+        let mut known = self.snapshot();
+        let mut news = self.store.news_since(known.revision).await?;
+        if news.as_ref().is_some_and(|news| news.revision < known.revision) {
+            // The database was restored from a backup, so nothing known can be trusted.
+            known = Arc::default();
+            news = Some(self.store.news_since(0).await?.unwrap_or_default());
+        }
+        let Some(news) = news else { return Ok(known) };
+        let latest = Arc::new(self.executor.run(Lane::Catalog, move || known.with(news)).await?);
+        self.snapshot.store(Arc::clone(&latest));
+        Ok(latest)
+    }
+
+    /// Works `change` out on the latest snapshot, and stores the result unless it is a dry run.
+    pub async fn write<T, F>(&self, dry_run: bool, change: F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Fn(&mut Edit) -> Result<T> + Send + Sync + 'static,
+    {
+        let change = Arc::new(change);
+        let _writing = self.writing.lock().await;
+        for _ in 0..MOST_ATTEMPTS {
+            let (before, change) = (self.catch_up().await?, Arc::clone(&change));
+            let work_out = move || {
+                let mut edit = Edit::new(&before);
+                Ok((change(&mut edit)?, edit.finish()))
+            };
+            let (outcome, (after, writes)) = self.executor.run(Lane::Catalog, work_out).await?;
+            if dry_run || writes.is_empty() {
+                return Ok(outcome);
+            }
+            if self.store.commit(after.revision, &writes).await? {
+                self.snapshot.store(Arc::new(after));
+                return Ok(outcome);
+            }
+        }
+        Err(Error::new(Kind::Busy, "other instances keep writing first; try again shortly"))
+    }
+}

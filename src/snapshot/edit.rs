@@ -1,0 +1,149 @@
+//! A write, worked out against a snapshot before the database is touched. A dry run stops here.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{Document, Part, Snapshot, etag};
+use crate::bounds::check_name;
+use crate::catalog::{Catalog, SeriesKey};
+use crate::error::{Error, Kind, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Created,
+    Updated,
+    Unchanged,
+}
+
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub struct Change {
+    /// `hardware`, `model` or `pipeline`.
+    pub kind: &'static str,
+    pub name: String,
+    pub action: Action,
+}
+
+/// What the store must do, in one transaction, to hold the edited snapshot.
+#[derive(Debug, Default)]
+pub struct Writes {
+    /// By kind and name: the JSON, or None to delete.
+    pub documents: BTreeMap<(&'static str, String), Option<String>>,
+    pub parts: Vec<Part>,
+    pub purged: Vec<SeriesKey>,
+}
+
+impl Writes {
+    pub fn is_empty(&self) -> bool {
+        self.documents.is_empty() && self.parts.is_empty() && self.purged.is_empty()
+    }
+}
+
+#[derive(Debug)]
+pub struct Edit {
+    pub snapshot: Snapshot,
+    pub(super) writes: Writes,
+    catalog_before: Arc<Catalog>,
+}
+
+impl Edit {
+    pub fn new(before: &Snapshot) -> Self {
+        let snapshot = Snapshot { revision: before.revision + 1, ..before.clone() };
+        Self { snapshot, writes: Writes::default(), catalog_before: Arc::clone(&before.catalog) }
+    }
+
+    pub fn finish(mut self) -> (Snapshot, Writes) {
+        self.snapshot.forget_joins_unless_catalog_is(&self.catalog_before);
+        (self.snapshot, self.writes)
+    }
+
+    pub fn put<D: Document>(&mut self, document: &D) -> Result<Change> {
+        let name = document.name();
+        check_name("name", name)?;
+        document.check(&self.snapshot)?;
+        let action = match D::get(&self.snapshot, name) {
+            Ok(stored) if stored == document => Action::Unchanged,
+            Ok(_) => Action::Updated,
+            Err(_) => Action::Created,
+        };
+        if action != Action::Unchanged {
+            self.writes.documents.insert((D::KIND, name.to_owned()), Some(to_json(document)));
+            D::set(&mut self.snapshot, name, Some(document.clone()));
+        }
+        Ok(Change { kind: D::KIND, name: name.to_owned(), action })
+    }
+
+    pub fn put_all<D: Document>(&mut self, documents: &[D]) -> Result<Vec<Change>> {
+        let mut seen = BTreeMap::new();
+        let mut changes = Vec::new();
+        for document in documents {
+            let place = || format!("{} `{:.60}`", D::KIND, document.name());
+            match seen.insert(document.name(), document) {
+                None => changes.push(self.put(document).map_err(|error| error.within(place()))?),
+                Some(earlier) if earlier == document => {}
+                Some(_) => {
+                    return Err(
+                        Error::invalid("it is given twice, with different values").within(place())
+                    );
+                }
+            }
+        }
+        Ok(changes)
+    }
+
+    /// Deletes it with its measurements, unless a pipeline uses it.
+    pub fn delete<D: Document>(&mut self, name: &str) -> Result<()> {
+        let document = D::get(&self.snapshot, name)?.clone();
+        let what = format!("{} `{name}`", D::KIND);
+        self.snapshot
+            .check_unused(&what, |pipeline| document.is_used_by(pipeline, &self.snapshot))?;
+        self.purge(|key| document.owns(key));
+        self.writes.documents.insert((D::KIND, name.to_owned()), None);
+        D::set(&mut self.snapshot, name, None);
+        Ok(())
+    }
+
+    /// Deletes the chosen profiles with their history, unless a pipeline uses one.
+    pub fn delete_measurements(&mut self, chosen: impl Fn(&SeriesKey) -> bool) -> Result<()> {
+        for key in self.snapshot.catalog.series.keys().filter(|key| chosen(key)) {
+            let what = format!("the profile of {key}");
+            self.snapshot.check_unused(&what, |pipeline| {
+                pipeline.stages.iter().any(|stage| stage.uses(key))
+            })?;
+        }
+        self.purge(chosen);
+        Ok(())
+    }
+
+    fn purge(&mut self, chosen: impl Fn(&SeriesKey) -> bool) {
+        let keys: Vec<SeriesKey> =
+            self.snapshot.catalog.series.keys().filter(|key| chosen(key)).cloned().collect();
+        for key in &keys {
+            Arc::make_mut(&mut self.snapshot.catalog).series.remove(key);
+        }
+        self.writes.purged.extend(keys);
+    }
+
+    /// Applies an `If-Match` header.
+    pub fn require_version<D: Document>(&self, name: &str, wanted: Option<&str>) -> Result<()> {
+        let Some(wanted) = wanted else { return Ok(()) };
+        let current = D::get(&self.snapshot, name).map(|stored| etag(to_json(stored).as_bytes()));
+        if current
+            .is_ok_and(|tag| wanted.split(',').any(|one| one.trim() == tag || one.trim() == "*"))
+        {
+            return Ok(());
+        }
+        let message = format!(
+            "{} `{name}` has changed since you read it; read it again and redo your edit",
+            D::KIND
+        );
+        Err(Error::new(Kind::Outdated, message))
+    }
+}
+
+pub(super) fn to_json(value: &(impl Serialize + ?Sized)) -> String {
+    serde_json::to_string(value).expect("stored types have only string keys")
+}

@@ -1,0 +1,125 @@
+//! All that is stored, in memory and immutable, and the edits that lead from one snapshot to the next.
+
+mod document;
+mod edit;
+mod upload;
+
+use std::sync::{Arc, OnceLock};
+
+pub use document::{Document, etag};
+pub use edit::{Action, Change, Edit, Writes};
+pub use upload::{Part, Upload, UploadSummary};
+
+use crate::catalog::{Catalog, Hardware, Measurement, Model, Named, Series, SeriesKey};
+use crate::error::{Error, Kind, Result};
+use crate::pipeline::{Estimates, Pipeline, Resolved};
+
+#[derive(Debug, Clone, Default)]
+pub struct Snapshot {
+    pub revision: i64,
+    pub catalog: Arc<Catalog>,
+    pub pipelines: Arc<Named<Entry>>,
+}
+
+/// A pipeline, joined with the catalog when first asked.
+#[derive(Debug)]
+pub struct Entry {
+    pub spec: Arc<Pipeline>,
+    for_plans: OnceLock<Result<Arc<Resolved>>>,
+}
+
+impl Entry {
+    fn new(spec: Arc<Pipeline>) -> Arc<Self> {
+        Arc::new(Self { spec, for_plans: OnceLock::new() })
+    }
+}
+
+/// What the store holds beyond some revision.
+#[derive(Debug, Default)]
+pub struct News {
+    pub revision: i64,
+    /// Kind, name, and JSON unless deleted.
+    pub documents: Vec<(String, String, Option<String>)>,
+    /// The models whose measurements changed.
+    pub models: Vec<String>,
+    /// All of their measurements that count: upload and JSON, oldest first.
+    pub parts: Vec<(i64, String)>,
+}
+
+impl Snapshot {
+    pub fn entry(&self, name: &str) -> Result<&Arc<Entry>> {
+        self.pipelines.get(name).ok_or_else(|| Error::not_found("pipeline", name))
+    }
+
+    pub fn resolved(&self, name: &str) -> Result<Arc<Resolved>> {
+        let entry = self.entry(name)?;
+        entry.for_plans.get_or_init(|| self.resolve_afresh(&entry.spec).map(Arc::new)).clone()
+    }
+
+    pub fn resolve_afresh(&self, pipeline: &Pipeline) -> Result<Resolved> {
+        Resolved::new(pipeline, &self.catalog, Estimates::Allowed)
+    }
+
+    pub fn with(&self, news: News) -> Result<Self> {
+        let mut next = Self { revision: news.revision, ..self.clone() };
+        for (kind, name, body) in &news.documents {
+            match kind.as_str() {
+                Hardware::KIND => {
+                    Hardware::set(&mut next, name, body.as_deref().map(stored).transpose()?)
+                }
+                Model::KIND => {
+                    Model::set(&mut next, name, body.as_deref().map(stored).transpose()?)
+                }
+                _ => Pipeline::set(&mut next, name, body.as_deref().map(stored).transpose()?),
+            }
+        }
+        let mut rebuilt = std::collections::BTreeMap::<SeriesKey, Series>::new();
+        for (upload, parts) in
+            news.parts.chunk_by(|a, b| a.0 == b.0).map(|parts| (parts[0].0, parts))
+        {
+            let runs: Vec<Vec<Measurement>> =
+                parts.iter().map(|part| stored(&part.1)).collect::<Result<_>>()?;
+            for (key, runs) in crate::catalog::by_series(runs.into_iter().flatten().collect()) {
+                rebuilt.entry(key).or_default().absorb(upload, &runs);
+            }
+        }
+        if !news.models.is_empty() {
+            let changed: std::collections::HashSet<&String> = news.models.iter().collect();
+            let series = &mut Arc::make_mut(&mut next.catalog).series;
+            series.retain(|key, _| !changed.contains(&key.model));
+            for (key, mut fresh) in rebuilt {
+                fresh.refit();
+                series.insert(key, Arc::new(fresh));
+            }
+        }
+        next.forget_joins_unless_catalog_is(&self.catalog);
+        Ok(next)
+    }
+
+    fn forget_joins_unless_catalog_is(&mut self, catalog: &Arc<Catalog>) {
+        if !Arc::ptr_eq(&self.catalog, catalog) {
+            for entry in Arc::make_mut(&mut self.pipelines).values_mut() {
+                *entry = Entry::new(Arc::clone(&entry.spec));
+            }
+        }
+    }
+
+    /// Refuses, by their names, if `uses` is true of any pipelines.
+    fn check_unused(&self, what: &str, uses: impl Fn(&Pipeline) -> bool) -> Result<()> {
+        let users = self.pipelines.values().filter(|entry| uses(&entry.spec));
+        let names: Vec<String> =
+            users.take(10).map(|entry| format!("`{}`", entry.spec.name)).collect();
+        if names.is_empty() {
+            return Ok(());
+        }
+        Err(Error::conflict(format!(
+            "{what} is used by pipeline {}; change or delete that first",
+            names.join(", ")
+        )))
+    }
+}
+
+pub fn stored<T: serde::de::DeserializeOwned>(json: &str) -> Result<T> {
+    serde_json::from_str(json)
+        .map_err(|error| Error::new(Kind::Internal, format!("stored data cannot be read: {error}")))
+}

@@ -1,0 +1,105 @@
+//! Uploads, and every run ever sent.
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::Store;
+use super::catalog::mark_changed;
+use crate::catalog::Measurement;
+use crate::error::{Error, Result};
+use crate::snapshot::stored;
+
+#[derive(Debug, Clone, Serialize, ToSchema, sqlx::FromRow)]
+#[schema(as = Upload)]
+pub struct StoredUpload {
+    pub id: i64,
+    pub created_at: DateTime<Utc>,
+    pub measurements: i64,
+    /// A reverted upload no longer counts. Its runs can still be listed by its id.
+    pub reverted: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct HistoryFilter<'a> {
+    pub model: Option<&'a str>,
+    pub hardware: Option<&'a str>,
+    pub input: Option<&'a str>,
+    pub upload: Option<i64>,
+}
+
+/// Where a run stands in the history: its upload, its part, and its place in that.
+type Position = (i64, i32, usize);
+
+impl Store {
+    /// The newest first, from the id `newest` down.
+    pub async fn uploads(&self, newest: i64, most: usize) -> Result<Vec<StoredUpload>> {
+        let query =
+            sqlx::query_as("select * from uploads where id <= $1 order by id desc limit $2");
+        Ok(query.bind(newest).bind(most as i64).fetch_all(&self.pool).await?)
+    }
+
+    pub async fn upload(&self, id: i64) -> Result<StoredUpload> {
+        let found = self.uploads(id, 1).await?.pop().filter(|upload| upload.id == id);
+        found.ok_or_else(|| Error::not_found("upload", &id.to_string()))
+    }
+
+    pub async fn revert(&self, id: i64) -> Result<()> {
+        let mut transaction = self.pool.begin().await?;
+        let raise = sqlx::query_scalar("update revision set number = number + 1 returning number");
+        let revision: i64 = raise.fetch_one(&mut *transaction).await?;
+        sqlx::query("update uploads set reverted = true where id = $1")
+            .bind(id)
+            .execute(&mut *transaction)
+            .await?;
+        let models =
+            sqlx::query_scalar("select distinct model from measurements where upload = $1");
+        let models: Vec<String> = models.bind(id).fetch_all(&mut *transaction).await?;
+        mark_changed(
+            &mut transaction,
+            revision,
+            &models.iter().map(String::as_str).collect::<Vec<_>>(),
+        )
+        .await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// At least `least` of the wanted runs from `first` on, if there are that many; oldest first.
+    pub async fn history(
+        &self,
+        filter: HistoryFilter<'_>,
+        wanted: impl Fn(&Measurement) -> bool,
+        first: Position,
+        least: usize,
+    ) -> Result<Vec<(Position, Measurement)>> {
+        let select = "select upload, part, runs from measurements join uploads on id = upload
+            where (upload, part) >= ($1, $2) and (upload = $3 or ($3 is null and not reverted))
+            and model = coalesce($4, model) and hardware = coalesce($5, hardware) and input = coalesce($6, input)
+            order by upload, part limit 200";
+        let mut found = Vec::new();
+        let mut next = (first.0, first.1);
+        while found.len() < least {
+            let query = sqlx::query_as(select).bind(next.0).bind(next.1).bind(filter.upload);
+            let query = query.bind(filter.model).bind(filter.hardware).bind(filter.input);
+            let parts: Vec<(i64, i32, String)> = query.fetch_all(&self.pool).await?;
+            if parts.is_empty() {
+                break;
+            }
+            for (upload, part, json) in parts {
+                if found.len() >= least {
+                    break;
+                }
+                for (index, run) in stored::<Vec<Measurement>>(&json)?.into_iter().enumerate() {
+                    if (upload, part, index) >= first && wanted(&run) {
+                        found.push((
+                            (upload, part, index),
+                            Measurement { upload: Some(upload), ..run },
+                        ));
+                    }
+                }
+                next = (upload, part + 1);
+            }
+        }
+        Ok(found)
+    }
+}

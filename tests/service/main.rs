@@ -1,0 +1,8 @@
+//! Black-box tests of the real binary, on DATABASE_URL if it is set and on the embedded Postgres
+//! otherwise.
+
+mod catalog;
+mod http;
+mod lifecycle;
+mod plans;
+mod server;
