@@ -2,6 +2,7 @@
 //!
 //! Measurements in the [`catalog`] become a [`profile`] each. The [`planner`] chooses among them
 //! for a [`pipeline`] at one rate, by the [`queueing`] model, and the [`simulator`] checks it.
+//! The [`controller`] follows a load over time, live or in a [`replay`].
 //! That core is pure: no I/O, no clock and no unseeded randomness.
 //!
 //! Imports point one way: [`cli`], [`api`], [`service`], [`store`], [`formats`], the core.
@@ -10,6 +11,7 @@ pub mod api;
 pub mod bounds;
 pub mod catalog;
 pub mod cli;
+pub mod controller;
 pub mod error;
 pub mod formats;
 pub mod numbers;
@@ -18,6 +20,7 @@ pub mod planner;
 pub mod profile;
 pub mod queueing;
 pub mod reason;
+pub mod replay;
 pub mod service;
 pub mod simulator;
 pub mod snapshot;

@@ -29,6 +29,19 @@ pub enum Code {
     VariantLost,
     LeftOut,
     Estimated,
+    ScaledUp,
+    ScaledDown,
+    Reconfigured,
+    Switched,
+    Drained,
+    Forecast,
+    Backlog,
+    Held,
+    NoData,
+    Drift,
+    Pending,
+    AdviceNotApplied,
+    Override,
 }
 
 impl Reason {

@@ -3,6 +3,7 @@
 
 mod data;
 mod fits;
+mod replays;
 mod solver;
 mod steady;
 #[path = "../../tests/world/mod.rs"]
@@ -21,6 +22,8 @@ enum Part {
     Fits,
     Steady,
     Solver,
+    Replays,
+    Variations,
 }
 
 #[derive(Debug, Parser)]
@@ -52,6 +55,8 @@ fn main() -> ExitCode {
     let run = |part: &&Part| match part {
         Part::Fits => fits::run(data.as_deref()),
         Part::Steady => steady::run(data.as_deref(), cases),
+        Part::Replays => replays::run(data.as_deref()),
+        Part::Variations => replays::run_variations(data.as_deref()),
         Part::Solver => solver::run(data.as_deref(), python.as_deref()),
     };
     let met = parts.iter().filter(run).count();

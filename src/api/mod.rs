@@ -1,5 +1,6 @@
 //! The HTTP API. One route table makes both the router and the OpenAPI spec.
 
+mod decisions;
 mod documents;
 mod edge;
 mod extract;
@@ -11,6 +12,7 @@ mod pipelines;
 mod plans;
 mod problem;
 mod profiles;
+mod replays;
 mod respond;
 mod spec;
 mod uploads;
@@ -35,6 +37,16 @@ fn route_table() -> OpenApiRouter<App> {
         .routes(routes!(plans::evaluate))
         .routes(routes!(plans::frontier))
         .routes(routes!(plans::breakpoints))
+        .routes(routes!(decisions::observe))
+        .routes(routes!(decisions::get_decision))
+        .routes(routes!(decisions::get_replicas))
+        .routes(routes!(decisions::list_decisions))
+        .routes(routes!(
+            decisions::get_override,
+            decisions::put_override,
+            decisions::delete_override
+        ))
+        .routes(routes!(replays::replay))
         .routes(routes!(pipelines::list_pipelines))
         .routes(routes!(
             pipelines::get_pipeline,

@@ -78,5 +78,7 @@ pub async fn delete_pipeline(
     Path(name): Path<String>,
     headers: HeaderMap,
 ) -> Answer<StatusCode> {
-    documents::delete::<Pipeline>(&app, name, &headers).await
+    let status = documents::delete::<Pipeline>(&app, name, &headers).await?;
+    app.follow_controllers().await?;
+    Ok(status)
 }

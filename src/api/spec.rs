@@ -17,6 +17,7 @@ use super::problem::{self, Problem};
     components(schemas(Problem)),
     tags(
         (name = "plans", description = "The best configuration for a steady rate"),
+        (name = "decisions", description = "What to run now, as the load moves"),
         (name = "pipelines", description = "Graphs of stages, with an SLO, an objective and limits"),
         (name = "measurements", description = "The time that one replica took for one batch"),
         (name = "models", description = "Variants, their accuracy and their fitted profiles"),

@@ -64,7 +64,8 @@ async fn serve_embedded(arguments: &Arguments) -> anyhow::Result<()> {
 }
 
 async fn serve(store: Store, arguments: &Arguments) -> anyhow::Result<()> {
-    let service = Service::start(store).await?;
+    let service = Service::load(store).await?;
+    service.start_background_tasks();
     let shutdown = service.shutdown.clone();
     let _stop_tasks = shutdown.clone().drop_guard();
     if arguments.demo {

@@ -5,6 +5,7 @@ pub mod json;
 pub mod manifest;
 pub mod records;
 mod table;
+pub mod trace;
 
 use std::borrow::Cow;
 

@@ -23,6 +23,7 @@ pub struct Resolved {
     pub accuracy_method: AccuracyMethod,
     pub normalize_accuracy: bool,
     pub queueing: Queueing,
+    pub actuation_delay_s: f64,
     pub graph: Arc<Graph>,
     pub stages: Vec<ResolvedStage>,
     /// Every price is a whole multiple of this, or it is zero.
@@ -88,6 +89,7 @@ impl Resolved {
             accuracy_method: pipeline.accuracy_method,
             normalize_accuracy: pipeline.normalize_accuracy,
             queueing: pipeline.queueing,
+            actuation_delay_s: pipeline.actuation_delay_s,
             graph: Arc::new(graph),
             price_step: price_step(&stages),
             stages,
@@ -119,6 +121,29 @@ impl Resolved {
         )
     }
 
+    /// The fewest replicas that keep a stage within `latency_ms`, or else its maximum.
+    pub fn replicas_within(
+        &self,
+        stage: usize,
+        rate_rps: f64,
+        config: &Config,
+        latency_ms: f64,
+    ) -> u32 {
+        // A latency that this configuration can never reach is no reason to run the maximum.
+        let latency_ms = latency_ms.max(2.0 * config.full_batch_ms.min(2.0 * config.fastest_ms));
+        let most = self.stages[stage].max_replicas;
+        let mut counts = self.load(stage, rate_rps).fewest_replicas(config.throughput_rps)..most;
+        counts
+            .find(|&count| self.predict(stage, rate_rps, config, count).tail_ms <= latency_ms)
+            .unwrap_or(most)
+    }
+
+    /// Any offer on this hardware, for its price and size.
+    pub fn offer_on(&self, hardware: &str) -> Option<&Offer> {
+        let mut offers = self.stages.iter().flat_map(|stage| stage.offers.iter());
+        offers.find(|offer| offer.hardware.name == hardware).map(|offer| &**offer)
+    }
+
     pub fn stage_index(&self, name: &str) -> Result<usize> {
         let index = self.stages.iter().position(|stage| stage.spec.name == name);
         index.ok_or_else(|| Error::not_found("stage", name))
@@ -135,6 +160,26 @@ impl Resolved {
 
     pub fn needs_power(&self) -> bool {
         self.objective.goal == Goal::Energy || self.limits.max_power_w.is_some()
+    }
+
+    /// Refuses a target that no priced profile covers.
+    pub fn check_targets(&self) -> Result<()> {
+        for stage in &self.stages {
+            for target in &stage.spec.targets {
+                let mut offers = stage.offers.iter().filter(|offer| {
+                    offer.hardware.name == target.hardware && target.serves(&offer.model)
+                });
+                if !offers.any(|offer| offer.profile.covers(target.batch)) {
+                    let complaint = format!(
+                        "has `{}`, but no priced profile covers its variants, hardware and batch size",
+                        target.deployment
+                    );
+                    return Err(Error::field("targets", complaint)
+                        .within(format!("stage `{}`", stage.name())));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn check_power_is_known(&self) -> Result<()> {
@@ -199,15 +244,9 @@ impl ResolvedStage {
         self.offers.iter().find(|offer| offer.model == model && offer.hardware.name == hardware)
     }
 
-    /// Any configuration that the profiles cover, whether or not the planner would choose it.
-    pub fn config(&self, model: &str, hardware: &str, batch: u32) -> Result<Config> {
-        let Some(offer) = self.offer(model, hardware) else {
-            let message =
-                format!("`{model}` on `{hardware}` is not among its priced and profiled variants");
-            return Err(Error::invalid(message));
-        };
-        offer.profile.point(batch)?;
-        Ok(Config::new(offer, batch))
+    /// Plans this stage for `factor` times its share of the pipeline's rate.
+    pub fn scale_load(&mut self, factor: f64) {
+        self.unit_load.items_rps *= factor;
     }
 }
 

@@ -34,6 +34,12 @@ pub struct Pipeline {
     pub normalize_accuracy: bool,
     #[serde(default)]
     pub queueing: Queueing,
+    /// How long a decision takes to be acted on, such as an autoscaler's polling interval.
+    #[serde(default)]
+    pub actuation_delay_s: f64,
+    /// Let live decisions use measurements that are marked as estimates.
+    #[serde(default)]
+    pub decide_on_estimates: bool,
     pub stages: Vec<Stage>,
 }
 

@@ -17,6 +17,7 @@ impl Pipeline {
         self.slo.validate()?;
         self.objective.validate()?;
         self.limits.validate()?;
+        check_range("actuation_delay_s", self.actuation_delay_s, 0.0..=3600.0)?;
         let names: Vec<&String> = self.stages.iter().map(|stage| &stage.name).collect();
         check_list("stages", &names, MAX_STAGES)?;
         for stage in &self.stages {

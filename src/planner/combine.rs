@@ -132,9 +132,10 @@ fn thin_out(layers: &Layers, layer: &Layer, grown: Generation, budget: &mut Budg
     let sums = |at: usize| &grown.sums[at * layers.width..][..layers.width];
     let key = |at: usize| {
         // Rounded, so that sums which differ only in the order of adding sort together.
-        let [cost, inaccuracy] =
-            [sums(at)[COST], sums(at)[COST + 1]].map(|sum| (sum * 1e9).round() as i64);
-        (cost, inaccuracy, grown.plans[at].latency_ms.to_bits(), at)
+        let [objective, cost, inaccuracy] =
+            [sums(at)[OBJECTIVE], sums(at)[COST], sums(at)[COST + 1]]
+                .map(|sum| (sum * 1e9).round() as i64);
+        (objective, cost, inaccuracy, grown.plans[at].latency_ms.to_bits(), at)
     };
     let mut order: Vec<_> = (0..grown.plans.len()).map(key).collect();
     order.sort_unstable();

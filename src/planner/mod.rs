@@ -28,6 +28,8 @@ use crate::numbers::brief;
 use crate::pipeline::{Goal, Resolved};
 use crate::reason::{Code, Reason};
 
+const MOST_QUICK_CONFIGS: usize = 1500;
+
 /// The plan for `rate_rps`: the optimum, or the best effort with its causes.
 pub fn plan(pipeline: &Resolved, rate_rps: f64) -> Plan {
     let mut budget = Budget::full();
@@ -39,6 +41,14 @@ pub fn plan(pipeline: &Resolved, rate_rps: f64) -> Plan {
 
 /// The same plan as `plan`, if it takes so little work that it needs no thread of its own.
 pub fn quick_plan(pipeline: &Resolved, rate_rps: f64) -> Option<Plan> {
+    // The budget cannot stop the first bound, whose work grows with the size of the problem.
+    let size = pipeline.stages.iter().map(|stage| stage.configs.len()).sum::<usize>()
+        * pipeline.graph.paths.len();
+    let ordered = (0..pipeline.stages.len())
+        .all(|stage| pipeline.load(stage, rate_rps).more_replicas_never_hurt());
+    if size > if ordered { MOST_QUICK_CONFIGS } else { MOST_QUICK_CONFIGS / 20 } {
+        return None;
+    }
     let mut budget = Budget::quick();
     let solution = optimize(pipeline, rate_rps, &mut budget).filter(|_| !budget.exhausted)?;
     Some(fitting(pipeline, rate_rps, &solution, &budget))

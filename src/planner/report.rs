@@ -116,7 +116,7 @@ pub fn highest_rate(pipeline: &Resolved, choices: &[Choice], near_rps: f64) -> f
 /// The rate at the entry that saturates a stage.
 fn capacity_rps(pipeline: &Resolved, index: usize, choices: &[Choice]) -> f64 {
     let Choice { config, replicas } = &choices[index];
-    f64::from(*replicas) * config.throughput_rps / pipeline.graph.nodes[index].items_per_request
+    f64::from(*replicas) * config.throughput_rps / pipeline.load(index, 1.0).items_rps
 }
 
 impl Plan {

@@ -10,6 +10,9 @@ use super::layers::{Layers, Shortlist};
 use super::relaxation::{Pricing, lower_bound};
 use crate::pipeline::{Choice, Resolved};
 
+/// The length of a shortlist once the budget is spent.
+const LAST_RESORT_CANDIDATES: usize = 100;
+
 #[derive(Debug)]
 pub struct Problem<'a> {
     pub pipeline: &'a Resolved,
@@ -37,6 +40,11 @@ impl Budget {
     /// About a millisecond: enough for everyday pipelines.
     pub fn quick() -> Self {
         Self { nodes: 40_000, exhausted: false, needs_an_answer: false }
+    }
+
+    /// Some tens of milliseconds, for decisions that cannot wait.
+    pub fn live() -> Self {
+        Self { nodes: 1_000_000, ..Self::full() }
     }
 
     /// About a second.
@@ -124,7 +132,14 @@ impl Search<'_> {
 }
 
 fn solve(problem: &Problem, stages: &mut [Candidates], budget: &mut Budget) -> Option<Found> {
-    let mut bound = lower_bound(problem, stages)?;
+    let bound = lower_bound(problem, stages);
+    budget.spend(
+        stages
+            .iter()
+            .map(|stage| stage.predictions * Budget::NODES_PER_PREDICTION + stage.list.len() as u64)
+            .sum(),
+    );
+    let mut bound = bound?;
     // Lowering the bound by its rounding errors keeps it a true bound.
     let noise = 4.0 * tolerance(bound.value)
         + bound.stages.iter().map(|pricing| tolerance(pricing.least)).sum::<f64>();
@@ -173,17 +188,17 @@ fn shortlist(
     while let Some(candidate) = stage.list.get(index) {
         let regret = pricing.of(candidate, stage) - pricing.least;
         let too_large = || problem.caps.iter().any(|cap| cap.rules_out(candidate, stage.configs));
-        if regret > allowance || too_large() {
+        if regret > allowance || too_large() || (candidate.open && budget.exhausted) {
             index += 1;
         } else if candidate.open {
             let open = stage.list.swap_remove(index);
             stage.split(open);
+            budget.spend(Budget::NODES_PER_PREDICTION);
         } else {
             within.push((regret.max(0.0), *candidate));
             index += 1;
         }
     }
-    budget.spend(std::mem::take(&mut stage.predictions) * Budget::NODES_PER_PREDICTION);
     let tail = |of: &Candidate| of.figures[Figure::Mean] + of.figures[Figure::Excess];
     let rank = |(regret, of): &(f64, Candidate)| {
         [*regret, of.figures[Figure::Cost], tail(of), of.figures[Figure::Batch]]
@@ -204,7 +219,12 @@ fn shortlist(
     };
     let mut kept: Vec<(f64, Candidate)> = Vec::new();
     for entry in within {
-        if !kept.iter().any(|other| beats(&other.1, &entry.1)) {
+        if budget.exhausted && kept.len() >= LAST_RESORT_CANDIDATES {
+            break;
+        }
+        let beaten_by = kept.iter().position(|other| beats(&other.1, &entry.1));
+        budget.spend(beaten_by.unwrap_or(kept.len()) as u64 / 4);
+        if beaten_by.is_none() {
             kept.push(entry);
         }
     }

@@ -13,7 +13,7 @@ use crate::simulator::{Simulated, simulate};
 
 /// Fixes part of what one stage runs. Pinning `model`, `hardware` and `batch` gives a scale-only
 /// plan; pinning `hardware` and `replicas` gives a switch-only one.
-#[derive(Debug, Clone, Deserialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pin {
     /// The stage's name.

@@ -116,7 +116,12 @@ pub fn predict(curve: &Curve, batch: u32, replicas: u32, load: &Load) -> Predict
     (mean_ms, tail_ms) = (mean_ms * strain, tail_ms * strain);
     if in_a_chain {
         // Near the median, a sum of stages is slower than its parts' own percentiles suggest.
-        let body_ms = 0.3 * load.tail * (mean_ms - queue.latency_ms(1.0)).max(0.0);
+        let share = if load.has_children {
+            0.8 * (load.tail.sqrt() - 0.1).max(0.0)
+        } else {
+            0.3 * load.tail
+        };
+        let body_ms = share * (mean_ms - queue.latency_ms(1.0)).max(0.0);
         (mean_ms, tail_ms) = (mean_ms + body_ms, tail_ms.max(mean_ms) + body_ms);
     }
     Prediction {

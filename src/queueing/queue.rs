@@ -90,10 +90,7 @@ impl<'a> Queue<'a> {
     fn settle(&mut self, least_batch: f64) {
         let offered = self.items_per_ms * self.busy_ms(self.typical_batch) / self.idle_batch;
         let pressure = offered / self.servers;
-        let all_busy = erlang_b(
-            self.servers / self.replicas_per_request(),
-            offered / self.replicas_per_request(),
-        );
+        let all_busy = erlang_b(self.slots(), offered / self.replicas_per_request());
         // Erlang's C formula, for a replica that clears a whole batch of the queue when it is free.
         let cleared = (1.0 - self.utilization().powi(2)) / (1.0 + pressure);
         self.wait_chance = all_busy / (all_busy + (1.0 - all_busy) * cleared);
@@ -123,7 +120,14 @@ impl<'a> Queue<'a> {
         (batches_per_ms * self.busy_ms(self.typical_batch) / self.servers).min(1.0)
     }
 
-    pub fn replicas_per_request(&self) -> f64 {
+    /// How many requests can be served at once. One that needs several replicas has to wait
+    /// unless they are all free.
+    pub fn slots(&self) -> f64 {
+        let slots = self.servers / self.replicas_per_request();
+        if self.replicas_per_request() >= 2.0 { slots.floor() } else { slots }
+    }
+
+    fn replicas_per_request(&self) -> f64 {
         (self.group.together / self.max_batch).clamp(1.0, self.servers)
     }
 

@@ -28,10 +28,13 @@ pub fn tail_latency(queue: &Queue, tail: f64, in_a_chain: bool) -> (f64, f64) {
     let items = queue.group.largest_share(overall_rarity);
     let free_ms = unhindered(queue, items, Some(overall_rarity));
     let mut odds = queue.wait_chance * queue.group.queues_reached / tail;
-    if in_a_chain {
-        // Waits too rare to show at one stage still add up over several.
-        odds += 1.0 - queue.wait_chance;
-    }
+    // Waits too rare to show at one stage still add up over several, or with a slow batch.
+    let blur = match in_a_chain || queue.spread > 0.05 {
+        true => 1.0,
+        false if queue.max_batch > 1.0 => 0.3,
+        false => 0.0,
+    };
+    odds += blur * (1.0 - queue.wait_chance);
     if odds <= 1.0 {
         return (free_ms, items);
     }
@@ -130,7 +133,7 @@ fn staggered(queue: &Queue) -> f64 {
     let batching = 1.0 - queue.idle_batch / queue.typical_batch;
     let alike = queue.fixed_share * queue.typical_batch / queue.max_batch;
     let in_step = 0.9 * (queue.servers - 1.0) * batching * alike * alike;
-    1.0 + (queue.servers / queue.replicas_per_request() - 1.0) / (1.0 + in_step)
+    1.0 + (queue.slots() - 1.0) / (1.0 + in_step)
 }
 
 /// The time for the items of a request that do not fit into one batch.

@@ -2,6 +2,7 @@
 
 mod apply;
 mod executor;
+mod live;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,12 +13,14 @@ use tokio_util::sync::CancellationToken;
 
 pub use apply::{Applied, ApplyOptions};
 pub use executor::{Executor, Lane};
+pub use live::{Committed, LogEntry};
 
 use crate::error::{Error, Kind, Result};
 use crate::snapshot::{Edit, Snapshot};
 use crate::store::Store;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const TICK_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a write is redone because another instance wrote first.
 const MOST_ATTEMPTS: usize = 50;
 
@@ -27,23 +30,33 @@ pub struct Service {
     pub executor: Executor,
     pub shutdown: CancellationToken,
     snapshot: ArcSwap<Snapshot>,
+    controllers: live::Controllers,
     /// Held while the next snapshot is made, so that this instance never races itself.
     writing: Mutex<()>,
 }
 
 impl Service {
-    /// Loads the first snapshot and starts the background tasks.
-    pub async fn start(store: Store) -> Result<Arc<Self>> {
+    /// Loads the first snapshot and the controllers' states.
+    pub async fn load(store: Store) -> Result<Arc<Self>> {
         let service = Arc::new(Self {
             store,
             executor: Executor::default(),
             shutdown: CancellationToken::new(),
             snapshot: ArcSwap::default(),
+            controllers: live::Controllers::default(),
             writing: Mutex::default(),
         });
         service.refresh().await?;
-        service.repeat("refresh", POLL_INTERVAL, async |service| service.refresh().await);
+        service.follow_controllers().await?;
         Ok(service)
+    }
+
+    pub fn start_background_tasks(self: &Arc<Self>) {
+        self.repeat("refresh", POLL_INTERVAL, async |service| service.refresh().await);
+        self.repeat("follow decisions", POLL_INTERVAL, async |service| {
+            service.follow_controllers().await
+        });
+        self.repeat("tick", TICK_INTERVAL, async |service| service.tick().await);
     }
 
     /// Runs `task` until shutdown, and logs when it starts or stops failing.

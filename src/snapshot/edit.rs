@@ -144,6 +144,6 @@ impl Edit {
     }
 }
 
-pub(super) fn to_json(value: &(impl Serialize + ?Sized)) -> String {
+pub fn to_json(value: &(impl Serialize + ?Sized)) -> String {
     serde_json::to_string(value).expect("stored types have only string keys")
 }

@@ -7,12 +7,12 @@ mod upload;
 use std::sync::{Arc, OnceLock};
 
 pub use document::{Document, etag};
-pub use edit::{Action, Change, Edit, Writes};
+pub use edit::{Action, Change, Edit, Writes, to_json};
 pub use upload::{Part, Upload, UploadSummary};
 
 use crate::catalog::{Catalog, Hardware, Measurement, Model, Named, Series, SeriesKey};
 use crate::error::{Error, Kind, Result};
-use crate::pipeline::{Estimates, Pipeline, Resolved};
+use crate::pipeline::{Estimates, Pipeline, Resolved, Stage};
 
 #[derive(Debug, Clone, Default)]
 pub struct Snapshot {
@@ -26,11 +26,12 @@ pub struct Snapshot {
 pub struct Entry {
     pub spec: Arc<Pipeline>,
     for_plans: OnceLock<Result<Arc<Resolved>>>,
+    for_decisions: OnceLock<Result<Arc<Resolved>>>,
 }
 
 impl Entry {
     fn new(spec: Arc<Pipeline>) -> Arc<Self> {
-        Arc::new(Self { spec, for_plans: OnceLock::new() })
+        Arc::new(Self { spec, for_plans: OnceLock::new(), for_decisions: OnceLock::new() })
     }
 }
 
@@ -54,6 +55,54 @@ impl Snapshot {
     pub fn resolved(&self, name: &str) -> Result<Arc<Resolved>> {
         let entry = self.entry(name)?;
         entry.for_plans.get_or_init(|| self.resolve_afresh(&entry.spec).map(Arc::new)).clone()
+    }
+
+    /// Live decisions use no estimate unless the pipeline says so, and every target must be usable.
+    pub fn resolved_for_decisions(&self, name: &str) -> Result<Arc<Resolved>> {
+        let entry = self.entry(name)?;
+        let resolve = || {
+            let estimates = if entry.spec.decide_on_estimates {
+                Estimates::Allowed
+            } else {
+                Estimates::Refused
+            };
+            let resolved = Resolved::new(&entry.spec, &self.catalog, estimates)?;
+            resolved.check_targets().map(|()| Arc::new(resolved))
+        };
+        entry.for_decisions.get_or_init(resolve).clone()
+    }
+
+    /// Tells a Deployment that is merely idle from a misspelt one, which must never be told 0.
+    pub fn check_stage_has(
+        &self,
+        stage: &Stage,
+        model: Option<&str>,
+        hardware: Option<&str>,
+    ) -> Result<()> {
+        let matches = |own_model: &str, own_hardware: &str| {
+            model.is_none_or(|model| model == own_model)
+                && hardware.is_none_or(|hardware| hardware == own_hardware)
+        };
+        let deployed = |key: &SeriesKey| {
+            stage.targets.is_empty()
+                || stage
+                    .targets
+                    .iter()
+                    .any(|target| target.hardware == key.hardware && target.serves(&key.model))
+        };
+        let mut keys = stage
+            .variants
+            .iter()
+            .flat_map(|variant| self.catalog.series_of(variant))
+            .map(|(key, _)| key);
+        if keys.any(|key| stage.uses(key) && deployed(key) && matches(&key.model, &key.hardware)) {
+            return Ok(());
+        }
+        let (model, hardware) = (model.unwrap_or("any model"), hardware.unwrap_or("any hardware"));
+        Err(Error::new(
+            Kind::NotFound,
+            format!("stage `{}` has no Deployment of {model} on {hardware}", stage.name),
+        ))
     }
 
     pub fn resolve_afresh(&self, pipeline: &Pipeline) -> Result<Resolved> {

@@ -5,7 +5,8 @@ use sqlx::PgConnection;
 use super::Store;
 use crate::catalog::SeriesKey;
 use crate::error::Result;
-use crate::snapshot::{News, Writes};
+use crate::pipeline::Pipeline;
+use crate::snapshot::{Document, News, Writes};
 
 impl Store {
     /// What was written after `revision`, or None if nothing was.
@@ -68,6 +69,16 @@ async fn write_documents(
         .bind(revision)
         .execute(&mut *database)
         .await?;
+    let deleted = writes
+        .documents
+        .iter()
+        .filter(|((kind, _), body)| *kind == Pipeline::KIND && body.is_none());
+    for ((_, name), _) in deleted {
+        sqlx::query("delete from controllers where pipeline = $1")
+            .bind(name)
+            .execute(&mut *database)
+            .await?;
+    }
     Ok(())
 }
 

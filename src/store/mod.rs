@@ -2,6 +2,7 @@
 //! connection, because the embedded server has just one.
 
 mod catalog;
+mod control;
 #[cfg(feature = "embedded")]
 pub mod embedded;
 mod history;

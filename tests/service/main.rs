@@ -2,6 +2,8 @@
 //! otherwise.
 
 mod catalog;
+mod decisions;
+mod gateway;
 mod http;
 mod lifecycle;
 mod plans;

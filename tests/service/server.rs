@@ -51,16 +51,18 @@ impl Database {
         Arc::new(Self { folder: TempDir::new().unwrap(), name })
     }
 
+    pub fn url(&self) -> Option<String> {
+        let mut url = reqwest::Url::parse(&server_url()?).unwrap();
+        url.set_path(self.name.as_ref()?);
+        Some(url.into())
+    }
+
     pub fn serve(&self) -> Command {
         let mut command = Command::new(BINARY);
         command
             .args(["serve", "--demo", "--listen", "127.0.0.1:0", "--data-dir"])
             .arg(self.folder.path());
-        if let Some((server, name)) = server_url().zip(self.name.as_ref()) {
-            let mut url = reqwest::Url::parse(&server).unwrap();
-            url.set_path(name);
-            command.env("DATABASE_URL", url.as_str());
-        }
+        command.envs(self.url().map(|url| ("DATABASE_URL", url)));
         command.env("RUST_LOG", "error");
         command
     }

@@ -6,6 +6,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use trimtab::catalog::{Catalog, Hardware, Measurement, Model, Series, by_series};
+use trimtab::formats::manifest::Manifest;
 use trimtab::pipeline::{Estimates, Pipeline, Resolved};
 use trimtab::planner::fastest_path_ms;
 use trimtab::simulator::Random;
@@ -55,6 +56,11 @@ pub fn catalog(hardware: Vec<Hardware>, models: Vec<Model>, runs: Vec<Measuremen
         models: models.into_iter().map(|item| (item.name.clone(), Arc::new(item))).collect(),
         series: by_series(runs).into_iter().map(fit).collect(),
     }
+}
+
+pub fn demo() -> Catalog {
+    let demo = Manifest::from_yaml(include_str!("../../examples/demo.yaml")).unwrap();
+    catalog(demo.hardware, demo.models, demo.measurements)
 }
 
 pub fn resolve(pipeline: Value, catalog: &Catalog) -> Resolved {

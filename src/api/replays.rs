@@ -1,0 +1,149 @@
+//! /v1/pipelines/{name}/replays
+
+use axum::Json;
+use axum::extract::{Path, State};
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+
+use super::App;
+use super::extract::{File, Params};
+use super::problem::Answer;
+use crate::bounds::{check_count, check_range};
+use crate::error::{Error, Result};
+use crate::formats;
+use crate::pipeline::Resolved;
+use crate::replay::{Experiment, Replay, Settings, Trace};
+use crate::service::Lane;
+
+/// A trace, as `requests` or as `rates_rps`, and how to replay it. With CSV, the settings go in
+/// the query.
+#[derive(Debug, Default, Deserialize, ToSchema, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+#[schema(example = json!({"step_s": 60, "rates_rps": [400, 420, 410, 400, 390, 400, 1500, 1400, 450, 400]}))]
+pub struct ReplayRequest {
+    /// The requests in each step.
+    #[param(ignore = true)]
+    requests: Option<Vec<f64>>,
+    /// The rate in each step, from which each second's count is drawn.
+    #[param(ignore = true)]
+    rates_rps: Option<Vec<f64>>,
+    /// The length of a step: by default 1, or what a CSV's time column says.
+    step_s: Option<f64>,
+    /// How often the load is reported: by default every 2 s.
+    interval_s: Option<u32>,
+    /// The time that each reported rate covers: by default the interval.
+    window_s: Option<u32>,
+    /// How old a rate is when it arrives.
+    observation_delay_s: Option<u32>,
+    /// How long a decision takes to be acted on: by default the pipeline's own figure.
+    actuation_delay_s: Option<f64>,
+    /// The time at the start that is not scored: by default 300 s, or none if the trace is no longer.
+    warmup_s: Option<u32>,
+    /// Whether to run the HPA's rule, Knative's rule and a fixed size too. By default, yes.
+    baselines: Option<bool>,
+    /// The utilisation that the HPA's and Knative's rules aim at: by default 0.7.
+    baseline_target: Option<f64>,
+    seed: Option<u64>,
+}
+
+enum Input {
+    Json(ReplayRequest),
+    Csv(Trace),
+}
+
+impl From<ReplayRequest> for Input {
+    fn from(request: ReplayRequest) -> Self {
+        Self::Json(request)
+    }
+}
+
+impl ReplayRequest {
+    fn or(self, query: Self) -> Self {
+        Self {
+            step_s: self.step_s.or(query.step_s),
+            interval_s: self.interval_s.or(query.interval_s),
+            window_s: self.window_s.or(query.window_s),
+            observation_delay_s: self.observation_delay_s.or(query.observation_delay_s),
+            actuation_delay_s: self.actuation_delay_s.or(query.actuation_delay_s),
+            warmup_s: self.warmup_s.or(query.warmup_s),
+            baselines: self.baselines.or(query.baselines),
+            baseline_target: self.baseline_target.or(query.baseline_target),
+            seed: self.seed.or(query.seed),
+            ..self
+        }
+    }
+
+    fn trace(&self) -> Result<Trace> {
+        let step_s = self.step_s.unwrap_or(1.0);
+        match (&self.requests, &self.rates_rps) {
+            (Some(counts), None) => Trace::from_counts(counts, step_s),
+            (None, Some(rates)) => Trace::from_rates(rates, step_s, self.seed.unwrap_or(0)),
+            _ => Err(Error::field("requests", "or else `rates_rps` is required")),
+        }
+    }
+
+    fn run(&self, pipeline: &Resolved, trace: &Trace) -> Result<Replay> {
+        let seconds = |field, given: Option<u32>, default: usize, range| {
+            given.map_or(Ok(default), |given| {
+                check_count(field, given, range).map(|()| given as usize)
+            })
+        };
+        let usual = Settings::default();
+        let interval_s = seconds("interval_s", self.interval_s, usual.interval_s, 1..=120)?;
+        let settings = Settings {
+            interval_s,
+            window_s: seconds("window_s", self.window_s, interval_s, 1..=3600)?,
+            observation_delay_s: seconds(
+                "observation_delay_s",
+                self.observation_delay_s,
+                0,
+                0..=600,
+            )?,
+            warmup_s: self.warmup_s.map_or(usual.warmup_s, |given| given as usize),
+            seed: self.seed.unwrap_or(0),
+        };
+        check_range("actuation_delay_s", self.actuation_delay_s, 0.0..=3600.0)?;
+        check_range("baseline_target", self.baseline_target, 0.01..=2.0)?;
+        let actuation_delay_s = self.actuation_delay_s.unwrap_or(pipeline.actuation_delay_s);
+        let pipeline = &Resolved { actuation_delay_s, ..pipeline.clone() };
+        let target = (self.baselines != Some(false)).then(|| self.baseline_target.unwrap_or(0.7));
+        Experiment { pipeline, trace, settings }.replay(target)
+    }
+}
+
+/// Replay a trace
+///
+/// Simulates every request under the controller that runs live, and under its peers' rules. No
+/// live state changes. A CSV has a `requests` or `rate_rps` column, with or without `t_s`, or a
+/// `timestamp` for each request.
+#[utoipa::path(
+    post, path = "/v1/pipelines/{name}/replays", tag = "decisions",
+    params(("name" = String, Path, example = "demo"), ReplayRequest),
+    request_body(content(
+        (ReplayRequest = "application/json"),
+        (String = "text/csv", example = "t_s,rate_rps\n0,400\n60,1500\n120,450\n"),
+    )),
+    responses((status = OK, body = Replay)),
+)]
+pub async fn replay(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    Params(query): Params<ReplayRequest>,
+    file: File,
+) -> Answer<Json<Replay>> {
+    let pipeline = app.snapshot().resolved_for_decisions(&name)?;
+    let job = move || {
+        let csv = |text: &str| {
+            formats::trace::read(text, query.step_s, query.seed.unwrap_or(0)).map(Input::Csv)
+        };
+        match file.parse::<ReplayRequest, _>(csv)? {
+            Input::Csv(trace) => query.run(&pipeline, &trace),
+            Input::Json(request) => {
+                let request = request.or(query);
+                request.run(&pipeline, &request.trace()?)
+            }
+        }
+    };
+    Ok(Json(app.executor.run(Lane::Simulations, job).await?))
+}

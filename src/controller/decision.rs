@@ -1,0 +1,88 @@
+//! What the controller answers.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::error::{Error, Kind, Result};
+use crate::pipeline::{Stage, Switching};
+use crate::reason::Reason;
+
+/// The pools that should exist now, and their shares of the traffic.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Decision {
+    /// Rises by one with each change of the pools or their weights.
+    pub sequence: i64,
+    pub changed_at: DateTime<Utc>,
+    /// True while no fresh rate is known, so that the sizes are only being held.
+    pub stale: bool,
+    /// The load, smoothed and summed over fresh sources.
+    pub rate_rps: Option<f64>,
+    /// The rate that replicas are sized for: the forecast with its headroom.
+    pub planned_rps: Option<f64>,
+    /// The load that the limits leave no capacity for.
+    pub unserved_rps: f64,
+    pub cost_per_hour: f64,
+    /// The causes of the last change, then whatever holds now.
+    pub reasons: Vec<Reason>,
+    pub stages: Vec<StageDecision>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct StageDecision {
+    pub name: String,
+    /// Empty while neither the load nor what runs for this stage is known.
+    pub pools: Vec<PoolDecision>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct PoolDecision {
+    pub model: String,
+    pub hardware: String,
+    pub batch: u32,
+    pub replicas: u32,
+    /// Its share of the stage's traffic.
+    pub weight: f64,
+    /// With `in_place`: the fixed batch size of each variant that its replicas hold.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub batches: BTreeMap<String, u32>,
+}
+
+impl Decision {
+    /// The replica count for one Deployment of a stage, or for all of them.
+    pub fn replicas(
+        &self,
+        stage: &Stage,
+        model: Option<&str>,
+        hardware: Option<&str>,
+    ) -> Result<u32> {
+        let decided = self
+            .stages
+            .iter()
+            .find(|decided| decided.name == stage.name && !decided.pools.is_empty());
+        let pools = &decided.ok_or_else(undecided)?.pools;
+        // An in-place Deployment holds every variant, so a switch must not take its replicas away.
+        let model = model.filter(|_| stage.switching == Switching::Restart);
+        let mut deployments = BTreeMap::new();
+        for pool in pools {
+            if model.is_none_or(|model| model == pool.model)
+                && hardware.is_none_or(|name| name == pool.hardware)
+            {
+                // Pools that differ only in batch size are one Deployment before and after a rollout.
+                let replicas = deployments.entry((&pool.model, &pool.hardware)).or_insert(0);
+                *replicas = pool.replicas.max(*replicas);
+            }
+        }
+        Ok(deployments.values().sum())
+    }
+}
+
+/// No number at all is safer than one that looks like advice: the autoscaler then holds.
+pub fn undecided() -> Error {
+    Error::new(
+        Kind::Conflict,
+        "there is no decision yet; post an observation with `rate_rps`, or with the running `pools`",
+    )
+}

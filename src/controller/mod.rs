@@ -1,0 +1,90 @@
+//! Decisions over time, as one pure function: state, pipeline, event and time in; state out.
+//!
+//! `demand` says what the load is and `headroom` what to size for. `sizing` chooses the pools,
+//! `rollout` gets there within the limits, and `absorber` switches variants in the meantime.
+//! Times are seconds since 1970, or since the start of a replay.
+
+mod absorber;
+mod cliff;
+mod daily;
+mod decision;
+mod demand;
+mod drift;
+mod fleet;
+mod headroom;
+mod menu;
+mod observation;
+mod rollout;
+mod sizing;
+mod turn;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use decision::{Decision, PoolDecision, StageDecision, undecided};
+pub use observation::{
+    Event, Observation, Override, RateKind, RunningPool, StageObservation, moment, seconds,
+};
+
+use crate::error::Result;
+use crate::pipeline::Resolved;
+use crate::reason::Reason;
+
+const QUIET_S: f64 = 3.0;
+
+/// All that the controller remembers of one pipeline. It is stored as JSON, so a new field needs
+/// a default, and any other change a migration.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    demand: demand::Demand,
+    headroom: headroom::Headroom,
+    daily: daily::Daily,
+    sizing: sizing::Sizing,
+    fleets: BTreeMap<String, fleet::Fleet>,
+    /// How many times the load each stage could carry by switching in place.
+    reserves: Vec<f64>,
+    cliff: cliff::Cliff,
+    stepped_at: f64,
+    reviewed_at: Option<f64>,
+    /// When the controller began to see a rate without a break.
+    watching_since: Option<f64>,
+    pub manual: Option<Override>,
+    /// The causes of the last change.
+    causes: Vec<Reason>,
+    pub decision: Option<Decision>,
+}
+
+/// The state after `event`, or None for a tick that changed nothing, which need not be stored.
+pub fn step(state: &State, pipeline: &Resolved, event: &Event, now: f64) -> Result<Option<State>> {
+    let next = turn::Turn::new(state.clone(), pipeline, now).take(event)?;
+    let idle_tick = matches!(event, Event::Tick)
+        && next.manual == state.manual
+        && next.advice() == state.advice();
+    Ok((!idle_tick).then_some(next))
+}
+
+impl State {
+    pub fn sequence(&self) -> i64 {
+        self.decision.as_ref().map_or(0, |decision| decision.sequence)
+    }
+
+    /// Observations move the controller themselves, so ticks are needed only in their absence.
+    pub fn wants_tick(&self, now: f64) -> bool {
+        self.decision.is_some() && now - self.stepped_at >= QUIET_S
+    }
+
+    fn advice(&self) -> Option<(i64, &[Reason])> {
+        self.decision.as_ref().map(|decision| (decision.sequence, &decision.reasons[..]))
+    }
+}
+
+/// What a peer that never changes its configuration would run for `rate_rps`.
+pub fn steady_choices(pipeline: &Resolved, rate_rps: f64) -> Vec<crate::pipeline::Choice> {
+    let mut menu = pipeline.clone();
+    menu.stages.iter_mut().for_each(|stage| menu::narrow(stage, &fleet::Fleet::default(), 0.0));
+    let mut choices = sizing::solve(&menu, rate_rps);
+    menu::widen_batches(&menu, &mut choices, rate_rps);
+    choices
+}

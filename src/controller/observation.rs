@@ -1,0 +1,146 @@
+//! What the controller is told.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::bounds::{
+    LATENCY_MS, MAX_BATCH, MAX_REPLICAS, RATE_RPS, check_count, check_name, check_range,
+};
+use crate::error::{Error, Result};
+use crate::pipeline::Resolved;
+use crate::planner::Pin;
+
+const MAX_POOLS: usize = 32;
+/// How far ahead of ours a sender's clock may be.
+const CLOCK_SKEW_S: f64 = 60.0;
+
+#[derive(Debug, Clone)]
+pub enum Event {
+    Observation(Observation),
+    /// Time passed.
+    Tick,
+    /// Sets or lifts a manual override.
+    Override(Option<Override>),
+}
+
+/// The load, and what is running. Every field is optional.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+#[schema(example = json!({
+    "rate_rps": 612, "window_s": 2, "source": "gateway-0",
+    "stages": [{"name": "answer", "backlog": 0, "pools": [
+        {"model": "bert-large", "hardware": "a30", "batch": 8, "ready": 4, "pending": 1}
+    ]}]
+}))]
+pub struct Observation {
+    /// Requests a second at the pipeline's entry, as this source sees them. Missing is not zero.
+    pub rate_rps: Option<f64>,
+    pub rate_kind: RateKind,
+    /// Failed requests a second. They are added to a `completed` rate.
+    pub errors_rps: Option<f64>,
+    /// The time over which the rate was counted. Without it, the rate is taken as exact.
+    pub window_s: Option<f64>,
+    /// Who reports. The rates and backlogs of fresh sources are summed.
+    pub source: String,
+    /// When the window ended; by default, now.
+    pub observed_at: Option<DateTime<Utc>>,
+    pub stages: Vec<StageObservation>,
+}
+
+/// A `completed` rate falls when servers hang, so it is trusted less and never scales to zero.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RateKind {
+    #[default]
+    Offered,
+    Completed,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StageObservation {
+    pub name: String,
+    /// Items waiting.
+    pub backlog: Option<f64>,
+    /// The mean time that a batch took, without queueing. With `mean_batch`, it corrects the profile.
+    pub service_ms: Option<f64>,
+    pub mean_batch: Option<f64>,
+    /// All that runs for the stage. Without it, decisions are assumed to be carried out.
+    pub pools: Option<Vec<RunningPool>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RunningPool {
+    /// With `in_place`, the variant that callers use now.
+    pub model: String,
+    pub hardware: String,
+    pub batch: u32,
+    #[serde(default)]
+    pub ready: u32,
+    #[serde(default)]
+    pub pending: u32,
+    /// The traffic that it gets. A pool that still gets some is not drained.
+    pub rate_rps: Option<f64>,
+}
+
+/// Pins that bind live decisions until they expire. The pipeline's limits still hold.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Override {
+    pub stages: Vec<Pin>,
+    pub expires_at: DateTime<Utc>,
+}
+
+pub fn seconds(moment: DateTime<Utc>) -> f64 {
+    moment.timestamp_millis() as f64 / 1000.0
+}
+
+pub fn moment(seconds: f64) -> DateTime<Utc> {
+    DateTime::from_timestamp_millis((seconds * 1000.0).round() as i64).unwrap_or_default()
+}
+
+impl Observation {
+    pub fn validate(&self, pipeline: &Resolved, now: f64) -> Result<()> {
+        check_range("rate_rps", self.rate_rps, RATE_RPS)?;
+        check_range("errors_rps", self.errors_rps, RATE_RPS)?;
+        check_range("window_s", self.window_s, 0.01..=3600.0)?;
+        if !self.source.is_empty() {
+            check_name("source", &self.source)?;
+        }
+        if self.observed_at.is_some_and(|at| seconds(at) > now + CLOCK_SKEW_S) {
+            return Err(Error::field("observed_at", "is in the future; check the sender's clock"));
+        }
+        for (position, stage) in self.stages.iter().enumerate() {
+            pipeline
+                .stage_index(&stage.name)
+                .map_err(|error| Error::field("stages", format!("cannot be read: {error}")))?;
+            if self.stages[..position].iter().any(|other| other.name == stage.name) {
+                return Err(Error::field("stages", format!("lists `{}` twice", stage.name)));
+            }
+            stage.validate().map_err(|error| error.within(format!("stage `{}`", stage.name)))?;
+        }
+        Ok(())
+    }
+}
+
+impl StageObservation {
+    fn validate(&self) -> Result<()> {
+        check_range("backlog", self.backlog, 0.0..=1e9)?;
+        check_range("service_ms", self.service_ms, LATENCY_MS)?;
+        check_range("mean_batch", self.mean_batch, 1.0..=f64::from(MAX_BATCH))?;
+        let pools = self.pools.as_deref().unwrap_or_default();
+        if pools.len() > MAX_POOLS {
+            return Err(Error::field("pools", format!("must list at most {MAX_POOLS} pools")));
+        }
+        for pool in pools {
+            check_name("model", &pool.model)?;
+            check_name("hardware", &pool.hardware)?;
+            check_count("batch", pool.batch, 1..=MAX_BATCH)?;
+            check_count("ready", pool.ready, 0..=MAX_REPLICAS)?;
+            check_count("pending", pool.pending, 0..=MAX_REPLICAS)?;
+            check_range("rate_rps", pool.rate_rps, RATE_RPS)?;
+        }
+        Ok(())
+    }
+}

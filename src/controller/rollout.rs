@@ -1,0 +1,218 @@
+//! Moves the pools towards what is wanted, within the limits at every step.
+
+use super::decision::PoolDecision;
+use super::fleet::{Fleet, Pool};
+use crate::pipeline::{GpuLimit, Offer, Resolved, ResolvedStage, Switching};
+use crate::reason::{Code, Reason};
+
+pub struct Rollout<'a> {
+    pub pipeline: &'a Resolved,
+    /// The rate that the stages are sized for; None while the load is unknown.
+    pub rate_rps: Option<f64>,
+    pub now: f64,
+    pub changes: &'a mut Vec<Reason>,
+}
+
+impl Rollout<'_> {
+    /// Shrinks first and grows after, so that what one stage gives up another can have.
+    pub fn run(&mut self, fleets: &mut [Fleet]) {
+        for (index, fleet) in
+            fleets.iter_mut().enumerate().filter(|(_, fleet)| !fleet.pools.is_empty())
+        {
+            let wanted = fleet.wanted;
+            let main = &mut fleet.pools[0];
+            main.resize(main.replicas.min(wanted), self.now);
+            self.retire(index, fleet);
+        }
+        for index in 0..fleets.len() {
+            if !fleets[index].pools.is_empty() {
+                self.grow(fleets, index, 0, fleets[index].wanted);
+                self.make_room(fleets, index);
+                self.keep_up_old_pool(fleets, index);
+            }
+        }
+    }
+
+    /// An old pool goes once the new one is ready and has its traffic.
+    fn retire(&mut self, index: usize, fleet: &mut Fleet) {
+        let takes_over = fleet.pools[0].serving_replicas() >= fleet.wanted;
+        let reported = fleet.has_report();
+        for pool in fleet.pools[1..].iter_mut().filter(|pool| pool.replicas > 0) {
+            if takes_over && !pool.has_traffic {
+                pool.resize(0, self.now);
+                let message = format!(
+                    "`{}` on `{}` is drained: its successor is ready.",
+                    pool.model, pool.hardware
+                );
+                self.changes.push(
+                    Reason::new(Code::Drained, message).at(self.pipeline.stages[index].name()),
+                );
+            } else if reported && !pool.is_starting() && pool.ready < pool.present {
+                // Replicas that never started give no capacity, but they take up room.
+                pool.resize(pool.serving_replicas(), self.now);
+            }
+        }
+    }
+
+    fn grow(&self, fleets: &mut [Fleet], index: usize, position: usize, wanted: u32) {
+        let pool = &fleets[index].pools[position];
+        if wanted > pool.replicas {
+            let occupied = pool.replicas.max(pool.present);
+            let granted =
+                wanted.min(occupied.saturating_add(self.room(fleets, index, &pool.hardware)));
+            let due = self.now
+                + self.pipeline.actuation_delay_s
+                + self.pipeline.stages[index].spec.startup_s;
+            fleets[index].pools[position].resize(granted, due);
+        }
+    }
+
+    /// With no room for an overlap, old replicas are replaced a quarter at a time.
+    fn make_room(&mut self, fleets: &mut [Fleet], index: usize) {
+        let main = &fleets[index].pools[0];
+        let blocked = main.replicas < fleets[index].wanted && main.ready >= main.replicas;
+        let leaving =
+            fleets.iter().flat_map(|fleet| &fleet.pools).any(|pool| pool.present > pool.replicas);
+        let fleet = &mut fleets[index];
+        let total: u32 = fleet.pools.iter().map(|pool| pool.replicas).sum();
+        let Some(old) = fleet.pools[1..]
+            .iter_mut()
+            .find(|pool| pool.replicas > 0)
+            .filter(|_| blocked && !leaving)
+        else {
+            return;
+        };
+        old.resize(old.replicas.saturating_sub((total / 4).max(1)), self.now);
+        let message = format!(
+            "The limits leave no room for an overlap, so `{}` on `{}` is replaced a few at a time.",
+            old.model, old.hardware
+        );
+        self.changes
+            .push(Reason::new(Code::Drained, message).at(self.pipeline.stages[index].name()));
+    }
+
+    /// While the advice is not taken, the pool that really serves has to follow the load.
+    fn keep_up_old_pool(&mut self, fleets: &mut [Fleet], index: usize) {
+        let (stage, fleet) = (&self.pipeline.stages[index], &fleets[index]);
+        let main = &fleet.pools[0];
+        let never_made = main.replicas > 0 && main.present == 0 && !main.is_starting();
+        let serves = |pool: &Pool| {
+            pool.replicas > 0
+                && (never_made
+                    || (pool.has_traffic && !main.has_traffic && main.ready >= fleet.wanted))
+        };
+        let Some(position) =
+            (1..fleet.pools.len()).find(|&position| serves(&fleet.pools[position]))
+        else {
+            return;
+        };
+        let old = &fleet.pools[position];
+        let Some((rate_rps, config)) = self.rate_rps.zip(old.config(stage, &old.model)) else {
+            return;
+        };
+        let share_ms = main
+            .config(stage, &main.model)
+            .map(|new| self.pipeline.predict(index, rate_rps, &new, fleet.wanted).tail_ms);
+        let enough = self.pipeline.replicas_within(
+            index,
+            rate_rps,
+            &config,
+            share_ms.unwrap_or(self.pipeline.slo_ms),
+        );
+        if enough > old.replicas {
+            let message = format!(
+                "Callers still use `{}` on `{}`, so that is sized for the load.",
+                old.model, old.hardware
+            );
+            self.changes.push(Reason::new(Code::AdviceNotApplied, message).at(stage.name()));
+            self.grow(fleets, index, position, enough);
+        }
+    }
+
+    /// How many more replicas on `hardware` the stage may have. Pending and leaving ones count.
+    fn room(&self, fleets: &[Fleet], index: usize, hardware: &str) -> u32 {
+        let (stage, limits) = (&self.pipeline.stages[index], &self.pipeline.limits);
+        let occupied = |pool: &Pool| pool.replicas.max(pool.present);
+        let room_under = |limit: Option<f64>, each: &dyn Fn(&Offer) -> Option<f64>| {
+            let one =
+                |hardware: &str| self.pipeline.offer_on(hardware).and_then(each).unwrap_or(0.0);
+            let used: f64 = fleets
+                .iter()
+                .flat_map(|fleet| &fleet.pools)
+                .map(|pool| f64::from(occupied(pool)) * one(&pool.hardware))
+                .sum();
+            limit
+                .filter(|_| one(hardware) > 0.0)
+                .map_or(u32::MAX, |limit| ((limit - used) / one(hardware) + 1e-6) as u32)
+        };
+        let gpus = match &limits.max_gpus {
+            None => u32::MAX,
+            Some(GpuLimit::Total(most)) => room_under(Some(*most), &|offer| offer.hardware.gpus),
+            Some(GpuLimit::ByHardware(each)) => room_under(each.get(hardware).copied(), &|offer| {
+                offer.hardware.gpus.filter(|_| offer.hardware.name == hardware)
+            }),
+        };
+        let rooms = [
+            gpus,
+            room_under(limits.max_cost_per_hour, &|offer| Some(offer.cost_per_hour)),
+            room_under(limits.max_cpus, &|offer| offer.hardware.cpus),
+            room_under(
+                limits.max_power_w.map(|most| most - self.working_watts(fleets)),
+                &|offer| offer.hardware.idle_power_w,
+            ),
+            stage.max_replicas.saturating_sub(fleets[index].pools.iter().map(occupied).sum()),
+        ];
+        let room = rooms.into_iter().min().unwrap_or(0);
+        // Limits that allow not even the minimum are broken rather than leave a stage with nothing.
+        let least =
+            stage.min_replicas.saturating_sub(fleets[index].pools.iter().map(occupied).sum());
+        room.max(least)
+    }
+
+    /// What the load draws on top of idle replicas. An overlap adds to the idle draw only.
+    fn working_watts(&self, fleets: &[Fleet]) -> f64 {
+        let of_stage = |(index, fleet): (usize, &Fleet)| {
+            let main = fleet.pools.first()?;
+            let config = main.config(&self.pipeline.stages[index], &main.model)?;
+            let prediction = self.pipeline.predict(index, self.rate_rps?, &config, fleet.wanted);
+            let extra = config.offer.watts(prediction.busy, prediction.mean_batch)?
+                - config.offer.watts(0.0, 1.0)?;
+            Some(extra * f64::from(fleet.wanted))
+        };
+        fleets.iter().enumerate().filter_map(of_stage).sum()
+    }
+}
+
+/// The stage's pools as callers see them. Traffic follows ready capacity, until the pool to keep
+/// can take it all.
+pub fn pools_of(stage: &ResolvedStage, fleet: &Fleet) -> Vec<PoolDecision> {
+    let Some(main) = fleet.pools.first() else { return Vec::new() };
+    let capacity = |pool: &Pool| {
+        let throughput = pool.config(stage, &pool.serving).or(main.config(stage, &main.serving));
+        f64::from(pool.serving_replicas()) * throughput.map_or(1.0, |config| config.throughput_rps)
+    };
+    let total: f64 = fleet.pools.iter().map(capacity).sum();
+    let main_takes_all = total == 0.0 || main.serving_replicas() >= fleet.wanted;
+    let shown = fleet
+        .pools
+        .iter()
+        .enumerate()
+        .filter(|(position, pool)| *position == 0 || pool.replicas > 0);
+    let describe = |(position, pool): (usize, &Pool)| PoolDecision {
+        model: pool.serving.clone(),
+        hardware: pool.hardware.clone(),
+        batch: pool.batches.get(&pool.serving).copied().unwrap_or(1),
+        replicas: pool.replicas,
+        weight: if main_takes_all {
+            f64::from(position == 0)
+        } else {
+            crate::numbers::tidy(capacity(pool) / total)
+        },
+        batches: if stage.spec.switching == Switching::InPlace {
+            pool.batches.clone()
+        } else {
+            Default::default()
+        },
+    };
+    shown.map(describe).collect()
+}

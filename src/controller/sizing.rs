@@ -1,0 +1,310 @@
+//! Chooses what each stage should run, and how many: up at once, down and sideways with care.
+
+use serde::{Deserialize, Serialize};
+
+use super::fleet::Fleet;
+use super::menu::{current, held_to, widen_batches};
+use crate::numbers::brief;
+use crate::pipeline::{Choice, Goal, Resolved};
+use crate::planner::{Budget, Plan, best_effort, optimize};
+use crate::reason::{Code, Reason};
+
+/// How often cheaper sizes and other configurations are looked for.
+pub const REVIEW_S: f64 = 10.0;
+/// A better plan for the goal must stay better this long before replicas restart for it.
+const BETTER_FOR_S: f64 = 60.0;
+/// A cheaper configuration is taken once the saving forgone is this many times its overlap's cost.
+const PAYBACK: f64 = 2.0;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Sizing {
+    /// Nothing shrinks before this time.
+    pub hold_until: f64,
+    /// The largest sizes that the reviews since `since` asked for, all below the present ones.
+    surplus: Option<(f64, Vec<u32>)>,
+    /// Since when another configuration has been better, and what it would have saved.
+    rival: Option<(f64, f64)>,
+}
+
+pub struct Sizer<'a> {
+    pub pipeline: &'a Resolved,
+    pub rate_rps: f64,
+    /// The highest rate of late, which may well come again.
+    pub peak_rps: f64,
+    pub now: f64,
+    pub is_review: bool,
+    /// The time from a decision until its replicas serve.
+    pub startup_s: f64,
+    pub changes: &'a mut Vec<Reason>,
+}
+
+/// The best plan, or failing that the best effort.
+pub fn solve(pipeline: &Resolved, rate_rps: f64) -> Vec<Choice> {
+    let mut budget = Budget::live();
+    optimize(pipeline, rate_rps, &mut budget)
+        .map_or_else(|| best_effort(pipeline, rate_rps, &mut Budget::live()), |best| best.choices)
+}
+
+/// What the fleets are sized for now. None if a stage has nothing that is still on the menu.
+pub fn incumbent(pipeline: &Resolved, fleets: &[Fleet]) -> Option<Vec<Choice>> {
+    let choice = |(stage, fleet): (_, &Fleet)| {
+        Some(Choice { config: current(stage, fleet.pools.first()?)?, replicas: fleet.wanted })
+    };
+    pipeline.stages.iter().zip(fleets).map(choice).collect()
+}
+
+impl Sizer<'_> {
+    pub fn run(&mut self, sizing: &mut Sizing, fleets: &mut [Fleet]) {
+        let Some(present) = incumbent(self.pipeline, fleets) else {
+            return self.start(sizing, fleets);
+        };
+        let fits = self.plan(&present).feasible;
+        if fits && !self.is_review {
+            return;
+        }
+        let held = Resolved { objective: Goal::Cost.into(), ..held_to(self.pipeline, &present) };
+        let scaled = solve(&held, self.rate_rps);
+        let scaled_fits = self.plan(&scaled).feasible;
+        if (self.is_review || !scaled_fits) && self.switch_if_it_pays(sizing, fleets, &scaled) {
+            return;
+        }
+        if fits {
+            return self.shrink(sizing, fleets, &scaled);
+        }
+        // Adding to what runs is quicker than trading replicas between stages, if the limits allow.
+        let mut growing = held;
+        for (stage, fleet) in growing.stages.iter_mut().zip(&*fleets) {
+            stage.min_replicas = fleet.wanted.clamp(stage.min_replicas, stage.max_replicas);
+        }
+        let grown = optimize(&growing, self.rate_rps, &mut Budget::live()).map(|best| best.choices);
+        let over_limits = !self.plan(&present).broken_limits(self.pipeline).is_empty();
+        let shrinks = scaled.iter().zip(&present).all(|(new, old)| new.replicas <= old.replicas);
+        if grown.is_none() && shrinks && !over_limits {
+            return self.shrink(sizing, fleets, &scaled);
+        }
+        sizing.surplus = None;
+        self.resize(fleets, grown.unwrap_or(scaled).iter().map(|choice| choice.replicas));
+    }
+
+    fn plan(&self, choices: &[Choice]) -> Plan {
+        Plan::of(self.pipeline, self.rate_rps, choices)
+    }
+
+    /// Plans the stages that have nothing usable, and leaves the others on what they run.
+    fn start(&mut self, sizing: &mut Sizing, fleets: &mut [Fleet]) {
+        let mut partly_held = self.pipeline.clone();
+        for (stage, fleet) in partly_held.stages.iter_mut().zip(&*fleets) {
+            if let Some(config) = fleet.pools.first().and_then(|pool| current(stage, pool)) {
+                stage.configs = [config].into();
+                stage.min_replicas = fleet.wanted.clamp(stage.min_replicas, stage.max_replicas);
+            }
+        }
+        self.adopt(
+            sizing,
+            fleets,
+            &partly_held,
+            solve(&partly_held, self.rate_rps),
+            "nothing that it may use was running",
+        );
+    }
+
+    fn adopt(
+        &mut self,
+        sizing: &mut Sizing,
+        fleets: &mut [Fleet],
+        menu: &Resolved,
+        mut choices: Vec<Choice>,
+        why: &str,
+    ) {
+        let mut open = menu.clone();
+        for ((stage, fleet), choice) in open.stages.iter_mut().zip(&*fleets).zip(&choices) {
+            if runs_already(fleet, choice) {
+                stage.configs = [choice.config.clone()].into();
+            }
+        }
+        widen_batches(&open, &mut choices, self.rate_rps);
+        for ((stage, fleet), choice) in self.pipeline.stages.iter().zip(&mut *fleets).zip(&choices)
+        {
+            if !runs_already(fleet, choice) {
+                let config = &choice.config;
+                let message = format!(
+                    "Run `{}` on `{}` at batch {}: {why}.",
+                    config.model(),
+                    config.hardware(),
+                    config.batch
+                );
+                self.changes.push(Reason::new(Code::Reconfigured, message).at(stage.name()));
+                fleet.move_to(stage, config, self.now);
+                fleet.wanted = choice.replicas;
+            }
+        }
+        let may_shrink = self.now >= sizing.hold_until
+            || !self.plan(&incumbent(self.pipeline, fleets).unwrap_or(choices.clone())).feasible;
+        let sizes: Vec<u32> = choices
+            .iter()
+            .zip(&*fleets)
+            .map(
+                |(choice, fleet)| {
+                    if may_shrink { choice.replicas } else { choice.replicas.max(fleet.wanted) }
+                },
+            )
+            .collect();
+        self.resize(fleets, sizes.into_iter());
+        (sizing.surplus, sizing.rival) = (None, None);
+    }
+
+    fn switch_if_it_pays(
+        &mut self,
+        sizing: &mut Sizing,
+        fleets: &mut [Fleet],
+        scaled: &[Choice],
+    ) -> bool {
+        let kept = self.plan(scaled);
+        let under_way =
+            fleets.iter().any(|fleet| fleet.pools[1..].iter().any(|pool| pool.replicas > 0));
+        if under_way && kept.feasible {
+            return false;
+        }
+        let free = solve(self.pipeline, self.rate_rps);
+        let other = self.plan(&free);
+        let restarted =
+            || fleets.iter().zip(&free).filter(|(fleet, choice)| !runs_already(fleet, choice));
+        if restarted().next().is_none() {
+            sizing.rival = None;
+            return false;
+        }
+        let why = if !kept.feasible {
+            let serves_more =
+                kept.unserved_rps > 0.0 && other.capacity_rps > 1.05 * kept.capacity_rps;
+            let keeps_limits =
+                other.broken_limits(self.pipeline).len() < kept.broken_limits(self.pipeline).len();
+            (other.feasible || serves_more || keeps_limits)
+                .then(|| "what ran cannot carry the load within the SLO and the limits".to_owned())
+        } else if !self.stands_the_peak(scaled, &free) {
+            sizing.rival = None;
+            None
+        } else {
+            let overlap: f64 = restarted()
+                .map(|(_, new)| f64::from(new.replicas) * new.config.offer.cost_per_hour)
+                .sum();
+            self.weigh(sizing, &kept, &other, overlap * self.startup_s.max(REVIEW_S))
+        };
+        why.inspect(|why| self.adopt(sizing, fleets, self.pipeline, free.clone(), why)).is_some()
+    }
+
+    /// What is cheapest in a lull is often dear, or too slow, under load.
+    fn stands_the_peak(&self, kept: &[Choice], other: &[Choice]) -> bool {
+        let at_the_peak = |choices: &[Choice]| {
+            let mut roomy = choices.to_vec();
+            widen_batches(self.pipeline, &mut roomy, self.rate_rps);
+            let held = Resolved { objective: Goal::Cost.into(), ..held_to(self.pipeline, &roomy) };
+            let best = optimize(&held, self.peak_rps, &mut Budget::live())?;
+            Some(Plan::of(&held, self.peak_rps, &best.choices).cost_per_hour)
+        };
+        let same_variants =
+            kept.iter().zip(other).all(|(a, b)| a.config.model() == b.config.model());
+        if !same_variants || self.peak_rps <= 1.5 * self.rate_rps {
+            return true;
+        }
+        at_the_peak(kept)
+            .is_none_or(|kept| at_the_peak(other).is_some_and(|other| other <= 1.08 * kept))
+    }
+
+    /// Says why `other` should now replace `kept`, if it should. Costs are per hour, times seconds.
+    fn weigh(
+        &self,
+        sizing: &mut Sizing,
+        kept: &Plan,
+        other: &Plan,
+        overlap_cost: f64,
+    ) -> Option<String> {
+        let saving = kept.cost_per_hour - other.cost_per_hour;
+        let gains = |new: Option<f64>, old: Option<f64>, margin: f64| {
+            new.zip(old).is_some_and(|(new, old)| new > old + margin * old.abs())
+        };
+        let better_for_the_goal = match self.pipeline.objective.goal {
+            Goal::Accuracy => gains(other.accuracy, kept.accuracy, 0.0),
+            Goal::Weighted => {
+                gains(other.accuracy, kept.accuracy, 0.0)
+                    && gains(other.objective, kept.objective, 0.0)
+            }
+            Goal::Energy => gains(kept.power_w, other.power_w, 0.1),
+            Goal::Cost => false,
+        };
+        if !better_for_the_goal && (saving <= 1e-9 || self.pipeline.objective.goal == Goal::Energy)
+        {
+            sizing.rival = None;
+            return None;
+        }
+        let (since, forgone) = sizing.rival.get_or_insert((self.now, 0.0));
+        *forgone += saving.max(0.0) * REVIEW_S;
+        if self.now - *since < BETTER_FOR_S.max(2.0 * self.startup_s)
+            || self.now < sizing.hold_until
+        {
+            return None;
+        }
+        match better_for_the_goal {
+            true => Some("it has stayed better for the pipeline's goal".to_owned()),
+            false => (*forgone >= PAYBACK * overlap_cost)
+                .then(|| format!("it saves {} an hour, which pays for the overlap", brief(saving))),
+        }
+    }
+
+    fn shrink(&mut self, sizing: &mut Sizing, fleets: &mut [Fleet], needed: &[Choice]) {
+        let (since, sizes) = sizing.surplus.get_or_insert((self.now, Vec::new()));
+        sizes.resize(needed.len(), 0);
+        sizes.iter_mut().zip(needed).for_each(|(size, choice)| *size = choice.replicas.max(*size));
+        let cost = |replicas: &mut dyn Iterator<Item = u32>| -> f64 {
+            replicas
+                .zip(needed)
+                .map(|(count, choice)| {
+                    f64::from(count) * (choice.config.offer.cost_per_hour + 1e-6)
+                })
+                .sum()
+        };
+        let starting = fleets.iter().any(|fleet| fleet.pools[0].is_starting());
+        if cost(&mut sizes.iter().copied())
+            >= cost(&mut fleets.iter().map(|fleet| fleet.wanted)) - 1e-9
+        {
+            sizing.surplus = None;
+        } else if self.now - *since >= REVIEW_S && self.now >= sizing.hold_until && !starting {
+            // Where one stage gives up what another must first make good, only the growth is safe now.
+            let grows = sizes.iter().zip(&*fleets).any(|(size, fleet)| *size > fleet.wanted);
+            let next: Vec<u32> = sizes
+                .iter()
+                .zip(&*fleets)
+                .map(|(&size, fleet)| if grows { size.max(fleet.wanted) } else { size })
+                .collect();
+            self.resize(fleets, next.into_iter());
+            sizing.surplus = None;
+        }
+    }
+
+    fn resize(&mut self, fleets: &mut [Fleet], sizes: impl Iterator<Item = u32>) {
+        for ((stage, fleet), size) in self.pipeline.stages.iter().zip(fleets).zip(sizes) {
+            if size != fleet.wanted {
+                let code = if size > fleet.wanted { Code::ScaledUp } else { Code::ScaledDown };
+                let message = format!(
+                    "From {} to {size} replicas, for {} requests a second.",
+                    fleet.wanted,
+                    brief(self.rate_rps)
+                );
+                self.changes.push(Reason::new(code, message).at(stage.name()));
+                fleet.wanted = size;
+            }
+        }
+    }
+}
+
+fn runs_already(fleet: &Fleet, choice: &Choice) -> bool {
+    let config = &choice.config;
+    fleet.pools.first().is_some_and(|pool| {
+        let batch = pool
+            .batches
+            .get(config.model())
+            .map(|&batch| batch.min(config.offer.profile.fit.max_batch));
+        pool.model == config.model()
+            && pool.hardware == config.hardware()
+            && batch == Some(config.batch)
+    })
+}

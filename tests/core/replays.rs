@@ -1,0 +1,86 @@
+use serde_json::json;
+use trimtab::pipeline::Resolved;
+use trimtab::replay::{Experiment, Replay, Settings, Trace};
+
+use crate::world::{demo, resolve};
+
+fn pipeline(switching: &str, floor: f64) -> Resolved {
+    let stage = |name, variants| json!({"name": name, "variants": variants, "switching": switching, "startup_s": 30});
+    let stages =
+        [stage("classify", ["gpunet-p0", "gpunet-d2"]), stage("answer", ["bert-6l", "bert-large"])];
+    resolve(
+        json!({"slo": {"latency_ms": 200}, "limits": {"min_accuracy": floor}, "stages": stages}),
+        &demo(),
+    )
+}
+
+fn burst() -> Trace {
+    Trace::from_rates(
+        &[300.0, 300.0, 300.0, 300.0, 300.0, 300.0, 900.0, 900.0, 300.0, 300.0],
+        60.0,
+        1,
+    )
+    .unwrap()
+}
+
+fn replay(pipeline: &Resolved, trace: &Trace) -> Replay {
+    Experiment { pipeline, trace, settings: Settings::default() }.replay(Some(0.7)).unwrap()
+}
+
+#[test]
+fn cutting_a_trace_short_leaves_the_earlier_decisions_unchanged() {
+    let (pipeline, trace) = (pipeline("in_place", 0.0), burst());
+    let whole = replay(&pipeline, &trace).timeline;
+    for end_s in [361, 365, 401, 520] {
+        let cut = replay(&pipeline, &Trace { counts: trace.counts[..end_s].to_vec() }).timeline;
+        assert_eq!(cut, whole[..whole.partition_point(|moment| moment.t_s < end_s)]);
+    }
+    assert!(whole.iter().any(|moment| (361..401).contains(&moment.t_s)));
+}
+
+#[test]
+fn switching_in_place_rides_out_a_burst_that_the_peers_miss() {
+    let Replay { summary, baselines, timeline } = replay(&pipeline("in_place", 0.0), &burst());
+    let peers = baselines.unwrap();
+    assert!(
+        summary.missed_pct < 2.5 && peers.hpa.missed_pct > 15.0 && peers.knative.missed_pct > 10.0,
+        "{summary:?} {peers:?}"
+    );
+    assert!(peers.fixed.missed_pct < 1.0 && peers.fixed.starts == 0);
+    let serves = |moment: &trimtab::replay::Moment| moment.stages[1].pools[0].model.clone();
+    assert!(timeline.iter().any(|moment| moment.t_s <= 364 && serves(moment) == "bert-6l"));
+    assert_eq!(serves(timeline.last().unwrap()), "bert-large");
+}
+
+#[test]
+fn no_switch_goes_below_the_accuracy_floor() {
+    // Either lighter variant alone keeps 0.73; both together do not.
+    for moment in replay(&pipeline("in_place", 0.73), &burst()).timeline {
+        let models = [0, 1].map(|stage| moment.stages[stage].pools[0].model.as_str());
+        assert_ne!(models, ["gpunet-p0", "bert-6l"], "at {} s", moment.t_s);
+    }
+}
+
+#[test]
+fn a_rise_at_the_same_time_each_day_is_met_in_advance_on_the_third() {
+    let stage =
+        json!({"name": "answer", "variants": ["bert-large"], "hardware": ["t4"], "startup_s": 120});
+    let pipeline = resolve(json!({"slo": {"latency_ms": 25}, "stages": [stage]}), &demo());
+    let day = (0..144).map(|slot| if slot == 54 { 6.0 } else { 0.5 });
+    let rates: Vec<f64> = day.cycle().take(2 * 144 + 55).collect();
+    let trace =
+        Trace::from_counts(&rates.iter().map(|rate| 600.0 * rate).collect::<Vec<_>>(), 600.0)
+            .unwrap();
+    let settings = Settings { interval_s: 60, window_s: 60, ..Settings::default() };
+    let timeline =
+        Experiment { pipeline: &pipeline, trace: &trace, settings }.replay(None).unwrap().timeline;
+    let replicas_at = |t_s| {
+        timeline.iter().rfind(|moment| moment.t_s <= t_s).unwrap().stages[0].pools[0].replicas
+    };
+    let rise_s = 2 * 86_400 + 54 * 600;
+    assert!(
+        replicas_at(rise_s - 120) >= 4 * replicas_at(rise_s - 1200),
+        "{:?}",
+        &timeline[timeline.len() - 3..]
+    );
+}
