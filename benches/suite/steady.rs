@@ -1,5 +1,6 @@
 //! Do plans hold their percentile in the simulator, at what cost, and how good is the prediction?
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Instant;
 
@@ -103,11 +104,11 @@ fn published(folder: &Path, catalog: &Catalog) -> bool {
     )
 }
 
-fn any_chain(seed: u64, catalog: &Catalog) -> Option<Trial> {
+fn any_chain(seed: u64, stages: RangeInclusive<usize>, catalog: &Catalog) -> Option<Trial> {
     let mut random = seeded(seed);
     let models: Vec<&String> = catalog.models.keys().collect();
     let variants: Value =
-        (0..random.random_range(1..=4)).map(|_| json!([pick(&mut random, &models)])).collect();
+        (0..random.random_range(stages)).map(|_| json!([pick(&mut random, &models)])).collect();
     let mut pipeline =
         chain(&variants, 1.0, &json!(pick(&mut random, &["per_replica", "shared"])), catalog);
     pipeline.slo_ms = fastest_path_ms(&pipeline) * between(&mut random, 3.0, 30.0);
@@ -124,15 +125,22 @@ pub fn run(folder: Option<&Path>, cases: u64) -> bool {
     };
     let catalog = folder.map_or_else(|| shape.draw(&mut seeded(0)), data::catalog);
     let published = folder.is_none_or(|folder| published(folder, &catalog));
-    let chains: Vec<Trial> =
-        (0..).filter_map(|seed| any_chain(seed, &catalog)).take(cases as usize).collect();
-    report("drawn chains, p99", &chains);
+    let chains = |stages: RangeInclusive<usize>, cases: u64| -> Vec<Trial> {
+        (0..)
+            .filter_map(|seed| any_chain(seed, stages.clone(), &catalog))
+            .take(cases as usize)
+            .collect()
+    };
+    let (short, long) = (chains(1..=4, cases), chains(5..=10, cases / 2));
+    report("drawn chains of 1 to 4 stages, p99", &short);
+    report("drawn chains of 5 to 10 stages, p99", &long);
     let graph = |(pipeline, rate_rps)| Trial::run(&pipeline, rate_rps);
     let graphs: Vec<Trial> =
         (0..).map(any_pipeline).filter_map(graph).take(cases as usize).collect();
     report("drawn graphs with fan-out, spread and waits, p50 to p99.9", &graphs);
     simulator_speed(&catalog);
-    verdict("all drawn plans hold", chains.iter().chain(&graphs).all(Trial::holds)) && published
+    verdict("all drawn plans hold", short.iter().chain(&long).chain(&graphs).all(Trial::holds))
+        && published
 }
 
 fn simulator_speed(catalog: &Catalog) {

@@ -24,6 +24,8 @@ pub struct Sizing {
     surplus: Option<(f64, Vec<u32>)>,
     /// Since when another configuration has been better, and what it would have saved.
     rival: Option<(f64, f64)>,
+    /// The rate at which nothing fitted, last time.
+    hopeless_rps: Option<f64>,
 }
 
 pub struct Sizer<'a> {
@@ -58,13 +60,18 @@ impl Sizer<'_> {
         let Some(present) = incumbent(self.pipeline, fleets) else {
             return self.start(sizing, fleets);
         };
-        let fits = self.plan(&present).feasible;
-        if fits && !self.is_review {
+        let plan = self.plan(&present);
+        let (fits, over_limits) = (plan.feasible, !plan.broken_limits(self.pipeline).is_empty());
+        // A best effort is slow to find, and hardly changes with the rate.
+        let still_hopeless =
+            sizing.hopeless_rps.is_some_and(|rps| self.rate_rps < 1.05 * rps) && !over_limits;
+        if (fits || still_hopeless) && !self.is_review {
             return;
         }
         let held = Resolved { objective: Goal::Cost.into(), ..held_to(self.pipeline, &present) };
         let scaled = solve(&held, self.rate_rps);
         let scaled_fits = self.plan(&scaled).feasible;
+        sizing.hopeless_rps = (!scaled_fits).then_some(self.rate_rps);
         if (self.is_review || !scaled_fits) && self.switch_if_it_pays(sizing, fleets, &scaled) {
             return;
         }
@@ -77,7 +84,6 @@ impl Sizer<'_> {
             stage.min_replicas = fleet.wanted.clamp(stage.min_replicas, stage.max_replicas);
         }
         let grown = optimize(&growing, self.rate_rps, &mut Budget::live()).map(|best| best.choices);
-        let over_limits = !self.plan(&present).broken_limits(self.pipeline).is_empty();
         let shrinks = scaled.iter().zip(&present).all(|(new, old)| new.replicas <= old.replicas);
         if grown.is_none() && shrinks && !over_limits {
             return self.shrink(sizing, fleets, &scaled);

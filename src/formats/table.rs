@@ -198,7 +198,9 @@ impl Row<'_> {
         self.parsed(column, |cell| {
             let (digits, scale) =
                 cell.strip_suffix('%').map_or((cell, 1.0), |digits| (digits.trim_end(), 100.0));
-            Ok(cells::number(digits, || self.table.decimal_mark())? / scale)
+            // Semicolons are the sign of a locale in which a point groups thousands.
+            let usual = (self.table.separator != b';' && !digits.contains(',')).then_some('.');
+            Ok(cells::number(digits, || self.table.decimal_mark().or(usual))? / scale)
         })
     }
 

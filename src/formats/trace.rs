@@ -16,7 +16,9 @@ pub fn read(text: &str, step_s: Option<f64>, seed: u64) -> Result<Trace> {
     let (counts, rates, times) = (table.column(COUNTS), table.column(RATES), table.column(TIMES));
     if counts.is_none() && rates.is_none() {
         check_no_column_may_be_the_load(&table)?;
-        return Trace::from_times(&table.rows(MAX_ROWS, |row| seconds(row, times))?);
+        let times_s = table.rows(MAX_ROWS, |row| seconds(row, times))?;
+        check_not_day_numbers(times_s.iter().copied())?;
+        return Trace::from_times(&times_s);
     }
     let load = counts.or(rates);
     let read_row = |row: &Row| {
@@ -28,6 +30,7 @@ pub fn read(text: &str, step_s: Option<f64>, seed: u64) -> Result<Trace> {
         ))
     };
     let mut rows = table.rows(MAX_ROWS, read_row)?;
+    check_not_day_numbers(rows.iter().filter_map(|row| row.0))?;
     rows.sort_by(|a, b| a.0.unwrap_or(0.0).total_cmp(&b.0.unwrap_or(0.0)));
     let gaps = || rows.windows(2).filter_map(|pair| Some((pair[1].0? - pair[0].0?, pair[1].2)));
     let step_s = step_s.or(crate::numbers::median(gaps().map(|(gap_s, _)| gap_s))).unwrap_or(1.0);
@@ -59,6 +62,18 @@ fn check_no_column_may_be_the_load(table: &Table) -> Result<()> {
         ))),
         _ => Ok(()),
     }
+}
+
+/// A spreadsheet's dates lose their format as days since 1900, which would pass for seconds.
+fn check_not_day_numbers(times: impl Iterator<Item = f64>) -> Result<()> {
+    let (first, last) =
+        times.fold((f64::MAX, f64::MIN), |(first, last), time| (first.min(time), last.max(time)));
+    if (40_000.0..60_000.0).contains(&first) && last - first < 10.0 {
+        return Err(Error::invalid(
+            "the times look like a spreadsheet's day numbers; save them as dates, or as seconds from 0",
+        ));
+    }
+    Ok(())
 }
 
 /// A number of seconds, or a date and time.

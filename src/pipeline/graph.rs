@@ -56,6 +56,11 @@ impl Graph {
         self.nodes.iter().map(|node| node.items_per_request).sum::<f64>().max(1.0)
     }
 
+    pub fn stages_after(&self, stage: usize) -> u32 {
+        let after = |path: &Vec<usize>| path.iter().rev().position(|&on| on == stage);
+        self.paths.iter().filter_map(after).max().unwrap_or(0) as u32
+    }
+
     /// How many routes a request takes side by side at this stage. A request is late if any of
     /// them is, so each gets only that fraction of the SLO's allowance of late requests.
     pub fn width(&self, stage: usize) -> f64 {

@@ -296,7 +296,7 @@ fn unit_load(pipeline: &Pipeline, graph: &Graph, index: usize) -> Load {
         batch_wait_ms: pipeline.stages[index].batch_wait_ms,
         tail: (1.0 - pipeline.slo.percentile / 100.0) / graph.width(index),
         has_parents: !node.parents.is_empty(),
-        has_children: !node.children.is_empty(),
+        stages_after: graph.stages_after(index),
     }
 }
 

@@ -18,8 +18,8 @@ const MAX_UTILIZATION: f64 = 0.985;
 /// A batch reaches the next stage all at once, so its items queue behind each other there. That
 /// costs about this share of the time they took to arrive: for a typical batch, and for what a
 /// batch at the tail has on top.
-const BURST_SHARE: f64 = 0.39;
-const TAIL_BURST_SHARE: f64 = 0.27;
+const BURST_SHARE: f64 = 0.33;
+const TAIL_BURST_SHARE: f64 = 0.22;
 /// The fitted formulas fall up to this much short on ordinary stages.
 const MARGIN: f64 = 0.012;
 /// The further margin at full utilisation. It fades to a twentieth of this at 90%.
@@ -36,7 +36,8 @@ pub struct Load {
     /// The share of requests that may be slower than the predicted tail.
     pub tail: f64,
     pub has_parents: bool,
-    pub has_children: bool,
+    /// How many stages follow on the longest way to an exit.
+    pub stages_after: u32,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -94,16 +95,18 @@ pub fn predict(curve: &Curve, batch: u32, replicas: u32, load: &Load) -> Predict
     let items_per_ms = (load.items_rps / 1000.0 / queues).max(1e-15);
     let queue = Queue::new(curve, size, replicas / queues, items_per_ms, group, load.batch_wait_ms);
 
-    let in_a_chain = load.has_parents || load.has_children;
+    let in_a_chain = load.has_parents || load.stages_after > 0;
     let mut mean_ms = wait::mean_latency(&queue);
     let (steady_tail_ms, tail_batch) = wait::tail_latency(&queue, load.tail, in_a_chain);
     let slow_batch_ms = slow_batch_excess(&queue, tail_batch, load.tail);
     let queue_excess_ms = (steady_tail_ms - mean_ms).max(0.0);
     let mut tail_ms = steady_tail_ms.min(mean_ms) + combine(queue_excess_ms, slow_batch_ms);
-    if load.has_children {
+    // Later stages serve a burst as one batch and so pass it on.
+    let reach = f64::from(load.stages_after).sqrt();
+    if load.stages_after > 0 {
         let arrival_ms = |items: f64| {
             let longest_ms = queue.latency_ms(size) + load.batch_wait_ms;
-            (items.max(0.0) / (items_per_ms * queues)).min(longest_ms)
+            reach * (items.max(0.0) / (items_per_ms * queues)).min(longest_ms)
         };
         let usual_ms = BURST_SHARE * arrival_ms(queue.typical_batch - group.together);
         mean_ms += usual_ms;
@@ -116,11 +119,7 @@ pub fn predict(curve: &Curve, batch: u32, replicas: u32, load: &Load) -> Predict
     (mean_ms, tail_ms) = (mean_ms * strain, tail_ms * strain);
     if in_a_chain {
         // Near the median, a sum of stages is slower than its parts' own percentiles suggest.
-        let share = if load.has_children {
-            0.8 * (load.tail.sqrt() - 0.1).max(0.0)
-        } else {
-            0.3 * load.tail
-        };
+        let share = 0.3 * load.tail + 0.6 * reach * (load.tail.sqrt() - 0.1).max(0.0);
         let body_ms = share * (mean_ms - queue.latency_ms(1.0)).max(0.0);
         (mean_ms, tail_ms) = (mean_ms + body_ms, tail_ms.max(mean_ms) + body_ms);
     }

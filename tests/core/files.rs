@@ -26,7 +26,8 @@ fn files_as_people_save_them_read_like_the_clean_one() {
 fn a_bad_or_ambiguous_cell_is_refused_by_line_and_column() {
     let header = "title\nmodel;hardware;batch;latency_ms;measured_at\n\n";
     for (row, cause) in [
-        ("m;h;1;1,234", "`latency_ms` is `1,234`, which could have a decimal comma"),
+        ("m;h;1;1,234", "`latency_ms` is `1,234`, which could have a decimal mark"),
+        ("m;h;1;1.234", "`latency_ms` is `1.234`, which could have a decimal mark"),
         (
             "m;h;1;5;01/02/2026",
             "`measured_at` is `01/02/2026`, which could have the day or the month first",
@@ -62,5 +63,6 @@ fn a_trace_reads_the_same_as_counts_or_as_timestamps() {
     }
     assert_eq!(counts("t_s,requests\n0,4\n2,6\n"), Ok(vec![2, 2, 3, 3]));
     assert!(counts("t_s,requests\n0,1\n1,1\n2,1\n9,1\n").unwrap_err().starts_with("line 5"));
+    assert!(counts("timestamp\n46095.4166\n46095.4167\n").unwrap_err().contains("day numbers"));
     assert!(counts("t_s,qps\n0,5\n").unwrap_err().contains("`qps`"));
 }

@@ -1,8 +1,9 @@
+use rand::RngExt;
 use serde_json::json;
 use trimtab::pipeline::Resolved;
 use trimtab::replay::{Experiment, Replay, Settings, Trace};
 
-use crate::world::{demo, resolve};
+use crate::world::{Shape, between, demo, pick, resolve, seeded};
 
 fn pipeline(switching: &str, floor: f64) -> Resolved {
     let stage = |name, variants| json!({"name": name, "variants": variants, "switching": switching, "startup_s": 30});
@@ -83,4 +84,57 @@ fn a_rise_at_the_same_time_each_day_is_met_in_advance_on_the_third() {
         "{:?}",
         &timeline[timeline.len() - 3..]
     );
+}
+
+#[test]
+fn on_drawn_pipelines_and_loads_every_decision_keeps_the_limits() {
+    for seed in 0..40 {
+        let mut random = seeded(seed);
+        let shape = Shape {
+            tasks: random.random_range(1..=3),
+            variants: 3,
+            hardware: 3,
+            batches: &[1, 4, 16],
+            spread: true,
+        };
+        let mut stages = shape.graph(&mut random);
+        for stage in &mut stages {
+            stage["switching"] = pick(&mut random, &["in_place", "restart"]).into();
+            stage["startup_s"] = pick(&mut random, &[0, 10, 45]).into();
+            (stage["min_replicas"], stage["max_replicas"]) =
+                (pick(&mut random, &[0, 1]).into(), 9.into());
+        }
+        let (gpus, cost) = (random.random_range(4..14), between(&mut random, 8.0, 30.0));
+        let spec = json!({
+            "slo": {"factor": between(&mut random, 0.5, 20.0)},
+            "objective": {"goal": pick(&mut random, &["accuracy", "cost", "energy"])},
+            "limits": {"max_gpus": gpus, "max_cost_per_hour": cost},
+            "queueing": pick(&mut random, &["per_replica", "shared", "none"]),
+            "stages": stages,
+        });
+        let pipeline = resolve(spec, &shape.draw(&mut random));
+        let rates: Vec<f64> = (0..8)
+            .map(|_| between(&mut random, 1.0, 400.0) * pick(&mut random, &[0.0, 1.0, 1.0]))
+            .collect();
+        let trace = Trace::from_rates(&rates, 70.0, seed).unwrap();
+        let replay =
+            Experiment { pipeline: &pipeline, trace: &trace, settings: Settings::default() }
+                .replay(None)
+                .unwrap();
+        for moment in replay.timeline {
+            let pools = || moment.stages.iter().flat_map(|stage| &stage.pools);
+            let price = |hardware| pipeline.offer_on(hardware).unwrap().cost_per_hour;
+            let spent: f64 =
+                pools().map(|pool| f64::from(pool.replicas) * price(&pool.hardware)).sum();
+            assert!(
+                pools().map(|pool| pool.replicas).sum::<u32>() <= gpus && spent <= cost + 1e-6,
+                "seed {seed}: {moment:#?}"
+            );
+            for stage in &moment.stages {
+                let weights: f64 = stage.pools.iter().map(|pool| pool.weight).sum();
+                let replicas: u32 = stage.pools.iter().map(|pool| pool.replicas).sum();
+                assert!((weights - 1.0).abs() < 1e-6 && replicas <= 9, "seed {seed}: {moment:#?}");
+            }
+        }
+    }
 }
