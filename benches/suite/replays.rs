@@ -161,7 +161,8 @@ pub fn run(folder: Option<&Path>) -> bool {
     folder.is_none() || verdict("both target rows", met)
 }
 
-/// The slow path, and terms that the defaults were not chosen on. Each is set beside the HPA's rule.
+/// The slow path, and terms that the defaults were not chosen on. Each is set beside the
+/// HPA's rule.
 pub fn run_variations(folder: Option<&Path>) -> bool {
     let world = folder.map_or_else(World::drawn, World::published);
     let quick = Settings::default();

@@ -209,7 +209,8 @@ fn with_queueing() {
             let (worst, middle) =
                 (times.iter().copied().fold(0.0, f64::max), median(times).unwrap());
             println!(
-                "{} x {}, per_replica, {goal}: {middle:.2} ms, at worst {worst:.2} ms; {proven} of 20 proven",
+                "{} x {}, per_replica, {goal}: {middle:.2} ms, at worst {worst:.2} ms; {proven} \
+                 of 20 proven",
                 size.0, size.1
             );
         }

@@ -23,7 +23,8 @@ pub struct Settings {
     trimtab: String,
     #[arg(long)]
     pipeline: String,
-    /// The stage to route for. The counts that this gateway pushes must be the pipeline's entry rate
+    /// The stage to route for. The counts that this gateway pushes must be the pipeline's
+    /// entry rate
     #[arg(long)]
     stage: String,
     /// HARDWARE=URL, or MODEL@HARDWARE=URL where each variant has a Deployment of its own

@@ -57,7 +57,8 @@ pub struct Wait {
 /// Get the decision, or wait for the next
 #[utoipa::path(
     get, path = "/v1/pipelines/{name}/decision", tag = "decisions",
-    params(("name" = String, Path, example = "demo"), Wait), responses((status = OK, body = Decision)),
+    params(("name" = String, Path, example = "demo"), Wait),
+    responses((status = OK, body = Decision)),
 )]
 pub async fn get_decision(
     State(app): State<App>,
@@ -122,7 +123,8 @@ pub async fn get_replicas(
 /// 10,000 are kept.
 #[utoipa::path(
     get, path = "/v1/pipelines/{name}/decisions", tag = "decisions",
-    params(("name" = String, Path, example = "demo"), Pages), responses((status = OK, body = Page<LogEntry>)),
+    params(("name" = String, Path, example = "demo"), Pages),
+    responses((status = OK, body = Page<LogEntry>)),
 )]
 pub async fn list_decisions(
     State(app): State<App>,

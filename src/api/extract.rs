@@ -1,6 +1,9 @@
 //! Reads requests, and refuses bad ones by the name of the field.
 
-use axum::body::Bytes;
+use std::future::poll_fn;
+use std::pin::Pin;
+
+use axum::body::{Bytes, HttpBody};
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
@@ -10,6 +13,10 @@ use super::problem::{Answer, Problem};
 use crate::bounds::{MAX_BODY_BYTES, MAX_FILE_BYTES};
 use crate::error::{Error, Result};
 use crate::formats::{self, json};
+
+/// A body that is too large is read this far and thrown away. A client that is cut off while it
+/// sends sees a broken pipe and never the reason.
+const MOST_DISCARDED_BYTES: usize = 2 * MAX_FILE_BYTES;
 
 /// A JSON body, whatever its Content-Type says: `curl -d` sends the wrong one.
 pub struct Body<T>(pub T);
@@ -53,16 +60,28 @@ impl File {
 
 async fn read(request: Request, most_bytes: usize) -> Answer<Bytes> {
     let too_large = || {
-        let detail =
-            format!("the body is over the limit of {} MiB, or was cut off", most_bytes >> 20);
+        let detail = format!("the body is over the limit of {} MiB", most_bytes >> 20);
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
     };
-    let announced = text_of(request.headers(), header::CONTENT_LENGTH)
-        .and_then(|length| length.parse::<usize>().ok());
-    if announced.is_some_and(|length| length > most_bytes) {
+    let (parts, mut body) = request.into_parts();
+    let announced = body.size_hint().lower() as usize;
+    let asks_first = parts.headers.contains_key(header::EXPECT);
+    if announced > if asks_first { most_bytes } else { MOST_DISCARDED_BYTES } {
         return Err(too_large());
     }
-    axum::body::to_bytes(request.into_body(), most_bytes).await.map_err(|_| too_large())
+    let (mut kept, mut received) = (Vec::new(), 0);
+    while let Some(frame) = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await {
+        let frame =
+            frame.map_err(|_| Problem::new(StatusCode::BAD_REQUEST, "the body was cut off"))?;
+        let data = frame.into_data().unwrap_or_default();
+        received += data.len();
+        if received.max(announced) <= most_bytes {
+            kept.extend_from_slice(&data);
+        } else if received > MOST_DISCARDED_BYTES {
+            break;
+        }
+    }
+    if received > most_bytes { Err(too_large()) } else { Ok(kept.into()) }
 }
 
 pub struct Params<T>(pub T);

@@ -14,7 +14,10 @@ use crate::formats::records;
 use crate::service::Applied;
 
 /// List hardware
-#[utoipa::path(get, path = "/v1/hardware", tag = "hardware", params(Listing), responses((status = OK, body = Page<Hardware>)))]
+#[utoipa::path(
+    get, path = "/v1/hardware", tag = "hardware", params(Listing),
+    responses((status = OK, body = Page<Hardware>)),
+)]
 pub async fn list_hardware(
     State(app): State<App>,
     Params(listing): Params<Listing>,
@@ -43,7 +46,8 @@ pub async fn merge_hardware(
 
 /// Get one hardware
 #[utoipa::path(
-    get, path = "/v1/hardware/{name}", tag = "hardware", params(("name" = String, Path, example = "a30")),
+    get, path = "/v1/hardware/{name}", tag = "hardware",
+    params(("name" = String, Path, example = "a30")),
     responses((status = OK, body = Hardware)),
 )]
 pub async fn get_hardware(
@@ -73,7 +77,8 @@ pub async fn put_hardware(
 ///
 /// Its measurements go with it. Refused while a pipeline uses it.
 #[utoipa::path(
-    delete, path = "/v1/hardware/{name}", tag = "hardware", params(("name" = String, Path, example = "example")),
+    delete, path = "/v1/hardware/{name}", tag = "hardware",
+    params(("name" = String, Path, example = "example")),
     responses((status = NO_CONTENT)),
 )]
 pub async fn delete_hardware(

@@ -87,7 +87,10 @@ impl Filter {
 ///
 /// By default those that count: for each model, hardware, input and batch size, the newest
 /// upload's, with its repeats combined by their median. Failed runs are included.
-#[utoipa::path(get, path = "/v1/measurements", tag = "measurements", params(Filter), responses((status = OK, body = Page<Measurement>)))]
+#[utoipa::path(
+    get, path = "/v1/measurements", tag = "measurements", params(Filter),
+    responses((status = OK, body = Page<Measurement>)),
+)]
 pub async fn list_measurements(
     State(app): State<App>,
     Params(filter): Params<Filter>,
@@ -139,7 +142,10 @@ pub struct Selection {
 /// Delete a model's measurements
 ///
 /// Their history goes too. Refused while a pipeline uses them; revert the upload instead.
-#[utoipa::path(delete, path = "/v1/measurements", tag = "measurements", params(Selection), responses((status = NO_CONTENT)))]
+#[utoipa::path(
+    delete, path = "/v1/measurements", tag = "measurements", params(Selection),
+    responses((status = NO_CONTENT)),
+)]
 pub async fn delete_measurements(
     State(app): State<App>,
     Params(chosen): Params<Selection>,

@@ -14,7 +14,10 @@ use crate::formats::records;
 use crate::service::Applied;
 
 /// List models
-#[utoipa::path(get, path = "/v1/models", tag = "models", params(Listing), responses((status = OK, body = Page<Model>)))]
+#[utoipa::path(
+    get, path = "/v1/models", tag = "models", params(Listing),
+    responses((status = OK, body = Page<Model>)),
+)]
 pub async fn list_models(
     State(app): State<App>,
     Params(listing): Params<Listing>,
@@ -43,7 +46,8 @@ pub async fn merge_models(
 
 /// Get one model
 #[utoipa::path(
-    get, path = "/v1/models/{name}", tag = "models", params(("name" = String, Path, example = "bert-large")),
+    get, path = "/v1/models/{name}", tag = "models",
+    params(("name" = String, Path, example = "bert-large")),
     responses((status = OK, body = Model)),
 )]
 pub async fn get_model(State(app): State<App>, Path(name): Path<String>) -> Answer<Tagged<Model>> {
@@ -70,7 +74,8 @@ pub async fn put_model(
 ///
 /// Its measurements go with it. Refused while a pipeline uses it.
 #[utoipa::path(
-    delete, path = "/v1/models/{name}", tag = "models", params(("name" = String, Path, example = "example")),
+    delete, path = "/v1/models/{name}", tag = "models",
+    params(("name" = String, Path, example = "example")),
     responses((status = NO_CONTENT)),
 )]
 pub async fn delete_model(

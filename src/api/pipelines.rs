@@ -25,7 +25,10 @@ pub struct Filter {
 }
 
 /// List pipelines
-#[utoipa::path(get, path = "/v1/pipelines", tag = "pipelines", params(Filter), responses((status = OK, body = Page<Pipeline>)))]
+#[utoipa::path(
+    get, path = "/v1/pipelines", tag = "pipelines", params(Filter),
+    responses((status = OK, body = Page<Pipeline>)),
+)]
 pub async fn list_pipelines(
     State(app): State<App>,
     Params(filter): Params<Filter>,
@@ -40,7 +43,8 @@ pub async fn list_pipelines(
 
 /// Get one pipeline
 #[utoipa::path(
-    get, path = "/v1/pipelines/{name}", tag = "pipelines", params(("name" = String, Path, example = "demo")),
+    get, path = "/v1/pipelines/{name}", tag = "pipelines",
+    params(("name" = String, Path, example = "demo")),
     responses((status = OK, body = Pipeline)),
 )]
 pub async fn get_pipeline(
@@ -70,7 +74,8 @@ pub async fn put_pipeline(
 ///
 /// Its decisions and what was learned of its load go with it.
 #[utoipa::path(
-    delete, path = "/v1/pipelines/{name}", tag = "pipelines", params(("name" = String, Path, example = "example")),
+    delete, path = "/v1/pipelines/{name}", tag = "pipelines",
+    params(("name" = String, Path, example = "example")),
     responses((status = NO_CONTENT)),
 )]
 pub async fn delete_pipeline(

@@ -34,7 +34,8 @@ pub struct PlanQuery {
 /// the answer is still 200: the best effort, with what would make it fit.
 #[utoipa::path(
     get, path = "/v1/pipelines/{name}/plan", tag = "plans",
-    params(("name" = String, Path, example = "demo"), PlanQuery), responses((status = OK, body = Plan)),
+    params(("name" = String, Path, example = "demo"), PlanQuery),
+    responses((status = OK, body = Plan)),
 )]
 pub async fn plan(
     State(app): State<App>,
@@ -135,7 +136,8 @@ pub struct Configuration {
 
 /// Evaluate a configuration
 ///
-/// Its latency at a rate, by model or by simulation, the highest rate it holds, and its bottlenecks.
+/// Its latency at a rate, by model or by simulation, the highest rate it holds, and its
+/// bottlenecks.
 #[utoipa::path(
     post, path = "/v1/pipelines/{name}/evaluations", tag = "plans", request_body = Configuration,
     params(("name" = String, Path, example = "demo")), responses((status = OK, body = Evaluation)),
@@ -176,7 +178,8 @@ pub struct Rate {
 /// The cost and accuracy frontier at a rate
 #[utoipa::path(
     get, path = "/v1/pipelines/{name}/frontier", tag = "plans",
-    params(("name" = String, Path, example = "demo"), Rate), responses((status = OK, body = Frontier)),
+    params(("name" = String, Path, example = "demo"), Rate),
+    responses((status = OK, body = Frontier)),
 )]
 pub async fn frontier(
     State(app): State<App>,
@@ -204,7 +207,8 @@ pub struct RateRange {
 /// A step ends where a stage's variant, hardware or replica count changes, to within 0.3%.
 #[utoipa::path(
     get, path = "/v1/pipelines/{name}/breakpoints", tag = "plans",
-    params(("name" = String, Path, example = "demo"), RateRange), responses((status = OK, body = Breakpoints)),
+    params(("name" = String, Path, example = "demo"), RateRange),
+    responses((status = OK, body = Breakpoints)),
 )]
 pub async fn breakpoints(
     State(app): State<App>,

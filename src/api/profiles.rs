@@ -69,7 +69,8 @@ pub async fn list_profiles(
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Question {
-    /// Batch sizes, separated by commas: by default the measured ones and the powers of two between.
+    /// Batch sizes, separated by commas: by default the measured ones and the powers of
+    /// two between.
     #[param(example = "3,6")]
     batches: Option<String>,
     /// The input class, if the measurements have one.

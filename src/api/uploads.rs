@@ -24,7 +24,10 @@ pub struct Pages {
 }
 
 /// List uploads, the newest first
-#[utoipa::path(get, path = "/v1/uploads", tag = "measurements", params(Pages), responses((status = OK, body = Page<StoredUpload>)))]
+#[utoipa::path(
+    get, path = "/v1/uploads", tag = "measurements", params(Pages),
+    responses((status = OK, body = Page<StoredUpload>)),
+)]
 pub async fn list_uploads(
     State(app): State<App>,
     Params(pages): Params<Pages>,
@@ -50,7 +53,8 @@ pub async fn get_upload(
 ///
 /// The measurements that it replaced count again. To undo this, send the upload again.
 #[utoipa::path(
-    post, path = "/v1/uploads/{id}/revert", tag = "measurements", params(("id" = i64, Path, example = 1)),
+    post, path = "/v1/uploads/{id}/revert", tag = "measurements",
+    params(("id" = i64, Path, example = 1)),
     responses((status = OK, body = StoredUpload)),
 )]
 pub async fn revert_upload(

@@ -38,7 +38,8 @@ pub fn serving(pipeline: &Resolved, fleets: &[Fleet]) -> Option<Vec<Choice>> {
         .collect()
 }
 
-/// The choice between variants alone, on `replicas`, and never above the variant they are sized for.
+/// The choice between variants alone, on `replicas`, and never above the variant they are
+/// sized for.
 fn switch_only(pipeline: &Resolved, replicas: &[Choice]) -> Resolved {
     let limits = Limits { min_accuracy: pipeline.limits.min_accuracy, ..Limits::default() };
     let mut narrowed = Resolved { objective: Goal::Accuracy.into(), limits, ..pipeline.clone() };
@@ -125,7 +126,8 @@ pub fn absorb(
         let message = match first.model == model {
             true => format!("Back to `{model}`: the ready replicas carry the load with it."),
             false => format!(
-                "Serve `{model}`, the most accurate variant that {} ready replicas carry at {} requests a second.",
+                "Serve `{model}`, the most accurate variant that {} ready replicas carry at {} \
+                 requests a second.",
                 choice.replicas,
                 brief(rate_rps)
             ),

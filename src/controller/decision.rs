@@ -70,7 +70,8 @@ impl Decision {
             if model.is_none_or(|model| model == pool.model)
                 && hardware.is_none_or(|name| name == pool.hardware)
             {
-                // Pools that differ only in batch size are one Deployment before and after a rollout.
+                // Pools that differ only in batch size are one Deployment before and after
+                // a rollout.
                 let replicas = deployments.entry((&pool.model, &pool.hardware)).or_insert(0);
                 *replicas = pool.replicas.max(*replicas);
             }
@@ -83,6 +84,7 @@ impl Decision {
 pub fn undecided() -> Error {
     Error::new(
         Kind::Conflict,
-        "there is no decision yet; post an observation with `rate_rps`, or with the running `pools`",
+        "there is no decision yet; post an observation with `rate_rps`, or with the running \
+         `pools`",
     )
 }

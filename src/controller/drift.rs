@@ -40,7 +40,8 @@ impl Drift {
         }
     }
 
-    /// Slows down the stage's profiles on the hardware where drift was seen, and returns by how much.
+    /// Slows down the stage's profiles on the hardware where drift was seen, and returns
+    /// by how much.
     pub fn correct(&self, stage: &mut ResolvedStage) -> Option<f64> {
         let (hardware, version) = self.basis.as_ref().filter(|_| self.applied != 0.0)?;
         let affected = |offer: &Offer| offer.hardware.name == *hardware;

@@ -199,7 +199,8 @@ impl Headroom {
                         .for_each(|(sum, harm)| *sum += share * harm);
                 }
                 let [missed, lightened, chased] = sums;
-                // Past the budget, misses are dear but not priceless: some jumps no headroom covers.
+                // Past the budget, misses are dear but not priceless: some jumps no
+                // headroom covers.
                 let overspent = (missed - budget).max(0.0) / cliff.allowance;
                 let score = (cost + chased)
                     * (LIGHTENING_PRICE * lightened).exp()

@@ -63,7 +63,8 @@ pub struct StageObservation {
     pub name: String,
     /// Items waiting.
     pub backlog: Option<f64>,
-    /// The mean time that a batch took, without queueing. With `mean_batch`, it corrects the profile.
+    /// The mean time that a batch took, without queueing. With `mean_batch`, it corrects
+    /// the profile.
     pub service_ms: Option<f64>,
     pub mean_batch: Option<f64>,
     /// All that runs for the stage. Without it, decisions are assumed to be carried out.

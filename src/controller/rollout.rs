@@ -163,10 +163,13 @@ impl Rollout<'_> {
             stage.max_replicas.saturating_sub(fleets[index].pools.iter().map(occupied).sum()),
         ];
         let room = rooms.into_iter().min().unwrap_or(0);
-        // Limits that allow not even the minimum are broken rather than leave a stage with nothing.
-        let least =
-            stage.min_replicas.saturating_sub(fleets[index].pools.iter().map(occupied).sum());
-        room.max(least)
+        // Limits that allow not even the minimum are broken rather than leave a stage with nothing,
+        // but not while another stage is about to give room up.
+        let total = |fleet: &Fleet| fleet.pools.iter().map(occupied).sum::<u32>();
+        let least = stage.min_replicas.saturating_sub(total(&fleets[index]));
+        let room_is_coming =
+            fleets.iter().any(|fleet| total(fleet) > fleet.wanted || fleet.pools.len() > 1);
+        if room_is_coming { room } else { room.max(least) }
     }
 
     /// What the load draws on top of idle replicas. An overlap adds to the idle draw only.

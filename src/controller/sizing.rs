@@ -274,7 +274,8 @@ impl Sizer<'_> {
         {
             sizing.surplus = None;
         } else if self.now - *since >= REVIEW_S && self.now >= sizing.hold_until && !starting {
-            // Where one stage gives up what another must first make good, only the growth is safe now.
+            // Where one stage gives up what another must first make good, only the growth
+            // is safe now.
             let grows = sizes.iter().zip(&*fleets).any(|(size, fleet)| *size > fleet.wanted);
             let next: Vec<u32> = sizes
                 .iter()

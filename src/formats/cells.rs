@@ -26,9 +26,8 @@ pub fn number(cell: &str, file_mark: impl FnOnce() -> Option<char>) -> Result<f6
         (Some(point), Some(comma)) => match file_mark() {
             Some(',') => Ok(comma),
             Some(_) => Ok(point),
-            None => Err(
-                "could have a decimal mark or a thousands separator; write it with no separator, or with a fourth decimal",
-            ),
+            None => Err("could have a decimal mark or a thousands separator; write it with no \
+                         separator, or with a fourth decimal"),
         },
         (Some(value), None) | (None, Some(value)) => Ok(value),
         (None, None) => Err("is not a number"),

@@ -38,7 +38,8 @@ pub fn read(text: &str, step_s: Option<f64>, seed: u64) -> Result<Trace> {
         gaps().find(|(gap_s, _)| (gap_s - step_s).abs() > 0.1 * step_s || step_s == 0.0)
     {
         return Err(Error::invalid(format!(
-            "line {line}: it comes {gap_s} s after the row before, but the step is {step_s} s; give one row for each step, with 0 for no load"
+            "line {line}: it comes {gap_s} s after the row before, but the step is {step_s} s; \
+             give one row for each step, with 0 for no load"
         )));
     }
     let values: Vec<f64> = rows.iter().map(|row| row.1).collect();
@@ -58,7 +59,8 @@ fn check_no_column_may_be_the_load(table: &Table) -> Result<()> {
         .collect();
     match others[..] {
         [other] => Err(Error::invalid(format!(
-            "the column `{other}` is not known; name it `requests` or `rate_rps` if it is the load, or remove it if each row is one request"
+            "the column `{other}` is not known; name it `requests` or `rate_rps` if it is the \
+             load, or remove it if each row is one request"
         ))),
         _ => Ok(()),
     }
@@ -70,7 +72,8 @@ fn check_not_day_numbers(times: impl Iterator<Item = f64>) -> Result<()> {
         times.fold((f64::MAX, f64::MIN), |(first, last), time| (first.min(time), last.max(time)));
     if (40_000.0..60_000.0).contains(&first) && last - first < 10.0 {
         return Err(Error::invalid(
-            "the times look like a spreadsheet's day numbers; save them as dates, or as seconds from 0",
+            "the times look like a spreadsheet's day numbers; save them as dates, or as seconds \
+             from 0",
         ));
     }
     Ok(())

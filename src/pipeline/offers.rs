@@ -91,17 +91,14 @@ impl Offers<'_> {
         let value_matters = weighed || pipeline.limits.min_accuracy.is_some();
         let needed =
             self.stage.variants.len() > 1 || (value_matters && !pipeline.normalize_accuracy);
-        let accuracy = |name: &String| match self
-            .catalog
-            .models
-            .get(name)
-            .and_then(|model| model.accuracy)
-        {
-            None if needed => Err(Error::invalid(format!(
-                "model `{name}` has no accuracy, so it cannot be compared; give it an `accuracy`"
-            ))),
-            accuracy => Ok(accuracy),
-        };
+        let accuracy =
+            |name: &String| match self.catalog.models.get(name).and_then(|model| model.accuracy) {
+                None if needed => Err(Error::invalid(format!(
+                    "model `{name}` has no accuracy, so it cannot be compared; give it an \
+                     `accuracy`"
+                ))),
+                accuracy => Ok(accuracy),
+            };
         self.stage.variants.iter().map(accuracy).collect()
     }
 

@@ -171,7 +171,8 @@ impl Resolved {
                 });
                 if !offers.any(|offer| offer.profile.covers(target.batch)) {
                     let complaint = format!(
-                        "has `{}`, but no priced profile covers its variants, hardware and batch size",
+                        "has `{}`, but no priced profile covers its variants, hardware and batch \
+                         size",
                         target.deployment
                     );
                     return Err(Error::field("targets", complaint)
@@ -187,8 +188,8 @@ impl Resolved {
         match offers.find(|offer| self.needs_power() && offer.watts(1.0, 1.0).is_none()) {
             None => Ok(()),
             Some(offer) => Err(Error::invalid(format!(
-                "the power of `{}` on `{1}` is unknown; give hardware `{1}` an `idle_power_w`, and \
-                 a `busy_power_w` or a measured `power_w`",
+                "the power of `{}` on `{1}` is unknown; give hardware `{1}` an `idle_power_w`, \
+                 and a `busy_power_w` or a measured `power_w`",
                 offer.model, offer.hardware.name
             ))),
         }
@@ -211,7 +212,8 @@ impl Resolved {
                 enough.min_by(|a, b| a.offer.cost_per_hour.total_cmp(&b.offer.cost_per_hour));
             let Some(cheapest) = cheapest else {
                 let message = format!(
-                    "`{}` is left out: one replica carries `min_replica_rps` of {wanted_rps} within the SLO on no hardware.",
+                    "`{}` is left out: one replica carries `min_replica_rps` of {wanted_rps} \
+                     within the SLO on no hardware.",
                     variant[0].model()
                 );
                 self.notes.push(Reason::new(Code::LeftOut, message).at(&stage.spec.name));
@@ -258,8 +260,8 @@ fn configs(stage: &Stage, offers: &[Arc<Offer>], room: usize) -> Result<Vec<Conf
         );
         if configs.len() > room {
             return Err(Error::invalid(format!(
-                "the pipeline has more than {MAX_CONFIGURATIONS} combinations of variant, hardware \
-                 and batch size; narrow `hardware` or `batches`"
+                "the pipeline has more than {MAX_CONFIGURATIONS} combinations of variant, \
+                 hardware and batch size; narrow `hardware` or `batches`"
             )));
         }
     }

@@ -20,7 +20,8 @@ pub fn causes(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Vec<Re
     let fastest_ms = fastest_path_ms(pipeline);
     if fastest_ms > pipeline.slo_ms {
         let message = format!(
-            "The fastest path takes {} ms with no queueing and the SLO is {} ms, so more replicas cannot help.",
+            "The fastest path takes {} ms with no queueing and the SLO is {} ms, so more replicas \
+             cannot help.",
             brief(fastest_ms),
             brief(pipeline.slo_ms)
         );

@@ -60,7 +60,8 @@ fn fitting(pipeline: &Resolved, rate_rps: f64, solution: &Solution, budget: &Bud
     let verdict = match pipeline.objective.goal {
         _ if budget.exhausted => Reason::new(
             Code::BudgetExhausted,
-            "The search used up its budget: this is the best plan found, and a better one may exist.",
+            "The search used up its budget: this is the best plan found, and a better one may \
+             exist.",
         ),
         _ if !plan.feasible => Reason::new(
             Code::Infeasible,

@@ -56,7 +56,8 @@ impl Pin {
             stage.configs = covering.map(|offer| Config::new(offer, batch)).collect();
         }
         if stage.configs.is_empty() {
-            let message = "no priced variant of the stage is profiled for this model, hardware and batch size";
+            let message = "no priced variant of the stage is profiled for this model, hardware \
+                           and batch size";
             return Err(Error::invalid(message));
         }
         Ok(())

@@ -131,7 +131,8 @@ impl Profile {
         }
         if !(min_batch..=max_batch).contains(&batch) {
             let complaint = format!(
-                "asks for {batch}, outside the measured range of {min_batch} to {max_batch}; measure it first"
+                "asks for {batch}, outside the measured range of {min_batch} to {max_batch}; \
+                 measure it first"
             );
             return Err(Error::field("batches", complaint));
         }

@@ -114,7 +114,8 @@ pub fn predict(curve: &Curve, batch: u32, replicas: u32, load: &Load) -> Predict
     }
     // A stage that never queues has no error to allow for.
     tail_ms += MARGIN * tail_ms.min(10.0 * (tail_ms - queue.latency_ms(1.0)).max(0.0));
-    // Near saturation the smallest error in a profile, or the luck of an hour, shows in the latency.
+    // Near saturation the smallest error in a profile, or the luck of an hour, shows in
+    // the latency.
     let strain = 1.0 + STRAIN * queue.utilization().powi(30);
     (mean_ms, tail_ms) = (mean_ms * strain, tail_ms * strain);
     if in_a_chain {

@@ -193,7 +193,8 @@ impl Experiment<'_> {
             || f64::from(busiest) * items_each > MAX_ITEMS_A_SECOND
         {
             return Err(Error::invalid(format!(
-                "with its stages and fanout, a replay may have at most {MAX_ITEMS} items, and {MAX_ITEMS_A_SECOND} in a second; replay a part"
+                "with its stages and fanout, a replay may have at most {MAX_ITEMS} items, and \
+                 {MAX_ITEMS_A_SECOND} in a second; replay a part"
             )));
         }
         Ok(())

@@ -100,6 +100,7 @@ fn check_length(seconds: f64) -> Result<()> {
         return Ok(());
     }
     Err(Error::invalid(format!(
-        "a trace must last from 1 to {MAX_SECONDS} seconds, not {seconds}; times are read as seconds"
+        "a trace must last from 1 to {MAX_SECONDS} seconds, not {seconds}; times are read as \
+         seconds"
     )))
 }

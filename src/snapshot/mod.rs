@@ -1,4 +1,5 @@
-//! All that is stored, in memory and immutable, and the edits that lead from one snapshot to the next.
+//! All that is stored, in memory and immutable, and the edits that lead from one snapshot
+//! to the next.
 
 mod document;
 mod edit;

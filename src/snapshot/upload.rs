@@ -114,7 +114,8 @@ impl Edit {
         match pipelines.find(|pipeline| pipeline.stages.iter().any(|stage| stage.uses(key))) {
             None => Ok(()),
             Some(user) => Err(Error::conflict(format!(
-                "{key} {oddity}, and pipeline `{}` uses that profile; check the file and its units, or send it again with `replace=true`",
+                "{key} {oddity}, and pipeline `{}` uses that profile; check the file and its \
+                 units, or send it again with `replace=true`",
                 user.name
             ))),
         }

@@ -30,7 +30,8 @@ impl Store {
     ) -> Result<Option<i64>> {
         // One statement is one transaction and one round trip.
         let swap = "with created as (
-                insert into controllers select $1, nextval('controller_versions'), $3 from documents
+                insert into controllers select $1, nextval('controller_versions'), $3 from \
+                    documents
                 where $2 = 0 and kind = 'pipeline' and name = $1 and body is not null for share
                 on conflict do nothing returning version
             ), replaced as (
@@ -41,7 +42,8 @@ impl Store {
             ), logged as (
                 insert into decisions select $1, $4, $5 from swapped where $4 is not null
             ), forgotten as (
-                delete from decisions where pipeline = $1 and sequence = $4 - $6 and exists (select from swapped)
+                delete from decisions where pipeline = $1 and sequence = $4 - $6 and exists \
+                    (select from swapped)
             )
             select version from swapped";
         let (sequence, entry) = change.unzip();

@@ -1,6 +1,7 @@
 use trimtab::formats::{records, text, trace};
 
-const CLEAN: &str = "model,hardware,batch,latency_ms,measured_at\nm,a30,1,9.1,2026-03-14T00:00:00Z\nm,a30,1024,1250.5,\n";
+const CLEAN: &str = "model,hardware,batch,latency_ms,measured_at\nm,a30,1,9.1,2026-03-14T00:00:\
+                     00Z\nm,a30,1024,1250.5,\n";
 
 fn error(csv: &str) -> String {
     records::measurements(csv).unwrap_err().message
@@ -11,9 +12,12 @@ fn files_as_people_save_them_read_like_the_clean_one() {
     let clean = records::measurements(CLEAN).unwrap().records;
     assert_eq!((clean[1].batch, clean[1].latency_ms), (1024, Some(1250.5)));
     for saved in [
-        "Run of March\r\n\r\nModel;Hardware;Batch;Latency (ms);Measured At\r\nm;a30;1;9,1;14.03.2026\r\n;;;;\r\nm;a30;1.024;1.250,5;\r\n",
-        "MODEL\tHARDWARE\tBATCH SIZE\tLATENCY_MS\tmeasured_at\n m \ta30\t1.0\t9.1\t3/14/2026 12:00 AM\nm\ta30\t1,024\t1,250.5\tN/A",
-        "batch,latency_ms,model,hardware,measured_at,\n1,9.1,m,a30,14 Mar 2026,\nbatch,latency_ms,model,hardware,measured_at,\n1024,1.2505e3,m,a30\n",
+        "Run of March\r\n\r\nModel;Hardware;Batch;Latency (ms);Measured \
+         At\r\nm;a30;1;9,1;14.03.2026\r\n;;;;\r\nm;a30;1.024;1.250,5;\r\n",
+        "MODEL\tHARDWARE\tBATCH SIZE\tLATENCY_MS\tmeasured_at\n m \ta30\t1.0\t9.1\t3/14/2026 \
+         12:00 AM\nm\ta30\t1,024\t1,250.5\tN/A",
+        "batch,latency_ms,model,hardware,measured_at,\n1,9.1,m,a30,14 Mar \
+         2026,\nbatch,latency_ms,model,hardware,measured_at,\n1024,1.2505e3,m,a30\n",
     ] {
         assert_eq!(records::measurements(saved).unwrap().records, clean, "{saved}");
     }

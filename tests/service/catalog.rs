@@ -96,8 +96,8 @@ async fn apply_is_one_transaction_with_a_dry_run() {
     let server = Server::start();
     let file = |variant| {
         format!(
-            "measurements: [{{model: m, hardware: t4, batch: 1, latency_ms: 5}}]\n---\n\
-             pipelines: [{{name: p, slo: {{latency_ms: 50}}, stages: [{{name: s, variants: [{variant}]}}]}}]"
+            "measurements: [{{model: m, hardware: t4, batch: 1, latency_ms: 5}}]\n---\npipelines: \
+             [{{name: p, slo: {{latency_ms: 50}}, stages: [{{name: s, variants: [{variant}]}}]}}]"
         )
     };
     let failed = server.apply(&file("typo"), &[]);

@@ -65,7 +65,8 @@ async fn a_burst_moves_to_the_light_variant_and_back() {
     )
     .await;
     let line = format!(
-        "gateway --trimtab {} --pipeline burst --stage only --backend t4={backend} --interval-s 0.5",
+        "gateway --trimtab {} --pipeline burst --stage only --backend t4={backend} --interval-s \
+         0.5",
         server.url
     );
     let gateway = listen(routing::start(routing::Settings::parse_from(line.split(' ')))).await;

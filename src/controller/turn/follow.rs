@@ -1,0 +1,229 @@
+//! A turn with a fresh rate: learn from it, size for it, and switch until the replicas are there.
+
+use super::{FIRST_HOLD_S, Turn};
+use crate::controller::cliff::Cliff;
+use crate::controller::demand::Level;
+use crate::controller::fleet::Fleet;
+use crate::controller::rollout::Rollout;
+use crate::controller::sizing::{REVIEW_S, Sizer, incumbent};
+use crate::controller::{absorber, menu};
+use crate::numbers::brief;
+use crate::pipeline::{Resolved, Switching};
+use crate::planner::{Plan, fastest_path_ms, highest_rate};
+use crate::reason::{Code, Reason};
+
+/// With no request for this long, stages with a minimum of 0 go to zero.
+const IDLE_S: f64 = 300.0;
+/// A backlog adds the capacity to clear it in this time.
+const DRAIN_S: f64 = 20.0;
+/// A switch in place is expected to clear it in this time.
+const SWITCH_DRAIN_S: f64 = 4.0;
+/// A switch that takes longer than this to follow the load is too slow to count on for a jump.
+const QUICK_REACTION_S: f64 = 15.0;
+
+impl Turn {
+    pub(super) fn follow(&mut self, level: &Level, is_news: bool) {
+        let now = self.now;
+        if self.state.watching_since.is_none() && self.state.decision.is_some() {
+            self.state.sizing.hold_until = self.state.sizing.hold_until.max(now + FIRST_HOLD_S);
+        }
+        let watching_since = *self.state.watching_since.get_or_insert(now);
+        let startup_s =
+            self.pipeline.stages.iter().map(|stage| stage.spec.startup_s).fold(0.0, f64::max)
+                + self.pipeline.actuation_delay_s;
+        let reaction_s = level.lateness_s + self.pipeline.actuation_delay_s;
+        let lead_s = startup_s + level.lateness_s;
+        let is_review = is_news && self.state.reviewed_at.is_none_or(|at| now - at >= REVIEW_S);
+        if is_news {
+            self.learn(level, lead_s, reaction_s, is_review);
+        }
+        let never_needed = self.state.demand.last_load_at.is_none()
+            && self.fleets.iter().all(|fleet| {
+                fleet.has_report() && fleet.pools.iter().all(|pool| pool.replicas == 0)
+            });
+        let quiet = now
+            - self.state.demand.last_load_at.unwrap_or(watching_since).max(watching_since)
+            >= IDLE_S;
+        let expected_rps = self.state.daily.expected_rise(now, lead_s).unwrap_or(0.0);
+        let idle = (quiet || never_needed) && expected_rps == 0.0;
+        let (sized, rate_rps) = self.sized_for(level, expected_rps, idle);
+
+        let mut sizer = Sizer {
+            pipeline: &sized,
+            rate_rps,
+            peak_rps: self.state.headroom.peak(3600.0, now),
+            now,
+            is_review,
+            startup_s,
+            changes: &mut self.changes,
+        };
+        sizer.run(&mut self.state.sizing, &mut self.fleets);
+        for (index, fleet) in self.fleets.iter_mut().enumerate() {
+            fleet.pools.iter_mut().for_each(|pool| menu::fix_batches(&self.pipeline, index, pool));
+        }
+        self.size_for_ignored_switches(&sized, rate_rps);
+        Rollout { pipeline: &sized, rate_rps: Some(rate_rps), now, changes: &mut self.changes }
+            .run(&mut self.fleets);
+        if self.state.decision.is_none() {
+            // The load is being served by something, so the first advice is taken to be running.
+            self.fleets
+                .iter_mut()
+                .filter(|fleet| !fleet.has_report())
+                .for_each(Fleet::assume_started);
+        }
+        if self.pipeline.stages.iter().any(|stage| stage.spec.switching == Switching::InPlace) {
+            let mut menu =
+                self.with_backlogs(self.pipeline.clone(), level.rate_rps, SWITCH_DRAIN_S);
+            for (stage, fleet) in menu.stages.iter_mut().zip(&self.fleets) {
+                menu::narrow_to_fixed_batches(stage, fleet);
+            }
+            absorber::absorb(
+                &menu,
+                &mut self.fleets,
+                level.ahead(reaction_s),
+                self.state.cliff,
+                now,
+                &mut self.changes,
+            );
+        }
+        self.planned_rps = Some(rate_rps);
+        self.report_shortfall(level.rate_rps);
+    }
+
+    fn learn(&mut self, level: &Level, lead_s: f64, reaction_s: f64, is_review: bool) {
+        let carried_rps = absorber::serving(&self.pipeline, &self.fleets)
+            .map(|ready| highest_rate(&self.pipeline, &ready, level.rate_rps));
+        // Misses that no size could prevent say nothing about the headroom.
+        let missing = carried_rps
+            .filter(|&rps| rps > 0.0)
+            .map_or(0.0, |rps| self.state.cliff.miss_share(level.rate_rps / rps));
+        self.state.headroom.learn(level, missing, lead_s, self.now);
+        self.state.daily.record(level.rate_rps, self.now);
+        if !is_review {
+            return;
+        }
+        self.state.reviewed_at = Some(self.now);
+        let followed = self
+            .fleets
+            .iter()
+            .all(|fleet| fleet.pools.first().is_none_or(|pool| !pool.ignores_switch(self.now)));
+        let sized = incumbent(&self.pipeline, &self.fleets);
+        self.state.cliff = sized
+            .as_ref()
+            .map_or(self.state.cliff, |sized| Cliff::of(&self.pipeline, sized, lead_s.max(1.0)));
+        let sized = sized.filter(|_| followed && reaction_s <= QUICK_REACTION_S);
+        self.state.reserves =
+            sized.map_or_else(Vec::new, |sized| absorber::reserves(&self.pipeline, &sized));
+        let absorbed =
+            self.state.reserves.iter().copied().filter(|&reserve| reserve > 1.0).reduce(f64::min);
+        self.state.headroom.choose(self.state.cliff, absorbed.unwrap_or(1.0));
+    }
+
+    /// The pipeline with each stage's load and minimum as they are to be sized for, and its rate.
+    fn sized_for(&mut self, level: &Level, expected_rps: f64, idle: bool) -> (Resolved, f64) {
+        let headroom = &self.state.headroom;
+        let pick = |index: usize| match self.state.reserves.get(index) {
+            Some(&reserve) if reserve > 1.0 => headroom.soft,
+            _ => headroom.firm,
+        };
+        let rates: Vec<f64> = (0..self.fleets.len())
+            .map(|index| headroom.rate(pick(index), expected_rps, self.now))
+            .collect();
+        let rate_rps = if idle { 0.0 } else { rates.iter().copied().fold(1e-6, f64::max) };
+        let completions = self.state.demand.counts_completions();
+        let mut sized = self.pipeline.clone();
+        for (stage, own_rps) in sized.stages.iter_mut().zip(&rates) {
+            if completions && stage.min_replicas == 0 {
+                let message = "Scale to zero is refused: the rate counts completions, so nothing \
+                               would wake the stage.";
+                self.standing.push(Reason::new(Code::Held, message).at(stage.name()));
+            }
+            stage.min_replicas = stage.min_replicas.max(u32::from(!idle || completions));
+            stage.scale_load(if idle { 1.0 } else { own_rps.max(1e-6) / rate_rps });
+        }
+        let hold_s = (0..rates.len()).map(|index| pick(index).hold_s()).fold(0.0, f64::max);
+        let message = format!(
+            "Sized for {} requests a second, from the peak of the last {hold_s} s and the learned \
+             headroom.",
+            brief(rate_rps)
+        );
+        self.standing
+            .extend((!idle && level.rate_rps > 0.0).then(|| Reason::new(Code::Forecast, message)));
+        (self.with_backlogs(sized, rate_rps, DRAIN_S), rate_rps)
+    }
+
+    /// Adds the load of clearing each backlog in `drain_s`, at its stage and at those it feeds.
+    fn with_backlogs(&mut self, mut pipeline: Resolved, rate_rps: f64, drain_s: f64) -> Resolved {
+        let graph = std::sync::Arc::clone(&pipeline.graph);
+        let mut extras = vec![0.0; graph.nodes.len()];
+        for &index in graph.order.iter().filter(|_| rate_rps > 0.0) {
+            let (node, stage) = (&graph.nodes[index], &mut pipeline.stages[index]);
+            // Up to one SLO's worth of requests is an ordinary queue.
+            let waiting =
+                self.state.demand.backlog(stage.name(), self.now) / node.items_per_request;
+            let own = (waiting - rate_rps * pipeline.slo_ms / 1000.0).max(0.0) / drain_s / rate_rps;
+            extras[index] =
+                node.parents.iter().map(|&parent| extras[parent]).fold(own, f64::max).min(1.0);
+            stage.scale_load(1.0 + extras[index]);
+            if own > 0.05 && drain_s == DRAIN_S {
+                let message = format!(
+                    "A backlog of {} requests adds to its load, and nothing shrinks meanwhile.",
+                    waiting.round()
+                );
+                self.standing.push(Reason::new(Code::Backlog, message).at(stage.name()));
+                self.state.sizing.hold_until = self.state.sizing.hold_until.max(self.now + DRAIN_S);
+            }
+        }
+        pipeline
+    }
+
+    /// While callers stay on another variant than advised, replica counts are for that variant.
+    fn size_for_ignored_switches(&mut self, sized: &Resolved, rate_rps: f64) {
+        for (index, (stage, fleet)) in sized.stages.iter().zip(&mut self.fleets).enumerate() {
+            let Some(pool) = fleet.pools.first() else { continue };
+            let in_use = pool
+                .in_use
+                .as_ref()
+                .filter(|&model| *model != pool.model)
+                .and_then(|model| pool.config(stage, model));
+            let Some((used, home)) = in_use.zip(pool.config(stage, &pool.model)) else { continue };
+            if used.throughput_rps < home.throughput_rps {
+                let share_ms = sized.predict(index, rate_rps, &home, fleet.wanted).tail_ms;
+                fleet.wanted =
+                    fleet.wanted.max(sized.replicas_within(index, rate_rps, &used, share_ms));
+                let message = format!(
+                    "Callers still use `{}`, so the replica count is for that.",
+                    used.model()
+                );
+                self.standing.push(Reason::new(Code::AdviceNotApplied, message).at(stage.name()));
+            }
+        }
+    }
+
+    fn report_shortfall(&mut self, rate_rps: f64) {
+        let Some(sized) = incumbent(&self.pipeline, &self.fleets) else { return };
+        let (plan, fastest_ms) =
+            (Plan::of(&self.pipeline, rate_rps, &sized), fastest_path_ms(&self.pipeline));
+        self.unserved_rps = plan.unserved_rps;
+        let message = if fastest_ms > self.pipeline.slo_ms {
+            format!(
+                "Infeasible: the fastest path takes {} ms and the SLO is {} ms, so the stages are \
+                 sized for throughput.",
+                brief(fastest_ms),
+                plan.slo_ms
+            )
+        } else if plan.unserved_rps > 0.0 && self.planned_rps >= Some(rate_rps) {
+            format!(
+                "Infeasible within the limits: {} requests a second are left unserved.",
+                brief(plan.unserved_rps)
+            )
+        } else if plan.latency_ms.is_none_or(|ms| ms > 1.001 * plan.slo_ms)
+            && self.planned_rps >= Some(rate_rps)
+        {
+            "Infeasible: within the limits, no size holds the SLO at this rate.".to_owned()
+        } else {
+            return;
+        };
+        self.standing.push(Reason::new(Code::Infeasible, message));
+    }
+}

@@ -1,0 +1,117 @@
+//! The start of a turn: what was observed, and what may be chosen from.
+
+use super::{FIRST_HOLD_S, Turn};
+use crate::controller::{Observation, menu, seconds};
+use crate::error::Result;
+use crate::planner::pinned;
+use crate::reason::{Code, Reason};
+
+/// Replicas pending for five start-up times, and at least this long, are given up on.
+const PENDING_DEADLINE_S: f64 = 600.0;
+const AVOID_HARDWARE_S: f64 = 3600.0;
+
+impl Turn {
+    pub(super) fn observe(&mut self, observation: &Observation) -> Result<()> {
+        observation.validate(&self.pipeline, self.now)?;
+        let at = observation.observed_at.map_or(self.now, seconds).min(self.now);
+        let mut unready = false;
+        for seen in &observation.stages {
+            let index = self.pipeline.stage_index(&seen.name)?;
+            let (stage, fleet) = (&self.pipeline.stages[index], &mut self.fleets[index]);
+            if seen.pools.as_ref().is_some_and(|running| fleet.record(stage, running, at)) {
+                self.state.sizing.hold_until =
+                    self.state.sizing.hold_until.max(self.now + FIRST_HOLD_S);
+            }
+            fleet.refresh(stage, self.now);
+            unready |=
+                fleet.pools.iter().any(|pool| pool.ready < pool.replicas && !pool.is_starting());
+            // A stage's service time can be pinned on a profile only while one pool serves.
+            let mut serving = fleet.pools.iter().filter(|pool| pool.ready > 0);
+            if let (Some(service_ms), Some(pool), None) =
+                (seen.service_ms, serving.next(), serving.next())
+                && self.now - pool.serving_since >= observation.window_s.unwrap_or(0.0).min(60.0)
+                && let Some(config) =
+                    pool.config(stage, pool.in_use.as_ref().unwrap_or(&pool.serving))
+                && let Some(mean_batch) = seen.mean_batch.or((config.batch == 1).then_some(1.0))
+            {
+                fleet.drift.record(&config.offer, service_ms, mean_batch, self.now);
+            }
+        }
+        if self.state.demand.record(observation, at, self.now, unready)? {
+            let message =
+                "The rate counts completions and the servers are in trouble, so nothing shrinks.";
+            self.standing.push(Reason::new(Code::Held, message));
+            self.state.sizing.hold_until =
+                self.state.sizing.hold_until.max(self.now + FIRST_HOLD_S);
+        }
+        Ok(())
+    }
+
+    pub(super) fn narrow_the_choice(&mut self, override_is_new: bool) -> Result<()> {
+        for (stage, fleet) in self.pipeline.stages.iter_mut().zip(&mut self.fleets) {
+            fleet.refresh(stage, self.now);
+            if let Some(factor) = fleet.drift.correct(stage) {
+                let message = format!(
+                    "Service times are {factor:.2} times the profile's, which is corrected for \
+                     that drift."
+                );
+                self.standing.push(Reason::new(Code::Drift, message).at(stage.name()));
+            }
+            let deadline_s = PENDING_DEADLINE_S.max(5.0 * stage.spec.startup_s);
+            let stuck = fleet.pools.first().filter(|pool| {
+                pool.pending_since.is_some_and(|since| self.now - since > deadline_s)
+            });
+            if let Some(pool) = stuck {
+                fleet.avoided = Some((pool.hardware.clone(), self.now + AVOID_HARDWARE_S));
+            }
+            if let Some((hardware, _)) =
+                fleet.avoided.as_ref().filter(|(_, until)| *until > self.now)
+            {
+                let message = format!(
+                    "Replicas on `{hardware}` stayed pending, so other hardware is used where \
+                     there is any."
+                );
+                self.standing.push(Reason::new(Code::Pending, message).at(stage.name()));
+            }
+            menu::narrow(stage, fleet, self.now);
+        }
+        for (index, fleet) in self.fleets.iter_mut().enumerate() {
+            fleet.pools.iter_mut().for_each(|pool| menu::fix_batches(&self.pipeline, index, pool));
+        }
+        self.apply_override(override_is_new)
+    }
+
+    fn apply_override(&mut self, is_new: bool) -> Result<()> {
+        if self.state.manual.take_if(|manual| seconds(manual.expires_at) <= self.now).is_some() {
+            self.changes.push(Reason::new(Code::Override, "The manual override has expired."));
+        }
+        let Some(manual) = &self.state.manual else { return Ok(()) };
+        let message = match pinned(&self.pipeline, &manual.stages) {
+            Err(error) if is_new => return Err(error),
+            Err(error) => {
+                format!("The manual override no longer fits the pipeline and is ignored: {error}.")
+            }
+            Ok(narrowed) => {
+                self.pipeline = narrowed;
+                for pin in manual.stages.iter().filter(|pin| pin.batch.is_some()) {
+                    let index = self.pipeline.stage_index(&pin.name)?;
+                    let (stage, fleet) = (&self.pipeline.stages[index], &mut self.fleets[index]);
+                    let same_offer = fleet.pools.first().and_then(|pool| {
+                        stage.configs.iter().find(|config| {
+                            config.model() == pool.model && config.hardware() == pool.hardware
+                        })
+                    });
+                    same_offer
+                        .into_iter()
+                        .for_each(|config| fleet.move_to(stage, config, self.now));
+                }
+                format!(
+                    "A manual override is in force until {}.",
+                    manual.expires_at.format("%F %T UTC")
+                )
+            }
+        };
+        self.standing.push(Reason::new(Code::Override, message));
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+//! One turn of the controller, from taking in the event to writing down the decision.
+
+mod follow;
+mod intake;
+
+use super::fleet::Fleet;
+use super::rollout::{Rollout, pools_of};
+use super::{Decision, Event, StageDecision, State, menu, moment};
+use crate::error::Result;
+use crate::numbers::{brief, tidy};
+use crate::pipeline::{Resolved, ResolvedStage};
+use crate::reason::{Code, Reason};
+
+/// Replicas found running, or kept through a gap in the data, stay at least this long.
+const FIRST_HOLD_S: f64 = 120.0;
+pub struct Turn {
+    state: State,
+    /// The pipeline as the controller may use it now.
+    pipeline: Resolved,
+    /// In the order of the pipeline's stages.
+    fleets: Vec<Fleet>,
+    now: f64,
+    /// Why something changes in this turn, and what is worth saying whether or not it does.
+    changes: Vec<Reason>,
+    standing: Vec<Reason>,
+    planned_rps: Option<f64>,
+    unserved_rps: f64,
+}
+
+impl Turn {
+    pub fn new(mut state: State, pipeline: &Resolved, now: f64) -> Self {
+        // Instances' clocks differ a little, and time must not run backwards.
+        let now = now.max(state.stepped_at);
+        state.stepped_at = now;
+        let fleets = pipeline
+            .stages
+            .iter()
+            .map(|stage| state.fleets.remove(stage.name()).unwrap_or_default())
+            .collect();
+        let (changes, standing) = (Vec::new(), Vec::new());
+        Self {
+            state,
+            pipeline: pipeline.clone(),
+            fleets,
+            now,
+            changes,
+            standing,
+            planned_rps: None,
+            unserved_rps: 0.0,
+        }
+    }
+
+    pub fn take(mut self, event: &Event) -> Result<State> {
+        if self.state.demand.fresh_level(self.now).is_none() {
+            self.state.watching_since = None;
+        }
+        match event {
+            Event::Observation(observation) => self.observe(observation)?,
+            Event::Override(manual) => self.state.manual.clone_from(manual),
+            Event::Tick => {}
+        }
+        self.narrow_the_choice(matches!(event, Event::Override(_)))?;
+        match self.state.demand.fresh_level(self.now) {
+            Some(level) => self.follow(
+                &level,
+                matches!(event, Event::Observation(seen) if seen.rate_rps.is_some()),
+            ),
+            None => self.hold(),
+        }
+        Ok(self.conclude())
+    }
+
+    /// With no fresh rate nothing changes, except that bounds, pins and backlogs still apply.
+    fn hold(&mut self) {
+        let message = match self.state.demand.newest_at.map(|at| self.now - at) {
+            None => "There is no data on the rate, so the sizes are held.".to_owned(),
+            Some(age_s) if age_s < 60.0 => "There is no fresh data: the newest rate is under a \
+                                            minute old, so the sizes are held."
+                .to_owned(),
+            Some(age_s) => format!(
+                "There is no fresh data: the newest rate is {} minutes old, so the sizes are held.",
+                (age_s / 60.0).floor()
+            ),
+        };
+        self.standing.push(Reason::new(Code::NoData, message));
+        let demand = &self.state.demand;
+        let waiting =
+            self.pipeline.stages.iter().any(|stage| demand.backlog(stage.name(), self.now) > 0.0);
+        for (stage, fleet) in self.pipeline.stages.iter().zip(&mut self.fleets) {
+            let is_pinned = self
+                .state
+                .manual
+                .as_ref()
+                .is_some_and(|manual| manual.stages.iter().any(|pin| pin.name == stage.name()));
+            let usable =
+                fleet.pools.first().is_some_and(|pool| menu::current(stage, pool).is_some());
+            let known = !fleet.pools.is_empty() || stage.min_replicas == stage.max_replicas;
+            if is_pinned && known && !usable {
+                fleet.move_to(stage, &stage.configs[0], self.now);
+            }
+            fleet.wanted =
+                fleet.wanted.max(u32::from(waiting)).clamp(stage.min_replicas, stage.max_replicas);
+        }
+        Rollout {
+            pipeline: &self.pipeline,
+            rate_rps: None,
+            now: self.now,
+            changes: &mut self.changes,
+        }
+        .run(&mut self.fleets);
+    }
+
+    fn conclude(self) -> State {
+        let Self { mut state, pipeline, fleets, now, mut changes, standing, .. } = self;
+        let stage_decision = |(stage, fleet): (&ResolvedStage, _)| StageDecision {
+            pools: pools_of(stage, fleet),
+            name: stage.name().to_owned(),
+        };
+        let stages: Vec<StageDecision> =
+            pipeline.stages.iter().zip(&fleets).map(stage_decision).collect();
+        state.fleets = stages.iter().map(|stage| stage.name.clone()).zip(fleets).collect();
+        if stages.iter().all(|stage| stage.pools.is_empty()) {
+            return state;
+        }
+        let (mut sequence, mut changed_at) = (state.sequence() + 1, moment(now));
+        match state.decision.as_ref().filter(|last| last.stages == stages) {
+            Some(last) => (sequence, changed_at) = (last.sequence, last.changed_at),
+            None => {
+                if changes.is_empty() {
+                    changes.push(Reason::new(
+                        Code::Held,
+                        "The pools follow what is running and ready, within the bounds.",
+                    ));
+                }
+                state.causes = changes;
+            }
+        }
+        let price =
+            |hardware: &str| pipeline.offer_on(hardware).map_or(0.0, |offer| offer.cost_per_hour);
+        let pools = stages.iter().flat_map(|stage| &stage.pools);
+        let level = state.demand.fresh_level(now);
+        state.decision = Some(Decision {
+            sequence,
+            changed_at,
+            stale: level.is_none(),
+            rate_rps: level.map(|level| brief(level.rate_rps)),
+            planned_rps: self.planned_rps.map(brief),
+            unserved_rps: brief(self.unserved_rps),
+            cost_per_hour: tidy(
+                pools.map(|pool| f64::from(pool.replicas) * price(&pool.hardware)).sum(),
+            ),
+            reasons: state.causes.iter().cloned().chain(standing).collect(),
+            stages,
+        });
+        state
+    }
+}
