@@ -67,7 +67,11 @@ pub async fn put_pipeline(
     headers: HeaderMap,
     Body(pipeline): Body<Pipeline>,
 ) -> Answer<Stored<Pipeline>> {
-    documents::put(&app, &name, &headers, options.dry_run, pipeline).await
+    let stored = documents::put(&app, &name, &headers, options.dry_run, pipeline).await?;
+    if app.watch(&name).is_ok_and(|watch| watch.borrow().state.decision.is_some()) {
+        app.reconsider(&name).await?;
+    }
+    Ok(stored)
 }
 
 /// Delete one pipeline

@@ -38,8 +38,7 @@ pub struct ReplayRequest {
     observation_delay_s: Option<u32>,
     /// How long a decision takes to be acted on: by default the pipeline's own figure.
     actuation_delay_s: Option<f64>,
-    /// The time at the start that is not scored: by default 300 s, or none if the trace is
-    /// no longer.
+    /// The time at the start that is not scored: by default 300 s, or none if no load follows.
     warmup_s: Option<u32>,
     /// Whether to run the HPA's rule, Knative's rule and a fixed size too. By default, yes.
     baselines: Option<bool>,

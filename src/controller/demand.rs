@@ -149,8 +149,11 @@ impl Level {
         let gain = window_s.map_or(1.0, |window_s| {
             let larger = rate_rps.max(self.rate_rps).max(1e-9);
             let usual = window_s / (SMOOTHING_REQUESTS / larger).min(LONGEST_SMOOTHING_S);
-            // Past two and a half standard deviations of a Poisson count, it is no longer noise.
-            let jump = 1.0 - (6.25 * larger / window_s / surprise.powi(2).max(1e-18)).powi(2);
+            // Past a few standard deviations of a Poisson count, it is no longer noise. A false
+            // alarm costs most where counts are small.
+            let deviations: f64 = if larger * window_s < 200.0 { 3.5 } else { 2.5 };
+            let jump = 1.0
+                - (deviations.powi(2) * larger / window_s / surprise.powi(2).max(1e-18)).powi(2);
             usual.max(jump).min(1.0)
         });
         self.rate_rps += gain * surprise;
@@ -162,6 +165,12 @@ impl Level {
             self.anchor = (now, self.rate_rps);
         }
         self
+    }
+
+    /// How much noisier than usual the level is, as a share, because there are few requests to count.
+    pub fn noise(&self) -> f64 {
+        let counted = (self.rate_rps * LONGEST_SMOOTHING_S).clamp(1.0, SMOOTHING_REQUESTS);
+        (4.0 * (counted.sqrt().recip() - SMOOTHING_REQUESTS.sqrt().recip())).min(0.15)
     }
 
     /// The rate in `seconds` if a rise goes on. A step looks like a steep rise, hence the cap.

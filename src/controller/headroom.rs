@@ -21,7 +21,7 @@ const LOWEST_BIN: i32 = -80;
 const HIGHEST_BIN: i32 = 200;
 /// What was learned fades over this time.
 const MEMORY_S: f64 = 6.0 * 3600.0;
-/// With no history, the headroom is this, and it is given up over the first ten minutes.
+/// With no history, the headroom is this, up to the ceiling. It is given up over ten minutes.
 const FIRST_HEADROOM: f64 = 1.15;
 const FIRST_MINUTES_S: f64 = 600.0;
 /// Whatever was learned, the size follows the peak of this long.

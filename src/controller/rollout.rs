@@ -166,7 +166,7 @@ impl Rollout<'_> {
         // Limits that allow not even the minimum are broken rather than leave a stage with nothing,
         // but not while another stage is about to give room up.
         let total = |fleet: &Fleet| fleet.pools.iter().map(occupied).sum::<u32>();
-        let least = stage.min_replicas.saturating_sub(total(&fleets[index]));
+        let least = stage.spec.min_replicas.max(1).saturating_sub(total(&fleets[index]));
         let room_is_coming =
             fleets.iter().any(|fleet| total(fleet) > fleet.wanted || fleet.pools.len() > 1);
         if room_is_coming { room } else { room.max(least) }

@@ -33,6 +33,8 @@ pub struct Sizer<'a> {
     pub rate_rps: f64,
     /// The highest rate of late, which may well come again.
     pub peak_rps: f64,
+    /// The share by which the rate may be off through counting alone.
+    pub noise: f64,
     pub now: f64,
     pub is_review: bool,
     /// The time from a decision until its replicas serve.
@@ -76,7 +78,13 @@ impl Sizer<'_> {
             return;
         }
         if fits {
-            return self.shrink(sizing, fleets, &scaled);
+            // A replica given up on a lucky count would be asked for again at once.
+            let needed = if self.noise > 0.0 {
+                solve(&held, self.rate_rps * (1.0 + self.noise))
+            } else {
+                scaled
+            };
+            return self.shrink(sizing, fleets, &needed);
         }
         // Adding to what runs is quicker than trading replicas between stages, if the limits allow.
         let mut growing = held;
@@ -294,7 +302,7 @@ impl Sizer<'_> {
                 let message = format!(
                     "From {} to {size} replicas, for {} requests a second.",
                     fleet.wanted,
-                    brief(self.rate_rps)
+                    brief((self.rate_rps * 1e3).round() / 1e3)
                 );
                 self.changes.push(Reason::new(code, message).at(stage.name()));
                 fleet.wanted = size;

@@ -33,10 +33,11 @@ pub fn read(text: &str, step_s: Option<f64>, seed: u64) -> Result<Trace> {
     check_not_day_numbers(rows.iter().filter_map(|row| row.0))?;
     rows.sort_by(|a, b| a.0.unwrap_or(0.0).total_cmp(&b.0.unwrap_or(0.0)));
     let gaps = || rows.windows(2).filter_map(|pair| Some((pair[1].0? - pair[0].0?, pair[1].2)));
+    if let Some((_, line)) = gaps().find(|(gap_s, _)| *gap_s == 0.0) {
+        return Err(Error::invalid(format!("line {line}: another row has the same time")));
+    }
     let step_s = step_s.or(crate::numbers::median(gaps().map(|(gap_s, _)| gap_s))).unwrap_or(1.0);
-    if let Some((gap_s, line)) =
-        gaps().find(|(gap_s, _)| (gap_s - step_s).abs() > 0.1 * step_s || step_s == 0.0)
-    {
+    if let Some((gap_s, line)) = gaps().find(|(gap_s, _)| (gap_s - step_s).abs() > 0.1 * step_s) {
         return Err(Error::invalid(format!(
             "line {line}: it comes {gap_s} s after the row before, but the step is {step_s} s; \
              give one row for each step, with 0 for no load"

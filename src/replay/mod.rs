@@ -203,7 +203,8 @@ impl Experiment<'_> {
     fn score(self, policy: &mut impl Policy) -> Result<Summary> {
         self.check_size()?;
         let Self { pipeline, trace, settings } = self;
-        let warmup_s = if settings.warmup_s < trace.counts.len() { settings.warmup_s } else { 0 };
+        let has_load_later = trace.counts.iter().skip(settings.warmup_s).any(|&count| count > 0);
+        let warmup_s = if has_load_later { settings.warmup_s } else { 0 };
         let mut cluster = Cluster::new(pipeline, settings.seed);
         let mut random = Random::seed_from_u64(!settings.seed);
         let mut on_their_way = VecDeque::new();

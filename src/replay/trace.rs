@@ -56,7 +56,7 @@ impl Trace {
         mut count: impl FnMut(f64) -> f64,
     ) -> Result<Self> {
         check_range("step_s", step_s, 0.001..=86_400.0)?;
-        let seconds = (rates.len() as f64 * step_s - 1e-6).ceil();
+        let seconds = (rates.len() as f64 * step_s - 1e-6).ceil().abs();
         check_length(seconds)?;
         let mut means = vec![0.0; seconds as usize];
         for (step, &rate) in rates.iter().enumerate() {

@@ -172,15 +172,21 @@ impl Service {
     /// Lets time pass for the pipelines that no observation has just moved.
     pub(super) async fn tick(&self) -> Result<()> {
         for name in self.controllers.names() {
-            let now = Utc::now();
-            if self.controllers.slot(&name).committed.borrow().state.wants_tick(seconds(now)) {
-                match self.step(&name, Event::Tick, now).await {
-                    Err(error) if error.kind == Kind::Unavailable => return Err(error),
-                    // A pipeline that cannot be planned keeps its last decision.
-                    Err(error) => tracing::debug!(pipeline = name, %error, "no tick"),
-                    Ok(_) => {}
-                }
+            if self.controllers.slot(&name).committed.borrow().state.wants_tick(seconds(Utc::now()))
+            {
+                self.reconsider(&name).await?;
             }
+        }
+        Ok(())
+    }
+
+    /// Brings a decision into line with the time, and with its pipeline as that is now.
+    pub async fn reconsider(&self, name: &str) -> Result<()> {
+        match self.step(name, Event::Tick, Utc::now()).await {
+            Err(error) if error.kind == Kind::Unavailable => return Err(error),
+            // A pipeline that cannot be planned keeps its last decision.
+            Err(error) => tracing::debug!(pipeline = name, %error, "no tick"),
+            Ok(_) => {}
         }
         Ok(())
     }

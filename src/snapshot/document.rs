@@ -162,7 +162,9 @@ impl Document for Pipeline {
             }
         }
         match named_hardware(self).find(|name| !snapshot.catalog.hardware.contains_key(*name)) {
-            Some(name) => Err(unknown("hardware", name)),
+            Some(name) => {
+                Err(unknown("hardware", name).within("in a stage or in `limits.max_gpus`"))
+            }
             None => Ok(()),
         }
     }

@@ -357,3 +357,22 @@ fn an_override_binds_until_it_expires() {
     assert_eq!(rig.keep_observing(280, json!({"rate_rps": 20})).sizes(), [9]);
     assert_eq!(rig.keep_observing(120, json!({"rate_rps": 20})).sizes(), [3]);
 }
+
+#[test]
+fn limits_hold_under_an_override_and_with_no_rate() {
+    let mut rig = Rig::new(json!({"limits": {"max_gpus": 8}}), json!([{}, {}]));
+    let running = |a, b| {
+        let stage = |name, ready| json!({"name": name, "pools": [pool("heavy", ready, 0)]});
+        json!({"stages": [stage("a", a), stage("b", b)]})
+    };
+    assert_eq!(rig.observe(running(20, 4)).sizes(), [4, 4]);
+    let pins = |a: u32| {
+        let stages = json!([{"name": "a", "replicas": a}, {"name": "b", "replicas": 2}]);
+        let stages = serde_json::from_value(stages).unwrap();
+        Event::Override(Some(Override { stages, expires_at: moment(2e9) }))
+    };
+    let refused = step(&rig.state, &rig.pipeline, &pins(50), rig.now).unwrap_err();
+    assert!(refused.message.contains("limits.max_gpus"));
+    assert_eq!(rig.observe(running(4, 4)).after(1.0, &pins(6)).sizes(), [4, 2]);
+    assert_eq!(rig.observe(running(4, 2)).sizes(), [6, 2]);
+}

@@ -37,10 +37,9 @@ impl Turn {
         if is_news {
             self.learn(level, lead_s, reaction_s, is_review);
         }
-        let never_needed = self.state.demand.last_load_at.is_none()
-            && self.fleets.iter().all(|fleet| {
-                fleet.has_report() && fleet.pools.iter().all(|pool| pool.replicas == 0)
-            });
+        let found_at_zero = self.fleets.iter().any(Fleet::has_report)
+            && self.fleets.iter().flat_map(|fleet| &fleet.pools).all(|pool| pool.replicas == 0);
+        let never_needed = found_at_zero && self.state.demand.last_load_at.is_none();
         let quiet = now
             - self.state.demand.last_load_at.unwrap_or(watching_since).max(watching_since)
             >= IDLE_S;
@@ -52,6 +51,7 @@ impl Turn {
             pipeline: &sized,
             rate_rps,
             peak_rps: self.state.headroom.peak(3600.0, now),
+            noise: level.noise(),
             now,
             is_review,
             startup_s,

@@ -2,8 +2,9 @@
 
 use super::{FIRST_HOLD_S, Turn};
 use crate::controller::{Observation, menu, seconds};
-use crate::error::Result;
-use crate::planner::pinned;
+use crate::error::{Error, Result};
+use crate::pipeline::Resolved;
+use crate::planner::{Budget, Pin, Plan, best_effort, pinned};
 use crate::reason::{Code, Reason};
 
 /// Replicas pending for five start-up times, and at least this long, are given up on.
@@ -86,7 +87,7 @@ impl Turn {
             self.changes.push(Reason::new(Code::Override, "The manual override has expired."));
         }
         let Some(manual) = &self.state.manual else { return Ok(()) };
-        let message = match pinned(&self.pipeline, &manual.stages) {
+        let message = match pinned_within_limits(&self.pipeline, &manual.stages) {
             Err(error) if is_new => return Err(error),
             Err(error) => {
                 format!("The manual override no longer fits the pipeline and is ignored: {error}.")
@@ -113,5 +114,18 @@ impl Turn {
         };
         self.standing.push(Reason::new(Code::Override, message));
         Ok(())
+    }
+}
+
+/// Refuses pins under which not even an idle pipeline could keep to its limits.
+fn pinned_within_limits(pipeline: &Resolved, pins: &[Pin]) -> Result<Resolved> {
+    let narrowed = pinned(pipeline, pins)?;
+    let smallest = best_effort(&narrowed, 0.0, &mut Budget::live());
+    let broken = Plan::of(&narrowed, 0.0, &smallest).broken_limits(&narrowed);
+    match broken.iter().find(|field| field.starts_with("limits.")) {
+        Some(field) => {
+            Err(Error::field("stages", format!("would break `{field}`; ease that limit first")))
+        }
+        None => Ok(narrowed),
     }
 }

@@ -5,10 +5,12 @@ mod intake;
 
 use super::fleet::Fleet;
 use super::rollout::{Rollout, pools_of};
+use super::sizing::incumbent;
 use super::{Decision, Event, StageDecision, State, menu, moment};
 use crate::error::Result;
 use crate::numbers::{brief, tidy};
-use crate::pipeline::{Resolved, ResolvedStage};
+use crate::pipeline::{Choice, Resolved, ResolvedStage};
+use crate::planner::Plan;
 use crate::reason::{Code, Reason};
 
 /// Replicas found running, or kept through a gap in the data, stay at least this long.
@@ -101,6 +103,7 @@ impl Turn {
             fleet.wanted =
                 fleet.wanted.max(u32::from(waiting)).clamp(stage.min_replicas, stage.max_replicas);
         }
+        self.shed_to_the_limits();
         Rollout {
             pipeline: &self.pipeline,
             rate_rps: None,
@@ -108,6 +111,30 @@ impl Turn {
             changes: &mut self.changes,
         }
         .run(&mut self.fleets);
+    }
+
+    /// With no rate to plan by, the largest stage gives up replicas until the limits hold.
+    fn shed_to_the_limits(&mut self) {
+        let Some(mut sized) = incumbent(&self.pipeline, &self.fleets) else { return };
+        let too_large = |sized: &[Choice]| {
+            let broken = Plan::of(&self.pipeline, 0.0, sized).broken_limits(&self.pipeline);
+            broken.iter().any(|field| field.starts_with("limits.max"))
+        };
+        while too_large(&sized) {
+            let stages = sized.iter_mut().zip(&self.pipeline.stages);
+            let spare =
+                stages.filter(|(choice, stage)| choice.replicas > stage.min_replicas.max(1));
+            let Some((largest, _)) = spare.max_by_key(|(choice, _)| choice.replicas) else { break };
+            largest.replicas -= 1;
+        }
+        for ((stage, fleet), choice) in self.pipeline.stages.iter().zip(&mut self.fleets).zip(sized)
+        {
+            if std::mem::replace(&mut fleet.wanted, choice.replicas) != choice.replicas {
+                let message =
+                    format!("Down to {} replicas, to keep to the limits.", choice.replicas);
+                self.changes.push(Reason::new(Code::ScaledDown, message).at(stage.name()));
+            }
+        }
     }
 
     fn conclude(self) -> State {
