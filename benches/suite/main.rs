@@ -39,6 +39,9 @@ struct Arguments {
     /// How many pipelines of each kind `steady` draws
     #[arg(long, default_value_t = 300)]
     cases: u64,
+    /// For the requests that `replays` draws
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
     /// Passed by `cargo bench`, and not by `cargo test`
     #[arg(long, hide = true)]
     bench: bool,
@@ -50,12 +53,12 @@ fn verdict(target: &str, met: bool) -> bool {
 }
 
 fn main() -> ExitCode {
-    let Arguments { parts, data, python, cases, bench } = Arguments::parse();
+    let Arguments { parts, data, python, cases, seed, bench } = Arguments::parse();
     let parts = if parts.is_empty() && bench { Part::value_variants() } else { &parts };
     let run = |part: &&Part| match part {
         Part::Fits => fits::run(data.as_deref()),
         Part::Steady => steady::run(data.as_deref(), cases),
-        Part::Replays => replays::run(data.as_deref()),
+        Part::Replays => replays::run(data.as_deref(), seed),
         Part::Variations => replays::run_variations(data.as_deref()),
         Part::Solver => solver::run(data.as_deref(), python.as_deref()),
     };

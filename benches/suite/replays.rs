@@ -23,27 +23,27 @@ const IN_PLACE: [(f64, f64, f64); 4] =
 const SLOW: Settings =
     Settings { interval_s: 15, window_s: 60, observation_delay_s: 0, warmup_s: 300, seed: 0 };
 
-pub struct World {
+struct World {
     catalog: Catalog,
     /// For each stage, the most accurate last.
     variants: [Vec<&'static str>; 2],
-    pub traces: Vec<(&'static str, Vec<f64>)>,
+    traces: Vec<(&'static str, Vec<f64>)>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Terms {
-    pub in_place: bool,
-    pub startup_s: f64,
-    pub slo_ms: f64,
-    pub queueing: &'static str,
-    pub scale: f64,
+struct Terms {
+    in_place: bool,
+    startup_s: f64,
+    slo_ms: f64,
+    queueing: &'static str,
+    scale: f64,
 }
 
-pub const USUAL: Terms =
+const USUAL: Terms =
     Terms { in_place: true, startup_s: 30.0, slo_ms: 200.0, queueing: "per_replica", scale: 1.0 };
 
 impl World {
-    pub fn published(folder: &Path) -> Self {
+    fn published(folder: &Path) -> Self {
         let rates = |name| {
             let file = data::read(folder, &format!("data/traces/{name}.csv"));
             (
@@ -78,7 +78,7 @@ impl World {
         }
     }
 
-    pub fn pipeline(&self, terms: Terms) -> Resolved {
+    fn pipeline(&self, terms: Terms) -> Resolved {
         let stage = |index: usize| {
             let all = &self.variants[index];
             json!({
@@ -94,11 +94,12 @@ impl World {
     }
 }
 
-pub fn trace(rates: &[f64], scale: f64) -> Trace {
-    Trace::from_rates(&rates.iter().map(|rate| rate * scale).collect::<Vec<_>>(), 1.0, 0).unwrap()
+fn trace(rates: &[f64], scale: f64, seed: u64) -> Trace {
+    Trace::from_rates(&rates.iter().map(|rate| rate * scale).collect::<Vec<_>>(), 1.0, seed)
+        .unwrap()
 }
 
-pub fn cell(summary: &Summary) -> String {
+fn cell(summary: &Summary) -> String {
     format!(
         "{:.2}%, {:.2}, {:.4}",
         summary.missed_pct,
@@ -122,7 +123,7 @@ fn tuned_hpa(experiment: Experiment, missed_pct: f64) -> String {
     })
 }
 
-pub fn run(folder: Option<&Path>) -> bool {
+pub fn run(folder: Option<&Path>, seed: u64) -> bool {
     let world = folder.map_or_else(World::drawn, World::published);
     let mut met = true;
     println!("missed, cost per hour, accuracy");
@@ -131,9 +132,12 @@ pub fn run(folder: Option<&Path>) -> bool {
     {
         let pipeline = world.pipeline(Terms { in_place, ..USUAL });
         for ((name, rates), (missed_pct, cost, accuracy)) in world.traces.iter().zip(targets) {
-            let (trace, started) = (trace(rates, 1.0), Instant::now());
-            let experiment =
-                Experiment { pipeline: &pipeline, trace: &trace, settings: Settings::default() };
+            let (trace, started) = (trace(rates, 1.0, seed), Instant::now());
+            let experiment = Experiment {
+                pipeline: &pipeline,
+                trace: &trace,
+                settings: Settings { seed, ..Settings::default() },
+            };
             let replay = experiment.replay(in_place.then_some(0.7)).unwrap();
             let ours = &replay.summary;
             println!(
@@ -183,7 +187,7 @@ pub fn run_variations(folder: Option<&Path>) -> bool {
         pipeline.actuation_delay_s = if is_slow { 15.0 } else { 0.0 };
         for (name, rates) in &world.traces {
             let experiment =
-                Experiment { pipeline: &pipeline, trace: &trace(rates, terms.scale), settings };
+                Experiment { pipeline: &pipeline, trace: &trace(rates, terms.scale, 0), settings };
             let ours = experiment.replay(None).unwrap().summary;
             let peer = tuned_hpa(experiment, if is_slow { ours.missed_pct } else { 1.0 });
             println!("{title}, {name}: {}; tuned HPA {peer}", cell(&ours));

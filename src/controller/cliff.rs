@@ -69,7 +69,7 @@ impl Cliff {
 
     /// A brief overload costs a few misses, which is less than a lighter variant costs.
     pub fn switches_above(self) -> f64 {
-        self.along(0.7 * self.patience)
+        self.along(0.68 * self.patience)
     }
 
     pub fn switches_back_below(self) -> f64 {

@@ -24,18 +24,23 @@ const MEMORY_S: f64 = 6.0 * 3600.0;
 /// With no history, the headroom is this, up to the ceiling. It is given up over ten minutes.
 const FIRST_HEADROOM: f64 = 1.15;
 const FIRST_MINUTES_S: f64 = 600.0;
+/// The first rise is that of the start itself, as sources and traffic join, so it teaches nothing.
+const SETTLING_S: f64 = 60.0;
+/// Headroom stops this far above a record of the last 400 s, and this far below an older one.
+const CEILING_OVER_RECENT: f64 = 1.14;
+const CEILING_OVER_OLD: f64 = 0.8;
 /// Whatever was learned, the size follows the peak of this long.
 const FLOOR_HOLD_S: f64 = 20.0;
 /// The share of the SLO's allowance of misses that is aimed at; the rest covers surprises.
-const AIM: f64 = 0.6;
+const AIM: f64 = 0.48;
 /// The allowance of this much time to come can be drawn on, so that one early jump is not
 /// taken for a habit.
 const CREDIT_S: f64 = 1800.0;
 /// Serving every request on a lighter variant is deemed as bad as e^this times the cost...
-const LIGHTENING_PRICE: f64 = 0.6;
-/// ...for each step of this much overload, on a logarithmic scale, up to three steps.
+const LIGHTENING_PRICE: f64 = 0.66;
+/// ...for each step of this much overload, on a logarithmic scale, up to a cap.
 const LIGHTENING_STEP: f64 = 0.15;
-const MOST_LIGHTENING_STEPS: f64 = 3.0;
+const MOST_LIGHTENING_STEPS: f64 = 2.45;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Headroom {
@@ -111,8 +116,8 @@ impl Headroom {
         // Nothing is known of the load during a gap.
         let elapsed_s = (now - latest).min(60.0);
         self.fade(now);
-        // At first the sum of the sources only grows because more of them have reported.
-        if now - first >= 4.0 && self.sized.back().is_none_or(|last| now - last.0 >= lead_s / 10.0)
+        if now - first >= SETTLING_S
+            && self.sized.back().is_none_or(|last| now - last.0 >= lead_s / 10.0)
         {
             self.sized.push_back((now, std::array::from_fn(|rule| self.base(rule, now) as f32)));
         }
@@ -226,8 +231,8 @@ impl Headroom {
         let unlearned = 1.0 - self.learned_s() / FIRST_MINUTES_S;
         let at_first = if unlearned > 0.0 { 1.0 + (FIRST_HEADROOM - 1.0) * unlearned } else { 0.0 };
         let learned = self.base(pick.rule, now) * (f64::from(pick.bin) * BIN).exp().max(at_first);
-        // Headroom stops a little above a recent record, and a little below an old one.
-        let ceiling = (1.1 * self.peak(400.0, now)).max(0.87 * self.peak(f64::INFINITY, now));
+        let ceiling = (CEILING_OVER_RECENT * self.peak(400.0, now))
+            .max(CEILING_OVER_OLD * self.peak(f64::INFINITY, now));
         let floor = pick.floor * self.peak(FLOOR_HOLD_S, now);
         learned.min(ceiling).max(floor).max(expected_rps * FIRST_HEADROOM)
     }
