@@ -41,10 +41,7 @@ pub struct Replica {
 /// What a stage has done so far.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Activity {
-    pub batches: u64,
-    pub items: u64,
     pub busy_ms: f64,
-    pub service_ms: f64,
     /// The energy above the idle draw.
     pub extra_joules: f64,
 }
@@ -115,11 +112,8 @@ impl Queue {
         for item in self.waiting.drain(..size) {
             context.requests.finish_item(context.stage, item, end, replica.work.score);
         }
-        context.activity.batches += 1;
-        context.activity.items += size as u64;
         context.activity.busy_ms += service.busy_ms * factor;
         context.activity.extra_joules += extra_watts * service.busy_ms * factor / 1000.0;
-        context.activity.service_ms += service.latency_ms * factor;
     }
 }
 
