@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::fleet::{Fleet, Pool};
-use crate::pipeline::{Choice, Config, Queueing, Resolved, ResolvedStage, Switching};
+use crate::pipeline::{Choice, Config, Goal, Queueing, Resolved, ResolvedStage, Switching};
 use crate::planner::{highest_rate, holds};
 
 /// Narrows a stage to its targets, to the batch sizes that its in-place pools were started with,
@@ -92,7 +92,7 @@ pub fn widen_batches(pipeline: &Resolved, choices: &mut [Choice], rate_rps: f64)
 /// What one replica carries within the stage's share of the SLO.
 fn alone_rps(pipeline: &Resolved, index: usize, config: &Config) -> f64 {
     let weight = |stage: &ResolvedStage| {
-        stage.offers.iter().map(|offer| offer.profile.curve.at(1.0).latency_ms).fold(0.0, f64::max)
+        stage.offers.iter().map(|offer| offer.fastest_ms()).fold(0.0, f64::max)
     };
     let longest =
         |path: &Vec<usize>| path.iter().map(|&on| weight(&pipeline.stages[on])).sum::<f64>();
@@ -132,9 +132,9 @@ pub fn fix_batches(pipeline: &Resolved, index: usize, pool: &mut Pool) {
     }
 }
 
-/// The pipeline with each stage held to one configuration.
+/// The pipeline with each stage held to one configuration, so that only cost is left to choose.
 pub fn held_to(pipeline: &Resolved, choices: &[Choice]) -> Resolved {
-    let mut held = pipeline.clone();
+    let mut held = Resolved { objective: Goal::Cost.into(), ..pipeline.clone() };
     for (stage, choice) in held.stages.iter_mut().zip(choices) {
         stage.configs = Arc::new([choice.config.clone()]);
     }

@@ -19,13 +19,19 @@ const PAYBACK: f64 = 2.0;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Sizing {
     /// Nothing shrinks before this time.
-    pub hold_until: f64,
+    hold_until: f64,
     /// The largest sizes that the reviews since `since` asked for, all below the present ones.
     surplus: Option<(f64, Vec<u32>)>,
     /// Since when another configuration has been better, and what it would have saved.
     rival: Option<(f64, f64)>,
     /// The rate at which nothing fitted, last time.
     hopeless_rps: Option<f64>,
+}
+
+impl Sizing {
+    pub fn hold_at_least_until(&mut self, time: f64) {
+        self.hold_until = self.hold_until.max(time);
+    }
 }
 
 pub struct Sizer<'a> {
@@ -70,11 +76,13 @@ impl Sizer<'_> {
         if (fits || still_hopeless) && !self.is_review {
             return;
         }
-        let held = Resolved { objective: Goal::Cost.into(), ..held_to(self.pipeline, &present) };
+        let held = held_to(self.pipeline, &present);
         let scaled = solve(&held, self.rate_rps);
-        let scaled_fits = self.plan(&scaled).feasible;
-        sizing.hopeless_rps = (!scaled_fits).then_some(self.rate_rps);
-        if (self.is_review || !scaled_fits) && self.switch_if_it_pays(sizing, fleets, &scaled) {
+        let kept = self.plan(&scaled);
+        sizing.hopeless_rps = (!kept.feasible).then_some(self.rate_rps);
+        if (self.is_review || !kept.feasible)
+            && self.switch_if_it_pays(sizing, fleets, &scaled, &kept)
+        {
             return;
         }
         if fits {
@@ -172,8 +180,8 @@ impl Sizer<'_> {
         sizing: &mut Sizing,
         fleets: &mut [Fleet],
         scaled: &[Choice],
+        kept: &Plan,
     ) -> bool {
-        let kept = self.plan(scaled);
         let under_way =
             fleets.iter().any(|fleet| fleet.pools[1..].iter().any(|pool| pool.replicas > 0));
         if under_way && kept.feasible {
@@ -201,7 +209,7 @@ impl Sizer<'_> {
             let overlap: f64 = restarted()
                 .map(|(_, new)| f64::from(new.replicas) * new.config.offer.cost_per_hour)
                 .sum();
-            self.weigh(sizing, &kept, &other, overlap * self.startup_s.max(REVIEW_S))
+            self.weigh(sizing, kept, &other, overlap * self.startup_s.max(REVIEW_S))
         };
         why.inspect(|why| self.adopt(sizing, fleets, self.pipeline, free.clone(), why)).is_some()
     }
@@ -211,7 +219,7 @@ impl Sizer<'_> {
         let at_the_peak = |choices: &[Choice]| {
             let mut roomy = choices.to_vec();
             widen_batches(self.pipeline, &mut roomy, self.rate_rps);
-            let held = Resolved { objective: Goal::Cost.into(), ..held_to(self.pipeline, &roomy) };
+            let held = held_to(self.pipeline, &roomy);
             let best = optimize(&held, self.peak_rps, &mut Budget::live())?;
             Some(Plan::of(&held, self.peak_rps, &best.choices).cost_per_hour)
         };

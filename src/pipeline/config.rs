@@ -18,6 +18,11 @@ pub struct Offer {
 }
 
 impl Offer {
+    /// The latency of its smallest batch.
+    pub fn fastest_ms(&self) -> f64 {
+        self.profile.curve.at(1.0).latency_ms
+    }
+
     /// What one replica draws when it runs batches of `mean_batch` for `busy` of the time.
     pub fn watts(&self, busy: f64, mean_batch: f64) -> Option<f64> {
         let idle = self.hardware.idle_power_w?;
@@ -52,7 +57,7 @@ impl Config {
             batch,
             throughput_rps: curve.throughput_rps(batch),
             full_batch_ms: curve.at(f64::from(batch)).latency_ms,
-            fastest_ms: curve.at(1.0).latency_ms,
+            fastest_ms: offer.fastest_ms(),
         }
     }
 

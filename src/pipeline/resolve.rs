@@ -305,10 +305,7 @@ fn unit_load(pipeline: &Pipeline, graph: &Graph, index: usize) -> Load {
 /// The variants' mean latency at their smallest batch on their fastest hardware.
 fn base_latency_ms(stage: &ResolvedStage) -> f64 {
     let fastest = |variant: &[Arc<Offer>]| {
-        variant
-            .iter()
-            .map(|offer| offer.profile.curve.at(1.0).latency_ms)
-            .fold(f64::INFINITY, f64::min)
+        variant.iter().map(|offer| offer.fastest_ms()).fold(f64::INFINITY, f64::min)
     };
     mean(stage.offers.chunk_by(|a, b| a.model == b.model).map(fastest)).unwrap_or(0.0)
 }

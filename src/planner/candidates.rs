@@ -46,11 +46,7 @@ impl<'a> Candidates<'a> {
         let mut best_scores = Vec::new();
         for stage in &pipeline.stages {
             let offers = || stage.offers.iter();
-            floors.push(
-                offers()
-                    .map(|offer| offer.profile.curve.at(1.0).latency_ms)
-                    .fold(f64::MAX, f64::min),
-            );
+            floors.push(offers().map(|offer| offer.fastest_ms()).fold(f64::MAX, f64::min));
             best_scores.push(offers().map(|offer| offer.score).fold(f64::MIN, f64::max));
         }
         let spare_score = best_scores.iter().sum::<f64>() - hints.min_score + 1e-9;

@@ -25,7 +25,7 @@ impl Turn {
     pub(super) fn follow(&mut self, level: &Level, is_news: bool) {
         let now = self.now;
         if self.state.watching_since.is_none() && self.state.decision.is_some() {
-            self.state.sizing.hold_until = self.state.sizing.hold_until.max(now + FIRST_HOLD_S);
+            self.state.sizing.hold_at_least_until(now + FIRST_HOLD_S);
         }
         let watching_since = *self.state.watching_since.get_or_insert(now);
         let startup_s =
@@ -58,9 +58,7 @@ impl Turn {
             changes: &mut self.changes,
         };
         sizer.run(&mut self.state.sizing, &mut self.fleets);
-        for (index, fleet) in self.fleets.iter_mut().enumerate() {
-            fleet.pools.iter_mut().for_each(|pool| menu::fix_batches(&self.pipeline, index, pool));
-        }
+        self.fix_batches();
         self.size_for_ignored_switches(&sized, rate_rps);
         Rollout { pipeline: &sized, rate_rps: Some(rate_rps), now, changes: &mut self.changes }
             .run(&mut self.fleets);
@@ -171,7 +169,7 @@ impl Turn {
                     waiting.round()
                 );
                 self.standing.push(Reason::new(Code::Backlog, message).at(stage.name()));
-                self.state.sizing.hold_until = self.state.sizing.hold_until.max(self.now + DRAIN_S);
+                self.state.sizing.hold_at_least_until(self.now + DRAIN_S);
             }
         }
         pipeline

@@ -20,8 +20,7 @@ impl Turn {
             let index = self.pipeline.stage_index(&seen.name)?;
             let (stage, fleet) = (&self.pipeline.stages[index], &mut self.fleets[index]);
             if seen.pools.as_ref().is_some_and(|running| fleet.record(stage, running, at)) {
-                self.state.sizing.hold_until =
-                    self.state.sizing.hold_until.max(self.now + FIRST_HOLD_S);
+                self.state.sizing.hold_at_least_until(self.now + FIRST_HOLD_S);
             }
             fleet.refresh(stage, self.now);
             unready |=
@@ -42,8 +41,7 @@ impl Turn {
             let message =
                 "The rate counts completions and the servers are in trouble, so nothing shrinks.";
             self.standing.push(Reason::new(Code::Held, message));
-            self.state.sizing.hold_until =
-                self.state.sizing.hold_until.max(self.now + FIRST_HOLD_S);
+            self.state.sizing.hold_at_least_until(self.now + FIRST_HOLD_S);
         }
         Ok(())
     }
@@ -76,9 +74,7 @@ impl Turn {
             }
             menu::narrow(stage, fleet, self.now);
         }
-        for (index, fleet) in self.fleets.iter_mut().enumerate() {
-            fleet.pools.iter_mut().for_each(|pool| menu::fix_batches(&self.pipeline, index, pool));
-        }
+        self.fix_batches();
         self.apply_override(override_is_new)
     }
 

@@ -15,6 +15,7 @@ use crate::reason::{Code, Reason};
 
 /// Replicas found running, or kept through a gap in the data, stay at least this long.
 const FIRST_HOLD_S: f64 = 120.0;
+
 pub struct Turn {
     state: State,
     /// The pipeline as the controller may use it now.
@@ -70,6 +71,12 @@ impl Turn {
             None => self.hold(),
         }
         Ok(self.conclude())
+    }
+
+    fn fix_batches(&mut self) {
+        for (index, fleet) in self.fleets.iter_mut().enumerate() {
+            fleet.pools.iter_mut().for_each(|pool| menu::fix_batches(&self.pipeline, index, pool));
+        }
     }
 
     /// With no fresh rate nothing changes, except that bounds, pins and backlogs still apply.
