@@ -1,0 +1,38 @@
+# A plain Prometheus rules file, which the chart's PrometheusRule includes.
+# docs/runbook.md has a section for each alert.
+# Every instance reports every pipeline, so the rules aggregate over instances.
+groups:
+  - name: trimtab
+    rules:
+      - alert: TrimtabLoadStale
+        expr: max by (namespace, pipeline) (trimtab_load_stale) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pipeline }} has no fresh rate, so its size is only held."
+      - alert: TrimtabInfeasible
+        expr: max by (namespace, pipeline) (trimtab_infeasible) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pipeline }} cannot hold its SLO within its limits."
+      - alert: TrimtabAdviceNotApplied
+        expr: max by (namespace, pipeline) (trimtab_advice_not_applied) == 1
+        # The gauge is also 1 during any start-up or rollout.
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The pods of {{ $labels.pipeline }} differ from the decision."
+      - alert: TrimtabDatabaseAway
+        expr: min by (namespace) (trimtab_database_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Trimtab cannot reach Postgres, so it cannot decide.
+      # Without this one, the others would just fall silent.
+      - alert: TrimtabAway
+        expr: absent(up{job="trimtab"} == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No instance of Trimtab can be scraped.
