@@ -1,0 +1,68 @@
+# For `promtool test rules`.
+rule_files: [../../deploy/helm/trimtab/files/alerts.yaml]
+
+tests:
+  - name: two instances raise one alert, and a short gap none
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_load_stale{pipeline="search", instance="a"}', values: 1x10}
+      - {series: 'trimtab_load_stale{pipeline="search", instance="b"}', values: 1x10}
+      - {series: 'trimtab_load_stale{pipeline="chat", instance="a"}', values: 0x3 1x6}
+    alert_rule_test:
+      - {alertname: TrimtabLoadStale, eval_time: 4m, exp_alerts: []}
+      - alertname: TrimtabLoadStale
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {pipeline: search, severity: warning}
+            exp_annotations: {summary: "search has no fresh rate, so its size is only held."}
+
+  - name: a limit that binds for ten minutes
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_infeasible{pipeline="search"}', values: 1x12 0x5}
+    alert_rule_test:
+      - {alertname: TrimtabInfeasible, eval_time: 9m, exp_alerts: []}
+      - alertname: TrimtabInfeasible
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {pipeline: search, severity: warning}
+            exp_annotations: {summary: search cannot hold its SLO within its limits.}
+      - {alertname: TrimtabInfeasible, eval_time: 14m, exp_alerts: []}
+
+  - name: slow start-ups are not advice ignored
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_advice_not_applied{pipeline="search"}', values: 1x20}
+      - {series: 'trimtab_advice_not_applied{pipeline="chat"}', values: 1x9 0 1x9}
+    alert_rule_test:
+      - alertname: TrimtabAdviceNotApplied
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {pipeline: search, severity: warning}
+            exp_annotations: {summary: The pods of search differ from the decision.}
+
+  - name: one instance without its database is enough
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_database_up{instance="a"}', values: 1x10}
+      - {series: 'trimtab_database_up{instance="b"}', values: 1x2 0x7}
+    alert_rule_test:
+      - {alertname: TrimtabDatabaseAway, eval_time: 4m, exp_alerts: []}
+      - alertname: TrimtabDatabaseAway
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "Trimtab cannot reach Postgres, so it cannot decide."}
+
+  - name: the service is away only when every instance is
+    interval: 1m
+    input_series:
+      - {series: 'up{job="trimtab", instance="a"}', values: 0x20}
+      - {series: 'up{job="trimtab", instance="b"}', values: 1x9 0x10}
+    alert_rule_test:
+      - {alertname: TrimtabAway, eval_time: 9m, exp_alerts: []}
+      - alertname: TrimtabAway
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: No instance of Trimtab can be scraped.}
