@@ -22,6 +22,8 @@ pub const MAX_REPLICAS: u32 = 10_000;
 pub const RATE_RPS: RangeInclusive<f64> = 0.0..=1e8;
 /// From a microsecond to a day.
 pub const LATENCY_MS: RangeInclusive<f64> = 0.001..=86_400_000.0;
+pub const BACKLOG: RangeInclusive<f64> = 0.0..=1e9;
+pub const MEAN_BATCH: RangeInclusive<f64> = 1.0..=MAX_BATCH as f64;
 /// Prices, watts, CPUs, GPUs and weights.
 pub const AMOUNT: RangeInclusive<f64> = 0.0..=1e9;
 

@@ -45,7 +45,7 @@ struct Gateway {
 }
 
 pub fn start(settings: Settings) -> Router {
-    let client = trimtab::cli::http_client();
+    let client = trimtab::clients::http_client();
     let gateway = Arc::new(Gateway {
         settings,
         client,

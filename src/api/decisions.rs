@@ -1,5 +1,6 @@
 //! Observations in, decisions out. A GET never decides.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -17,15 +18,12 @@ use super::uploads::Pages;
 use crate::bounds::check_range;
 use crate::controller::{Decision, Event, Observation, Override, undecided};
 use crate::error::{Error, Result};
+use crate::pipeline::Stage;
 use crate::planner::Pin;
-use crate::service::{Committed, LogEntry};
+use crate::service::LogEntry;
 use crate::snapshot::stored;
 
 const MAX_OVERRIDE_S: f64 = 7.0 * 86_400.0;
-
-fn decision_of(committed: &Committed) -> Result<&Decision> {
-    committed.state.decision.as_ref().ok_or_else(undecided)
-}
 
 /// Report the load
 ///
@@ -40,7 +38,7 @@ pub async fn observe(
     Body(observation): Body<Observation>,
 ) -> Answer<Json<Decision>> {
     let committed = app.step(&name, Event::Observation(observation), Utc::now()).await?;
-    Ok(Json(decision_of(&committed)?.clone()))
+    Ok(Json(app.decision(&committed)?))
 }
 
 #[derive(Debug, Deserialize, IntoParams)]
@@ -73,29 +71,51 @@ pub async fn get_decision(
         let patience = Duration::from_secs_f64(wait.wait_s.unwrap_or(30.0));
         app.shutdown.run_until_cancelled(tokio::time::timeout(patience, changed)).await;
     }
-    Ok(Tagged(decision_of(&watch.borrow())?.clone()))
+    let committed = Arc::clone(&watch.borrow());
+    Ok(Tagged(app.decision(&committed)?))
 }
 
 #[derive(Debug, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Deployment {
+    /// One of the stage's `targets`, by name, instead of `model` and `hardware`.
+    deployment: Option<String>,
     /// Only this variant's replicas. An `in_place` Deployment holds every variant.
     model: Option<String>,
     /// Only the replicas on this hardware.
     hardware: Option<String>,
 }
 
+impl Deployment {
+    /// The model and the hardware that are meant.
+    fn within<'a>(&'a self, stage: &'a Stage) -> Result<(Option<&'a str>, Option<&'a str>)> {
+        let Some(name) = &self.deployment else {
+            return Ok((self.model.as_deref(), self.hardware.as_deref()));
+        };
+        if self.model.is_some() || self.hardware.is_some() {
+            return Err(Error::field("deployment", "cannot be given beside `model` or `hardware`"));
+        }
+        let target = stage.targets.iter().find(|target| target.deployment == *name);
+        let target = target.ok_or_else(|| Error::not_found("target", name))?;
+        Ok((Some(target.first_variant(stage)), Some(&target.hardware)))
+    }
+}
+
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Replicas {
     #[schema(example = 5)]
     replicas: u32,
+    /// Present while the database is away, and this is the last count that was seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stale: Option<bool>,
 }
 
 /// Get a stage's replica count
 ///
 /// 409 until something is known, so that an autoscaler holds. A variant or hardware that the
-/// stage could use but does not answers 0; one that it does not have answers 404.
+/// stage could use but does not answers 0; one that it does not have answers 404. 503 once the
+/// database has been away for five minutes.
 #[utoipa::path(
     get, path = "/v1/pipelines/{name}/stages/{stage}/replicas", tag = "decisions",
     params(("name" = String, Path, example = "demo"), ("stage" = String, Path, example = "answer"), Deployment),
@@ -106,15 +126,21 @@ pub async fn get_replicas(
     Path((name, stage)): Path<(String, String)>,
     Params(wanted): Params<Deployment>,
 ) -> Answer<Json<Replicas>> {
-    let (model, hardware) = (wanted.model.as_deref(), wanted.hardware.as_deref());
     let snapshot = app.snapshot();
     let spec = snapshot.entry(&name)?.spec.stages.iter().find(|spec| spec.name == stage);
     let spec = spec.ok_or_else(|| Error::not_found("stage", &stage))?;
-    let replicas = decision_of(&app.watch(&name)?.borrow())?.replicas(spec, model, hardware)?;
-    if replicas == 0 {
+    let (model, hardware) = wanted.within(spec)?;
+    app.check_advice_is_usable()?;
+    let committed = app.committed(&name)?;
+    let decision = committed.state.decision.as_ref().ok_or_else(undecided);
+    let replicas = decision.and_then(|decision| decision.replicas(spec, model, hardware));
+    if wanted.deployment.is_none()
+        && (model.is_some() || hardware.is_some())
+        && !matches!(replicas, Ok(1..))
+    {
         snapshot.check_stage_has(spec, model, hardware)?;
     }
-    Ok(Json(Replicas { replicas }))
+    Ok(Json(Replicas { replicas: replicas?, stale: app.store.away_for().map(|_| true) }))
 }
 
 /// List changes of decision, the newest first
@@ -133,8 +159,9 @@ pub async fn list_decisions(
 ) -> Answer<Tagged<Page<LogEntry>>> {
     app.snapshot().entry(&name)?;
     let paging = Paging::new(pages.cursor.as_deref(), pages.limit)?;
-    let rows =
-        app.store.decision_log(&name, paging.first.unwrap_or(i64::MAX), paging.needed()).await?;
+    let rows = app
+        .ask(app.store.decision_log(&name, paging.first.unwrap_or(i64::MAX), paging.needed()))
+        .await?;
     let entries = rows.into_iter().map(|(sequence, json)| Ok((sequence, stored(&json)?)));
     Ok(paging.page(entries.collect::<Result<Vec<_>>>()?))
 }
@@ -191,13 +218,8 @@ pub async fn get_override(
     State(app): State<App>,
     Path(name): Path<String>,
 ) -> Answer<Tagged<Override>> {
-    let manual = app
-        .watch(&name)?
-        .borrow()
-        .state
-        .manual
-        .clone()
-        .filter(|manual| manual.expires_at > Utc::now());
+    let manual =
+        app.committed(&name)?.state.manual.clone().filter(|manual| manual.expires_at > Utc::now());
     Ok(Tagged(manual.ok_or_else(|| Error::not_found("override on the pipeline", &name))?))
 }
 

@@ -1,29 +1,23 @@
-//! What every request passes through: the browser guard, conditional reads, and the log.
+//! What every request passes through: the access rules, conditional reads, and the log.
 
-use std::net::IpAddr;
 use std::time::Instant;
 
 use axum::extract::{Request, State};
-use axum::http::uri::Authority;
-use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::http::{Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use super::extract::text_of;
 use super::problem::{self, Problem};
+use super::{App, access};
 
-#[derive(Debug, Clone, Copy)]
-pub struct Edge {
-    pub listens_on_loopback: bool,
-}
-
-pub async fn handle(State(edge): State<Edge>, request: Request, next: Next) -> Response {
+pub async fn handle(State(app): State<App>, request: Request, next: Next) -> Response {
     let started = Instant::now();
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let cached =
         request.headers().get(header::IF_NONE_MATCH).filter(|_| method == Method::GET).cloned();
-    let mut response = match edge.refusal(request.headers()) {
-        Some(detail) => Problem::new(StatusCode::FORBIDDEN, detail).into_response(),
+    let mut response = match access::refusal(&app.settings.access, &request) {
+        Some(refusal) => refusal,
         None => next.run(request).await,
     };
     let status = response.status();
@@ -37,6 +31,7 @@ pub async fn handle(State(edge): State<Edge>, request: Request, next: Next) -> R
     }
     let (path, status, ms) =
         (uri.path(), status.as_u16(), started.elapsed().as_secs_f32() * 1000.0);
+    app.counters.requests.get_or_create(&[("status", status)]).inc();
     // Autoscalers read and report every few seconds, which would drown the rest.
     if status < 400 && (method == Method::GET || path.ends_with("/observations")) {
         tracing::debug!(%method, path, status, ms);
@@ -44,30 +39,6 @@ pub async fn handle(State(edge): State<Edge>, request: Request, next: Next) -> R
         tracing::info!(%method, path, status, ms);
     }
     response
-}
-
-impl Edge {
-    /// Keeps a web page from driving the service through its visitor's browser.
-    fn refusal(self, headers: &HeaderMap) -> Option<&'static str> {
-        let host = text_of(headers, header::HOST);
-        let own = |origin: &str| origin.split_once("://").map(|(_, authority)| authority) == host;
-        let same_origin = text_of(headers, "sec-fetch-site") == Some("same-origin");
-        if !same_origin && text_of(headers, header::ORIGIN).is_some_and(|origin| !own(origin)) {
-            return Some("requests from a web page of another origin are refused");
-        }
-        // A page can point its own name at 127.0.0.1, but it cannot change the Host header.
-        let rebound =
-            self.listens_on_loopback && host.is_some_and(|host| !names_this_machine(host));
-        rebound.then_some(
-            "the service listens on loopback, so address it as localhost or by IP address",
-        )
-    }
-}
-
-fn names_this_machine(host: &str) -> bool {
-    let Ok(authority) = host.parse::<Authority>() else { return false };
-    let name = authority.host().trim_matches(['[', ']']);
-    name.parse::<IpAddr>().is_ok() || name.eq_ignore_ascii_case("localhost")
 }
 
 /// Rewrites an error of the framework, which is plain text or empty.

@@ -1,12 +1,15 @@
 //! The HTTP API. One route table makes both the router and the OpenAPI spec.
 
+mod access;
 mod decisions;
 mod documents;
 mod edge;
 mod extract;
 mod hardware;
 mod health;
+mod kubernetes;
 mod measurements;
+mod metrics;
 mod models;
 mod pipelines;
 mod plans;
@@ -47,6 +50,8 @@ fn route_table() -> OpenApiRouter<App> {
             decisions::delete_override
         ))
         .routes(routes!(replays::replay))
+        .routes(routes!(kubernetes::keda_manifests))
+        .routes(routes!(kubernetes::try_queries))
         .routes(routes!(pipelines::list_pipelines))
         .routes(routes!(
             pipelines::get_pipeline,
@@ -70,22 +75,19 @@ fn route_table() -> OpenApiRouter<App> {
         .routes(routes!(hardware::get_hardware, hardware::put_hardware, hardware::delete_hardware))
         .routes(routes!(health::healthz))
         .routes(routes!(health::readyz))
-        .routes(routes!(health::metrics))
+        .routes(routes!(metrics::metrics))
 }
 
 pub fn openapi() -> OpenApi {
     spec::complete(route_table().into_openapi())
 }
 
-pub fn router(service: Arc<Service>, listens_on_loopback: bool) -> Router {
+pub fn router(service: Arc<Service>) -> Router {
     // Swagger UI would otherwise ask a validator on the internet.
     let offline = Config::default().validator_url("none").try_it_out_enabled(true);
     Router::from(route_table())
         .merge(SwaggerUi::new("/docs").url("/openapi.json", openapi()).config(offline))
         .route("/", get(Redirect::temporary("/docs/")))
-        .layer(axum::middleware::from_fn_with_state(
-            edge::Edge { listens_on_loopback },
-            edge::handle,
-        ))
+        .layer(axum::middleware::from_fn_with_state(Arc::clone(&service), edge::handle))
         .with_state(service)
 }

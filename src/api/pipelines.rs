@@ -10,7 +10,7 @@ use super::documents::{self, DryRun, Listing, Stored};
 use super::extract::{Body, Params};
 use super::problem::Answer;
 use super::respond::{Page, Tagged};
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Pipeline, Scaler};
 
 #[derive(Debug, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -18,6 +18,11 @@ use crate::pipeline::Pipeline;
 pub struct Filter {
     /// Only pipelines with this variant in some stage.
     model: Option<String>,
+    /// Only pipelines in this Kubernetes namespace.
+    namespace: Option<String>,
+    /// Only pipelines that this scales.
+    #[param(inline)]
+    scaler: Option<Scaler>,
     /// Only names that start with this.
     prefix: Option<String>,
     cursor: Option<String>,
@@ -33,11 +38,14 @@ pub async fn list_pipelines(
     State(app): State<App>,
     Params(filter): Params<Filter>,
 ) -> Answer<Tagged<Page<Pipeline>>> {
-    let Filter { model, prefix, cursor, limit } = filter;
+    let Filter { model, namespace, scaler, prefix, cursor, limit } = filter;
     documents::list(&app, &Listing { prefix, cursor, limit }, |pipeline: &Pipeline| {
-        model
-            .as_ref()
-            .is_none_or(|model| pipeline.stages.iter().any(|stage| stage.variants.contains(model)))
+        let kubernetes = pipeline.kubernetes.as_ref();
+        let has = |model| pipeline.stages.iter().any(|stage| stage.variants.contains(model));
+        model.as_ref().is_none_or(has)
+            && (namespace.is_none()
+                || namespace.as_ref() == kubernetes.map(|given| &given.namespace))
+            && (scaler.is_none() || scaler == kubernetes.map(|given| given.scaler))
     })
 }
 
@@ -68,7 +76,7 @@ pub async fn put_pipeline(
     Body(pipeline): Body<Pipeline>,
 ) -> Answer<Stored<Pipeline>> {
     let stored = documents::put(&app, &name, &headers, options.dry_run, pipeline).await?;
-    if app.watch(&name).is_ok_and(|watch| watch.borrow().state.decision.is_some()) {
+    if app.committed(&name).is_ok_and(|committed| committed.state.decision.is_some()) {
         app.reconsider(&name).await?;
     }
     Ok(stored)

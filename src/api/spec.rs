@@ -1,9 +1,12 @@
 //! The parts of the OpenAPI spec that belong to no single handler.
 
+use axum::http::Method;
 use utoipa::OpenApi as _;
 use utoipa::openapi::path::{Operation, ParameterBuilder, ParameterIn};
+use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, Object, OpenApi, Ref, RefOr, ResponseBuilder, Type};
 
+use super::access::role_needed;
 use super::problem::{self, Problem};
 
 #[derive(utoipa::OpenApi)]
@@ -18,6 +21,7 @@ use super::problem::{self, Problem};
     tags(
         (name = "plans", description = "The best configuration for a steady rate"),
         (name = "decisions", description = "What to run now, as the load moves"),
+        (name = "kubernetes", description = "KEDA's manifests, and the load from Prometheus"),
         (name = "pipelines", description = "Graphs of stages, with an SLO, an objective and limits"),
         (name = "measurements", description = "The time that one replica took for one batch"),
         (name = "models", description = "Variants, their accuracy and their fitted profiles"),
@@ -33,17 +37,31 @@ pub fn outline() -> OpenApi {
     outline
 }
 
-/// Adds what all operations share: problem details, and `If-Match` on named resources.
+/// Adds what all operations share: problem details, roles, and `If-Match` on named resources.
 pub fn complete(mut spec: OpenApi) -> OpenApi {
     for (path, item) in &mut spec.paths.paths {
         if path.ends_with("{name}") {
             [&mut item.put, &mut item.delete].into_iter().flatten().for_each(add_if_match);
         }
-        [&mut item.get, &mut item.put, &mut item.post, &mut item.delete]
-            .into_iter()
-            .flatten()
-            .for_each(add_problems);
+        let operations = [
+            (Method::GET, &mut item.get),
+            (Method::PUT, &mut item.put),
+            (Method::POST, &mut item.post),
+            (Method::DELETE, &mut item.delete),
+        ];
+        for (method, operation) in operations {
+            let Some(operation) = operation else { continue };
+            add_problems(operation);
+            if let Some(role) = role_needed(&method, path) {
+                operation.security = Some(vec![SecurityRequirement::new("token", [role.name()])]);
+            }
+        }
     }
+    let bearer = HttpBuilder::new().scheme(HttpAuthScheme::Bearer).description(Some(
+        "Needed only if the service has tokens. Each operation names the least role.",
+    ));
+    let scheme = SecurityScheme::Http(bearer.build());
+    spec.components.get_or_insert_default().add_security_scheme("token", scheme);
     spec
 }
 

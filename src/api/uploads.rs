@@ -33,7 +33,8 @@ pub async fn list_uploads(
     Params(pages): Params<Pages>,
 ) -> Answer<Tagged<Page<StoredUpload>>> {
     let paging = Paging::new(pages.cursor.as_deref(), pages.limit)?;
-    let uploads = app.store.uploads(paging.first.unwrap_or(i64::MAX), paging.needed()).await?;
+    let uploads =
+        app.ask(app.store.uploads(paging.first.unwrap_or(i64::MAX), paging.needed())).await?;
     Ok(paging.page(uploads.into_iter().map(|upload| (upload.id, upload))))
 }
 
@@ -46,7 +47,7 @@ pub async fn get_upload(
     State(app): State<App>,
     Path(id): Path<i64>,
 ) -> Answer<Tagged<StoredUpload>> {
-    Ok(Tagged(app.store.upload(id).await?))
+    Ok(Tagged(app.ask(app.store.upload(id)).await?))
 }
 
 /// Revert an upload
@@ -61,8 +62,8 @@ pub async fn revert_upload(
     State(app): State<App>,
     Path(id): Path<i64>,
 ) -> Answer<Tagged<StoredUpload>> {
-    let upload = app.store.upload(id).await?;
-    app.store.revert(id).await?;
+    let upload = app.ask(app.store.upload(id)).await?;
+    app.ask(app.store.revert(id)).await?;
     app.refresh().await?;
     Ok(Tagged(StoredUpload { reverted: true, ..upload }))
 }

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use serde_json::Value;
 
-use super::client::Client;
+use super::common::Connection;
+use crate::clients::trimtab::answer;
 use crate::formats::manifest::Manifest;
 use crate::formats::{self, json, records};
 use crate::service::ApplyOptions;
 
-#[derive(Debug, clap::Args)]
+#[derive(clap::Args)]
 pub struct Arguments {
     /// YAML or JSON files of resources, and CSV files of measurements
     #[arg(required = true)]
@@ -22,7 +23,7 @@ pub struct Arguments {
     #[arg(long)]
     replace: bool,
     #[command(flatten)]
-    client: Client,
+    connection: Connection,
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
@@ -31,7 +32,8 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         manifest = manifest.and(read(file).with_context(|| file.display().to_string())?);
     }
     let options = ApplyOptions { dry_run: arguments.dry_run, replace: arguments.replace };
-    let applied = arguments.client.post("/v1/apply", &options, &manifest).await?;
+    let request = arguments.connection.open()?.post("/v1/apply");
+    let applied: Value = answer(request.query(&options).json(&manifest)).await?;
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     for change in applied["changes"].as_array().into_iter().flatten() {
         println!(

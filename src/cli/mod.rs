@@ -1,21 +1,22 @@
 //! The command line.
 
 mod apply;
-mod client;
+mod common;
+mod operate;
 mod serve;
 
 use clap::Parser;
 
-pub use client::http_client;
-
 /// Autoscaling decisions for ML inference pipelines.
-#[derive(Debug, Parser)]
+#[derive(Parser)]
 #[command(name = "trimtab", version)]
 pub enum Command {
     /// Run the service, on DATABASE_URL if that is set and on the embedded Postgres otherwise
     Serve(serve::Arguments),
     /// Store files of hardware, models, measurements and pipelines in one transaction
     Apply(apply::Arguments),
+    /// Apply decisions to a Kubernetes cluster's Deployments
+    Operate(operate::Arguments),
     /// Print the OpenAPI spec
     Openapi,
 }
@@ -25,6 +26,7 @@ impl Command {
         match self {
             Self::Serve(arguments) => serve::run(arguments).await,
             Self::Apply(arguments) => apply::run(arguments).await,
+            Self::Operate(arguments) => operate::run(arguments).await,
             Self::Openapi => {
                 println!("{}", crate::api::openapi().to_pretty_json()?);
                 Ok(())

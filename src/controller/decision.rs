@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::error::{Error, Kind, Result};
 use crate::pipeline::{Stage, Switching};
-use crate::reason::Reason;
+use crate::reason::{Code, Reason};
 
 /// The pools that should exist now, and their shares of the traffic.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -16,7 +16,7 @@ pub struct Decision {
     /// Rises by one with each change of the pools or their weights.
     pub sequence: i64,
     pub changed_at: DateTime<Utc>,
-    /// True while no fresh rate is known, so that the sizes are only being held.
+    /// True while no fresh rate is known or the database is away, so that the sizes are only being held.
     pub stale: bool,
     /// The load, smoothed and summed over fresh sources.
     pub rate_rps: Option<f64>,
@@ -51,6 +51,10 @@ pub struct PoolDecision {
 }
 
 impl Decision {
+    pub fn has_reason(&self, code: Code) -> bool {
+        self.reasons.iter().any(|reason| reason.code == code)
+    }
+
     /// The replica count for one Deployment of a stage, or for all of them.
     pub fn replicas(
         &self,

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::observation::{Observation, RateKind};
+use super::observation::Observation;
 use crate::error::{Error, Result};
+use crate::pipeline::RateKind;
 
 const MAX_SOURCES: usize = 256;
 /// A source counts for three of its windows or reporting intervals, and at least this long.

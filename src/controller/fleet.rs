@@ -12,6 +12,8 @@ use crate::pipeline::{Config, ResolvedStage, Switching};
 const REPORT_FRESH_S: f64 = 120.0;
 const SWITCH_GRACE_S: f64 = 20.0;
 const MOST_POOLS: usize = 32;
+/// By default, the HPA ignores a change of up to this share.
+const HPA_TOLERANCE: f64 = 0.1;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Fleet {
@@ -43,6 +45,9 @@ pub struct Pool {
     pub present: u32,
     /// Since when some replicas have been pending without a break.
     pub pending_since: Option<f64>,
+    /// Since when reports have shown fewer replicas than asked for, and how many.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    short: Option<(f64, u32)>,
     /// As reported: the variant that callers use, and whether it gets traffic.
     pub in_use: Option<String>,
     pub has_traffic: bool,
@@ -63,8 +68,11 @@ impl Pool {
     /// Whether its replicas can run this without a restart.
     pub fn is(&self, stage: &ResolvedStage, model: &str, hardware: &str, batch: u32) -> bool {
         let same_variant = self.model == model && self.batches.get(model) == Some(&batch);
-        // A target is one Deployment, whatever batch size it turns out to run.
-        let same_target = self.model == model && !stage.spec.targets.is_empty();
+        // A fixed target is one pool, whatever batch size it turns out to run.
+        let target = stage.spec.target_for(model, hardware);
+        let same_target = self.model == model
+            && !stage.spec.targets.is_empty()
+            && target.is_none_or(|target| !target.is_adjustable());
         self.hardware == hardware
             && (same_variant || same_target || stage.spec.switching == Switching::InPlace)
     }
@@ -89,10 +97,28 @@ impl Pool {
         self.replicas = replicas;
     }
 
+    /// Unless a report says otherwise, a fixed target runs the batch size that the pipeline gives.
+    fn take_batches_from_targets(&mut self, stage: &ResolvedStage) {
+        for (model, batch) in &mut self.batches {
+            let target = stage.spec.target_for(model, &self.hardware);
+            *batch = target
+                .filter(|target| !target.is_adjustable())
+                .map_or(*batch, |target| target.batch);
+        }
+    }
+
     /// Whether callers are still on another variant, long after they were told.
     pub fn ignores_switch(&self, now: f64) -> bool {
         self.in_use.as_ref().is_some_and(|model| *model != self.serving)
             && now - self.serving_since > SWITCH_GRACE_S
+    }
+
+    /// The least size that an HPA would act on, if it has ignored a smaller rise for `patience_s`.
+    pub fn past_hpa_tolerance(&self, patience_s: f64, now: f64) -> Option<u32> {
+        let (since, present) = self.short?;
+        let heeded = (f64::from(present) * (1.0 + HPA_TOLERANCE) + 1e-6) as u32 + 1;
+        (now - since > patience_s && (present + 1..heeded).contains(&self.replicas))
+            .then_some(heeded)
     }
 
     pub fn is_starting(&self) -> bool {
@@ -108,6 +134,14 @@ impl Pool {
 impl Fleet {
     pub fn has_report(&self) -> bool {
         self.report.is_some()
+    }
+
+    pub fn differs_from_advice(&self) -> bool {
+        let differs = |pool: &Pool| {
+            let surplus = f64::from(pool.present.saturating_sub(pool.replicas));
+            pool.ready < pool.replicas || surplus > HPA_TOLERANCE * f64::from(pool.present)
+        };
+        self.has_report() && self.pools.iter().any(differs)
     }
 
     pub fn assume_started(&mut self) {
@@ -140,6 +174,14 @@ impl Fleet {
             }
             let index = known.unwrap_or(self.pools.len() - 1);
             let pool = &mut self.pools[index];
+            if stage
+                .spec
+                .target_for(&seen.model, &seen.hardware)
+                .is_some_and(|target| target.batch == seen.batch)
+            {
+                // An in-place target has one size for all its variants.
+                pool.take_batches_from_targets(stage);
+            }
             pool.batches.insert(seen.model.clone(), seen.batch);
             pool.batches.retain(|model, _| {
                 stage.spec.variants.contains(model) || [&pool.model, &pool.serving].contains(&model)
@@ -168,6 +210,8 @@ impl Fleet {
                     pool.replicas - pool.starting.iter().map(|(_, count)| count).sum::<u32>();
                 (pool.present, pool.pending_since, pool.in_use, pool.has_traffic) =
                     (pool.replicas, None, None, false);
+                pool.short = None;
+                pool.take_batches_from_targets(stage);
                 continue;
             };
             let seen: Vec<_> = running
@@ -181,6 +225,9 @@ impl Fleet {
             pool.pending_since =
                 (pending > 0).then(|| pool.pending_since.filter(|_| !progressed).unwrap_or(now));
             (pool.ready, pool.present) = (ready, ready + pending);
+            let as_before = pool.short.filter(|(_, present)| *present == pool.present);
+            pool.short =
+                (pool.present < pool.replicas).then(|| as_before.unwrap_or((now, pool.present)));
             let traffic = |seen: &RunningPool| seen.rate_rps.unwrap_or(0.0);
             pool.in_use = seen
                 .iter()

@@ -13,11 +13,11 @@ pub fn narrow(stage: &mut ResolvedStage, fleet: &Fleet, now: f64) {
     let mut configs = Vec::new();
     for offer in stage.offers.iter() {
         let (model, hardware) = (&offer.model, &offer.hardware.name);
-        let target = stage
-            .spec
-            .targets
-            .iter()
-            .find(|target| target.hardware == *hardware && target.serves(model));
+        let target = stage.spec.target_for(model, hardware);
+        if target.is_none() && !stage.spec.targets.is_empty() {
+            continue;
+        }
+        let target = target.filter(|target| !target.is_adjustable());
         let pool = fleet
             .pools
             .iter()
@@ -26,7 +26,6 @@ pub fn narrow(stage: &mut ResolvedStage, fleet: &Fleet, now: f64) {
             .filter(|_| in_place || target.is_some())
             .and_then(|pool| pool.config(stage, model));
         match (running, target) {
-            (_, None) if !stage.spec.targets.is_empty() => {}
             (Some(config), _) => configs.push(config),
             (None, Some(target)) => {
                 configs.push(Config::new(offer, target.batch.min(offer.profile.fit.max_batch)))

@@ -16,6 +16,7 @@ mod menu;
 mod observation;
 mod rollout;
 mod sizing;
+mod targets;
 mod turn;
 
 use std::collections::BTreeMap;
@@ -24,14 +25,18 @@ use serde::{Deserialize, Serialize};
 
 pub use decision::{Decision, PoolDecision, StageDecision, undecided};
 pub use observation::{
-    Event, Observation, Override, RateKind, RunningPool, StageObservation, moment, seconds,
+    Event, Observation, Override, RunningPool, StageObservation, moment, seconds,
 };
+pub use targets::{Pods, running_pools};
 
 use crate::error::Result;
 use crate::pipeline::Resolved;
-use crate::reason::Reason;
+use crate::reason::{Code, Reason};
 
 const QUIET_S: f64 = 3.0;
+/// The time between ticks while a rate is fresh or an override runs, and while sizes are only held.
+const TICK_S: f64 = 5.0;
+const HOLDING_TICK_S: f64 = 30.0;
 
 /// All that the controller remembers of one pipeline. It is stored as JSON, so a new field needs
 /// a default, and any other change a migration.
@@ -71,8 +76,23 @@ impl State {
     }
 
     /// Observations move the controller themselves, so ticks are needed only in their absence.
-    pub fn wants_tick(&self, now: f64) -> bool {
-        self.decision.is_some() && now - self.stepped_at >= QUIET_S
+    /// `ticked_at` is None if the pipeline has changed since the last tick.
+    pub fn wants_tick(&self, now: f64, ticked_at: Option<f64>) -> bool {
+        let Some(decision) = &self.decision else { return false };
+        let pause_s = if decision.stale && self.manual.is_none() { HOLDING_TICK_S } else { TICK_S };
+        now - self.stepped_at >= QUIET_S && ticked_at.is_none_or(|at| now - at >= pause_s)
+    }
+
+    pub fn stepped_at(&self) -> f64 {
+        self.stepped_at
+    }
+
+    /// Whether reports show other replicas or variants than the decision has.
+    pub fn differs_from_advice(&self) -> bool {
+        // The causes of the last change come first, and may be long past.
+        let reasons = self.decision.iter().flat_map(|decision| &decision.reasons);
+        reasons.skip(self.causes.len()).any(|reason| reason.code == Code::AdviceNotApplied)
+            || self.fleets.values().any(fleet::Fleet::differs_from_advice)
     }
 
     fn advice(&self) -> Option<(i64, &[Reason])> {

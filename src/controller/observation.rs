@@ -5,10 +5,11 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::bounds::{
-    LATENCY_MS, MAX_BATCH, MAX_REPLICAS, RATE_RPS, check_count, check_name, check_range,
+    BACKLOG, LATENCY_MS, MAX_BATCH, MAX_REPLICAS, MEAN_BATCH, RATE_RPS, check_count, check_name,
+    check_range,
 };
 use crate::error::{Error, Result};
-use crate::pipeline::Resolved;
+use crate::pipeline::{RateKind, Resolved};
 use crate::planner::Pin;
 
 const MAX_POOLS: usize = 32;
@@ -46,15 +47,6 @@ pub struct Observation {
     /// When the window ended; by default, now.
     pub observed_at: Option<DateTime<Utc>>,
     pub stages: Vec<StageObservation>,
-}
-
-/// A `completed` rate falls when servers hang, so it is trusted less and never scales to zero.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum RateKind {
-    #[default]
-    Offered,
-    Completed,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -127,9 +119,9 @@ impl Observation {
 
 impl StageObservation {
     fn validate(&self) -> Result<()> {
-        check_range("backlog", self.backlog, 0.0..=1e9)?;
+        check_range("backlog", self.backlog, BACKLOG)?;
         check_range("service_ms", self.service_ms, LATENCY_MS)?;
-        check_range("mean_batch", self.mean_batch, 1.0..=f64::from(MAX_BATCH))?;
+        check_range("mean_batch", self.mean_batch, MEAN_BATCH)?;
         let pools = self.pools.as_deref().unwrap_or_default();
         if pools.len() > MAX_POOLS {
             return Err(Error::field("pools", format!("must list at most {MAX_POOLS} pools")));

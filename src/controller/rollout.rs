@@ -5,6 +5,9 @@ use super::fleet::{Fleet, Pool};
 use crate::pipeline::{GpuLimit, Offer, Resolved, ResolvedStage, Switching};
 use crate::reason::{Code, Reason};
 
+/// Three of the HPA's rounds. After that, a rise is taken to have been ignored.
+const HPA_PATIENCE_S: f64 = 45.0;
+
 pub struct Rollout<'a> {
     pub pipeline: &'a Resolved,
     /// The rate that the stages are sized for; None while the load is unknown.
@@ -27,6 +30,7 @@ impl Rollout<'_> {
         for index in 0..fleets.len() {
             if !fleets[index].pools.is_empty() {
                 self.grow(fleets, index, 0, fleets[index].wanted);
+                self.get_past_hpa_tolerance(fleets, index);
                 self.make_room(fleets, index);
                 self.keep_up_old_pool(fleets, index);
             }
@@ -35,8 +39,9 @@ impl Rollout<'_> {
 
     /// An old pool goes once the new one is ready and has its traffic.
     fn retire(&mut self, index: usize, fleet: &mut Fleet) {
-        let takes_over = fleet.pools[0].serving_replicas() >= fleet.wanted;
         let reported = fleet.has_report();
+        let is_known = reported || !self.pipeline.needs_reports;
+        let takes_over = is_known && fleet.pools[0].serving_replicas() >= fleet.wanted;
         for pool in fleet.pools[1..].iter_mut().filter(|pool| pool.replicas > 0) {
             if takes_over && !pool.has_traffic {
                 pool.resize(0, self.now);
@@ -65,6 +70,21 @@ impl Rollout<'_> {
                 + self.pipeline.stages[index].spec.startup_s;
             fleets[index].pools[position].resize(granted, due);
         }
+    }
+
+    /// Where a cluster's HPA cannot be told to drop its tolerance, only a larger rise gets through.
+    fn get_past_hpa_tolerance(&mut self, fleets: &mut [Fleet], index: usize) {
+        let (stage, main) = (&self.pipeline.stages[index], &fleets[index].pools[0]);
+        let patience_s = HPA_PATIENCE_S + self.pipeline.actuation_delay_s;
+        let heeded = main.past_hpa_tolerance(patience_s, self.now);
+        let Some(heeded) = heeded.filter(|_| !stage.spec.targets.is_empty()) else { return };
+        let message = format!(
+            "The rise from {} to {} replicas was ignored, so {heeded} are asked for: an HPA acts \
+             only on a change of over 10%.",
+            main.present, main.replicas
+        );
+        self.changes.push(Reason::new(Code::AdviceNotApplied, message).at(stage.name()));
+        self.grow(fleets, index, 0, heeded);
     }
 
     /// With no room for an overlap, old replicas are replaced a quarter at a time.

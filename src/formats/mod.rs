@@ -2,12 +2,17 @@
 
 mod cells;
 pub mod json;
+pub mod keda;
 pub mod manifest;
+pub mod prometheus;
 pub mod records;
 mod table;
 pub mod trace;
 
 use std::borrow::Cow;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use sha2::{Digest, Sha256};
 
 pub use table::{Row, Table};
 
@@ -19,4 +24,15 @@ pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>> {
         (text, _, false) => Ok(text),
         _ => Err(Error::invalid("the text is not valid UTF-8; save it as UTF-8")),
     }
+}
+
+/// A name as one part of a URL.
+pub fn path_segment(name: &str) -> impl std::fmt::Display {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    utf8_percent_encode(name, ESCAPED)
+}
+
+/// 96 bits of SHA-256, in hexadecimal.
+pub fn digest(bytes: &[u8]) -> String {
+    Sha256::digest(bytes)[..12].iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -3,7 +3,9 @@
 mod audience;
 mod config;
 mod graph;
+mod kubernetes;
 mod offers;
+mod queries;
 mod resolve;
 mod spec;
 mod stage;
@@ -11,6 +13,8 @@ mod validate;
 
 pub use config::{Choice, Config, Offer};
 pub use graph::{Graph, Node};
+pub use kubernetes::{Kubernetes, Scaler, check_object_name};
+pub use queries::{Queries, RateKind, StageQueries};
 pub use resolve::{Estimates, Resolved, ResolvedStage};
 pub use spec::{AccuracyMethod, Goal, GpuLimit, Limits, Objective, Pipeline, Queueing, Slo};
 pub use stage::{BatchRule, Batches, Stage, Switching, Target};

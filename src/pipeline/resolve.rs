@@ -24,6 +24,8 @@ pub struct Resolved {
     pub normalize_accuracy: bool,
     pub queueing: Queueing,
     pub actuation_delay_s: f64,
+    /// Whether only a report, and never the passing of time, shows that replicas are ready.
+    pub needs_reports: bool,
     pub graph: Arc<Graph>,
     pub stages: Vec<ResolvedStage>,
     /// Every price is a whole multiple of this, or it is zero.
@@ -90,6 +92,7 @@ impl Resolved {
             normalize_accuracy: pipeline.normalize_accuracy,
             queueing: pipeline.queueing,
             actuation_delay_s: pipeline.actuation_delay_s,
+            needs_reports: pipeline.kubernetes.is_some(),
             graph: Arc::new(graph),
             price_step: price_step(&stages),
             stages,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Stage;
+use super::{Kubernetes, Queries, Stage};
 
 /// A graph of stages with an SLO, an objective and limits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -40,6 +40,10 @@ pub struct Pipeline {
     /// Let live decisions use measurements that are marked as estimates.
     #[serde(default)]
     pub decide_on_estimates: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubernetes: Option<Kubernetes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queries: Option<Queries>,
     pub stages: Vec<Stage>,
 }
 

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::StageQueries;
+
 /// One step of a pipeline, with the variants that can do it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -53,6 +55,8 @@ pub struct Stage {
     pub startup_s: f64,
     #[serde(default)]
     pub switching: Switching,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queries: Option<StageQueries>,
 }
 
 fn default_fanout() -> f64 {
@@ -108,9 +112,34 @@ pub struct Target {
     pub hardware: String,
     /// The batch size it is configured with.
     pub batch: u32,
+    /// The environment variable that sets its batch size. With it, or with `batch_arg`, the
+    /// controller chooses the size and `trimtab operate` applies it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_env: Option<String>,
+    /// The argument that sets its batch size, such as `--max-batch-size`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_arg: Option<String>,
+    /// The container that has that setting, if the pod has several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+}
+
+impl Stage {
+    pub fn target_for(&self, model: &str, hardware: &str) -> Option<&Target> {
+        self.targets.iter().find(|target| target.hardware == hardware && target.serves(model))
+    }
 }
 
 impl Target {
+    /// Whether its batch size can be changed.
+    pub fn is_adjustable(&self) -> bool {
+        self.batch_env.is_some() || self.batch_arg.is_some()
+    }
+
+    pub fn first_variant<'a>(&'a self, stage: &'a Stage) -> &'a str {
+        &self.variants.as_ref().unwrap_or(&stage.variants)[0]
+    }
+
     pub fn serves(&self, model: &str) -> bool {
         self.variants.as_ref().is_none_or(|variants| variants.iter().any(|name| name == model))
     }

@@ -1,7 +1,8 @@
 //! What makes a pipeline well formed, whatever the catalog holds.
 
 use super::{
-    Batches, Goal, GpuLimit, Graph, Limits, Objective, Pipeline, Slo, Stage, Switching, Target,
+    Batches, Goal, GpuLimit, Graph, Limits, Objective, Pipeline, Queries, Scaler, Slo, Stage,
+    StageQueries, Switching, Target,
 };
 use crate::bounds::{
     AMOUNT, LATENCY_MS, MAX_BATCH, MAX_REPLICAS, MAX_STAGES, MAX_VARIANTS, RATE_RPS, check_count,
@@ -20,10 +21,15 @@ impl Pipeline {
         check_range("actuation_delay_s", self.actuation_delay_s, 0.0..=3600.0)?;
         let names: Vec<&String> = self.stages.iter().map(|stage| &stage.name).collect();
         check_list("stages", &names, MAX_STAGES)?;
+        let scaler = self.kubernetes.as_ref().map(|given| given.scaler).unwrap_or_default();
         for stage in &self.stages {
             check_name("stages.name", &stage.name)?;
-            stage.validate().map_err(|error| error.within(format!("stage `{}`", stage.name)))?;
+            stage
+                .validate(scaler)
+                .map_err(|error| error.within(format!("stage `{}`", stage.name)))?;
         }
+        self.queries.iter().try_for_each(Queries::validate)?;
+        self.kubernetes.iter().try_for_each(|kubernetes| kubernetes.validate(&self.stages))?;
         Graph::new(&self.stages).map(drop)
     }
 }
@@ -74,7 +80,7 @@ impl Limits {
 }
 
 impl Stage {
-    fn validate(&self) -> Result<()> {
+    fn validate(&self, scaler: Scaler) -> Result<()> {
         check_list("variants", &self.variants, MAX_VARIANTS)?;
         if let Some(hardware) = &self.hardware {
             check_list("hardware", hardware, MAX_LISTED)?;
@@ -86,6 +92,7 @@ impl Stage {
         if let Some(input) = &self.input {
             check_name("input", input)?;
         }
+        self.queries.iter().try_for_each(StageQueries::validate)?;
         check_range("fanout", self.fanout, 0.0001..=10_000.0)?;
         check_range("max_latency_ms", self.max_latency_ms, LATENCY_MS)?;
         check_range("min_replica_rps", self.min_replica_rps, RATE_RPS)?;
@@ -104,6 +111,7 @@ impl Stage {
         }
         for (index, target) in self.targets.iter().enumerate() {
             self.validate_target(target, &self.targets[..index])
+                .and_then(|()| target.validate_batch_setting(self, scaler))
                 .map_err(|error| error.within(format!("target `{}`", target.deployment)))?;
         }
         Ok(())

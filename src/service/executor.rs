@@ -19,12 +19,15 @@ pub enum Lane {
     Solves,
     /// Replays and simulations.
     Simulations,
+    /// Metrics and pages.
+    Reports,
+    Telemetry,
 }
 
 #[derive(Debug)]
 pub struct Executor {
     /// For each lane: the jobs admitted, and the jobs running.
-    lanes: [(Semaphore, Arc<Semaphore>); 4],
+    lanes: [(Semaphore, Arc<Semaphore>); 6],
 }
 
 impl Default for Executor {
@@ -39,6 +42,8 @@ impl Default for Executor {
                 lane(MOST_WAITING, cores.max(2)),
                 lane(MOST_WAITING, cores.max(2)),
                 lane(16, cores / 2),
+                lane(MOST_WAITING, cores),
+                lane(MOST_WAITING, 1),
             ],
         }
     }

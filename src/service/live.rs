@@ -1,100 +1,38 @@
-//! Runs the controller on live events, and keeps each pipeline's committed state in memory.
+//! Runs the controller on live events.
 
-use std::collections::HashMap;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex, watch};
-use utoipa::ToSchema;
 
-use super::{Lane, MOST_ATTEMPTS, Service};
-use crate::controller::{self, Decision, Event, Observation, State, seconds};
+use super::slots::Slot;
+use super::{Committed, Lane, LogEntry, MOST_ATTEMPTS, Service};
+use crate::controller::{self, Decision, Event, State, seconds, undecided};
 use crate::error::{Error, Kind, Result};
 use crate::pipeline::Resolved;
-use crate::snapshot::{stored, to_json};
+use crate::reason::{Code, Reason};
+use crate::snapshot::to_json;
+use crate::store::Swap;
 
-#[derive(Debug, Default)]
-pub struct Committed {
-    version: i64,
-    pub state: State,
-}
+const TICKS_AT_ONCE: usize = 16;
 
-#[derive(Debug, Default)]
-struct Slot {
-    committed: watch::Sender<Arc<Committed>>,
-    /// Held during a step, so that this instance never races itself.
-    stepping: Mutex<()>,
-}
-
-#[derive(Debug, Default)]
-pub struct Controllers(RwLock<HashMap<String, Arc<Slot>>>);
-
-impl Controllers {
-    fn slot(&self, pipeline: &str) -> Arc<Slot> {
-        let known = self.0.read().unwrap_or_else(PoisonError::into_inner).get(pipeline).cloned();
-        known.unwrap_or_else(|| {
-            Arc::clone(
-                self.0
-                    .write()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .entry(pipeline.to_owned())
-                    .or_default(),
-            )
-        })
-    }
-
-    fn names(&self) -> Vec<String> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).keys().cloned().collect()
-    }
-}
-
-/// One change of decision, with what it was made from.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct LogEntry {
-    #[serde(flatten)]
-    pub decision: Decision,
-    /// What prompted it. Null if that was an override or the passing of time.
-    pub observation: Option<Observation>,
-    /// The profile behind each pool.
-    pub profiles: Vec<ProfileVersion>,
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct ProfileVersion {
-    pub model: String,
-    pub hardware: String,
-    /// The newest upload that it rested on.
-    pub version: i64,
-}
-
-impl LogEntry {
-    fn new(decision: &Decision, pipeline: &Resolved, event: &Event) -> Self {
-        let stages = pipeline.stages.iter().zip(&decision.stages);
-        let offers = stages.flat_map(|(stage, decided)| {
-            decided.pools.iter().filter_map(|pool| stage.offer(&pool.model, &pool.hardware))
-        });
-        let profiles = offers.map(|offer| ProfileVersion {
-            model: offer.model.clone(),
-            hardware: offer.hardware.name.clone(),
-            version: offer.profile.version,
-        });
-        let observation = if let Event::Observation(observation) = event {
-            Some(observation.clone())
-        } else {
-            None
-        };
-        Self { decision: decision.clone(), observation, profiles: profiles.collect() }
-    }
+/// The next state and the swap that stores it, or None if the event changed nothing.
+fn work_out(
+    name: String,
+    before: &Committed,
+    pipeline: &Resolved,
+    event: &Event,
+    now: f64,
+) -> Result<Option<(State, Swap)>> {
+    let Some(state) = controller::step(&before.state, pipeline, event, now)? else {
+        return Ok(None);
+    };
+    let changed = state.decision.as_ref().filter(|new| new.sequence != before.state.sequence());
+    let change = changed.map(|new| (new.sequence, to_json(&LogEntry::new(new, pipeline, event))));
+    let swap = Swap { pipeline: name, version: before.version, state: to_json(&state), change };
+    Ok(Some((state, swap)))
 }
 
 impl Service {
-    /// The pipeline's committed state, and news of each later one.
-    pub fn watch(&self, pipeline: &str) -> Result<watch::Receiver<Arc<Committed>>> {
-        self.snapshot().entry(pipeline)?;
-        Ok(self.controllers.slot(pipeline).committed.subscribe())
-    }
-
     /// Steps the controller and commits the result, or steps again if another instance was first.
     pub async fn step(
         &self,
@@ -103,79 +41,69 @@ impl Service {
         now: DateTime<Utc>,
     ) -> Result<Arc<Committed>> {
         let pipeline = self.snapshot().resolved_for_decisions(name)?;
-        let (slot, event) = (self.controllers.slot(name), Arc::new(event));
+        let (slot, event) = (self.slots.get(name), Arc::new(event));
         let _stepping = slot.stepping.lock().await;
         for _ in 0..MOST_ATTEMPTS {
-            let before = Arc::clone(&slot.committed.borrow());
-            let (from, pipeline, event) =
-                (Arc::clone(&before), Arc::clone(&pipeline), Arc::clone(&event));
-            let work_out = move || {
-                let Some(state) = controller::step(&from.state, &pipeline, &event, seconds(now))?
-                else {
-                    return Ok(None);
-                };
-                let changed = state
-                    .decision
-                    .as_ref()
-                    .filter(|decision| decision.sequence != from.state.sequence());
-                let change = changed.map(|decision| {
-                    (decision.sequence, to_json(&LogEntry::new(decision, &pipeline, &event)))
-                });
-                Ok(Some((to_json(&state), state, change)))
-            };
-            let Some((json, state, change)) = self.executor.run(Lane::Decisions, work_out).await?
+            let before = slot.current();
+            let (own_name, from) = (name.to_owned(), Arc::clone(&before));
+            let (pipeline, event) = (Arc::clone(&pipeline), Arc::clone(&event));
+            let job = move || work_out(own_name, &from, &pipeline, &event, seconds(now));
+            let Some((state, swap)) = self.ask(self.executor.run(Lane::Decisions, job)).await?
             else {
                 return Ok(before);
             };
-            if let Some(version) =
-                self.store.swap_control_state(name, before.version, &json, change).await?
-            {
+            if let Some(version) = self.committer.swap(swap).await? {
                 let committed = Arc::new(Committed { version, state });
-                slot.committed.send_replace(Arc::clone(&committed));
+                slot.install(before.version, &committed);
                 return Ok(committed);
             }
-            self.reload(name, &slot).await?;
+            self.reload(&[name]).await?;
+            self.snapshot().entry(name)?;
         }
         Err(Error::new(Kind::Busy, "other instances keep deciding first; try again shortly"))
     }
 
-    /// The caller holds the slot's `stepping` lock.
-    async fn reload(&self, name: &str, slot: &Slot) -> Result<()> {
-        let committed = match self.store.control_state(name).await? {
-            Some((version, json)) => Committed { version, state: stored(&json)? },
-            None => Committed::default(),
-        };
-        slot.committed.send_replace(Arc::new(committed));
-        Ok(())
+    /// The decision as callers get it: marked stale while the database is away.
+    pub fn decision(&self, committed: &Committed) -> Result<Decision> {
+        let mut decision = committed.state.decision.clone().ok_or_else(undecided)?;
+        if self.store.away_for().is_some() {
+            let message = "The database is away, so this is the last decision that was seen.";
+            decision.reasons.push(Reason::new(Code::NoData, message));
+            decision.stale = true;
+        }
+        Ok(decision)
     }
 
-    /// Loads what other instances have committed, and forgets deleted pipelines.
-    pub async fn follow_controllers(&self) -> Result<()> {
-        let mut versions: HashMap<String, i64> =
-            self.controllers.names().into_iter().map(|name| (name, 0)).collect();
-        versions.extend(self.store.control_versions().await?);
-        for (name, version) in versions {
-            let slot = self.controllers.slot(&name);
-            if slot.committed.borrow().version != version {
-                let _stepping = slot.stepping.lock().await;
-                if slot.committed.borrow().version != version {
-                    self.reload(&name, &slot).await?;
-                }
-            }
-            if version == 0 && self.snapshot().entry(&name).is_err() {
-                self.controllers.0.write().unwrap_or_else(PoisonError::into_inner).remove(&name);
-            }
+    /// After a long outage an error is the honest answer, and lets an autoscaler's fallback act.
+    pub fn check_advice_is_usable(&self) -> Result<()> {
+        match self.store.away_for() {
+            Some(away) if away > self.settings.stale_limit => Err(Error::new(
+                Kind::Unavailable,
+                format!(
+                    "the database has been away for {} s, so there is no advice",
+                    away.as_secs()
+                ),
+            )),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Lets time pass for the pipelines that no observation has just moved.
     pub(super) async fn tick(&self) -> Result<()> {
-        for name in self.controllers.names() {
-            if self.controllers.slot(&name).committed.borrow().state.wants_tick(seconds(Utc::now()))
-            {
-                self.reconsider(&name).await?;
+        let (snapshot, now) = (self.snapshot(), seconds(Utc::now()));
+        let is_due = |name: &str, slot: &Slot| {
+            let Some(entry) = snapshot.pipelines.get(name) else { return false };
+            let ticked = &mut slot.local().ticked;
+            let is_edited = ticked.1.as_ptr() != Arc::as_ptr(entry);
+            let is_due = slot.current().state.wants_tick(now, (!is_edited).then_some(ticked.0));
+            if is_due {
+                *ticked = (now, Arc::downgrade(entry));
             }
+            is_due
+        };
+        for names in self.slots.names(is_due).chunks(TICKS_AT_ONCE) {
+            futures_util::future::try_join_all(names.iter().map(|name| self.reconsider(name)))
+                .await?;
         }
         Ok(())
     }

@@ -1,8 +1,15 @@
 //! The running service: the current snapshot, the way writes reach it, and background tasks.
 
+mod access;
 mod apply;
+mod chores;
+mod committer;
 mod executor;
 mod live;
+mod log;
+mod polling;
+mod settings;
+mod slots;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,9 +18,13 @@ use arc_swap::ArcSwap;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
+pub use access::{Access, Role};
 pub use apply::{Applied, ApplyOptions};
 pub use executor::{Executor, Lane};
-pub use live::{Committed, LogEntry};
+pub use log::LogEntry;
+pub use polling::QueryOutcome;
+pub use settings::{Counters, Settings, USUAL_STALE_LIMIT_S};
+pub use slots::Committed;
 
 use crate::error::{Error, Kind, Result};
 use crate::snapshot::{Edit, Snapshot};
@@ -21,29 +32,36 @@ use crate::store::Store;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const TICK_INTERVAL: Duration = Duration::from_secs(1);
+const TOKEN_INTERVAL: Duration = Duration::from_secs(2);
+const TIDY_INTERVAL: Duration = Duration::from_secs(60);
 /// How often a write is redone because another instance wrote first.
 const MOST_ATTEMPTS: usize = 50;
 
-#[derive(Debug)]
 pub struct Service {
+    pub settings: Settings,
+    pub counters: Counters,
     pub store: Store,
     pub executor: Executor,
     pub shutdown: CancellationToken,
     snapshot: ArcSwap<Snapshot>,
-    controllers: live::Controllers,
+    slots: slots::Slots,
+    committer: committer::Committer,
     /// Held while the next snapshot is made, so that this instance never races itself.
     writing: Mutex<()>,
 }
 
 impl Service {
     /// Loads the first snapshot and the controllers' states.
-    pub async fn load(store: Store) -> Result<Arc<Self>> {
+    pub async fn load(store: Store, settings: Settings) -> Result<Arc<Self>> {
         let service = Arc::new(Self {
+            settings,
+            counters: Counters::default(),
+            committer: committer::Committer::start(store.clone()),
             store,
             executor: Executor::default(),
             shutdown: CancellationToken::new(),
             snapshot: ArcSwap::default(),
-            controllers: live::Controllers::default(),
+            slots: slots::Slots::default(),
             writing: Mutex::default(),
         });
         service.refresh().await?;
@@ -57,6 +75,20 @@ impl Service {
             service.follow_controllers().await
         });
         self.repeat("tick", TICK_INTERVAL, async |service| service.tick().await);
+        self.repeat("database", POLL_INTERVAL, async |service| service.store.take_pulse().await);
+        self.repeat("tidy", TIDY_INTERVAL, async |service| service.ask(service.store.tidy()).await);
+        self.repeat("tokens", TOKEN_INTERVAL, async |service| service.settings.access.read_files());
+        self.start_polling();
+    }
+
+    /// Every call to the store goes through here, so that none waits on a database that is away.
+    pub async fn ask<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        self.store.unless_away(call).await
+    }
+
+    /// Sleeps. Returns false if the service is stopping.
+    pub async fn pause(&self, time: Duration) -> bool {
+        self.shutdown.run_until_cancelled(tokio::time::sleep(time)).await.is_some()
     }
 
     /// Runs `task` until shutdown, and logs when it starts or stops failing.
@@ -71,7 +103,7 @@ impl Service {
         let service = Arc::clone(self);
         tokio::spawn(async move {
             let mut failing = false;
-            while service.shutdown.run_until_cancelled(tokio::time::sleep(pause)).await.is_some() {
+            while service.pause(pause).await {
                 let outcome = task(Arc::clone(&service)).await;
                 match &outcome {
                     Err(error) if !failing && !service.shutdown.is_cancelled() => {
@@ -96,11 +128,11 @@ impl Service {
 
     async fn catch_up(&self) -> Result<Arc<Snapshot>> {
         let mut known = self.snapshot();
-        let mut news = self.store.news_since(known.revision).await?;
+        let mut news = self.ask(self.store.news_since(known.revision)).await?;
         if news.as_ref().is_some_and(|news| news.revision < known.revision) {
             // The database was restored from a backup, so nothing known can be trusted.
             known = Arc::default();
-            news = Some(self.store.news_since(0).await?.unwrap_or_default());
+            news = Some(self.ask(self.store.news_since(0)).await?.unwrap_or_default());
         }
         let Some(news) = news else { return Ok(known) };
         let latest = Arc::new(self.executor.run(Lane::Catalog, move || known.with(news)).await?);
@@ -126,7 +158,7 @@ impl Service {
             if dry_run || writes.is_empty() {
                 return Ok(outcome);
             }
-            if self.store.commit(after.revision, &writes).await? {
+            if self.ask(self.store.commit(after.revision, &writes)).await? {
                 self.snapshot.store(Arc::new(after));
                 return Ok(outcome);
             }

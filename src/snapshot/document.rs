@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sha2::{Digest, Sha256};
 
 use super::{Entry, Snapshot};
 use crate::catalog::{Hardware, Model, Named, SeriesKey};
@@ -41,8 +40,7 @@ pub trait Document:
 
 /// A strong entity tag for these bytes, quotes included.
 pub fn etag(json: &[u8]) -> String {
-    let hex: String = Sha256::digest(json)[..12].iter().map(|byte| format!("{byte:02x}")).collect();
-    format!("\"{hex}\"")
+    format!("\"{}\"", crate::formats::digest(json))
 }
 
 fn from<'a, T>(map: &'a Named<T>, first: &str) -> impl Iterator<Item = &'a T> + use<'a, T> {

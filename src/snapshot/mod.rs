@@ -85,11 +85,7 @@ impl Snapshot {
                 && hardware.is_none_or(|hardware| hardware == own_hardware)
         };
         let deployed = |key: &SeriesKey| {
-            stage.targets.is_empty()
-                || stage
-                    .targets
-                    .iter()
-                    .any(|target| target.hardware == key.hardware && target.serves(&key.model))
+            stage.targets.is_empty() || stage.target_for(&key.model, &key.hardware).is_some()
         };
         let mut keys = stage
             .variants

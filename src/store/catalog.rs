@@ -12,11 +12,11 @@ impl Store {
     /// What was written after `revision`, or None if nothing was.
     pub async fn news_since(&self, revision: i64) -> Result<Option<News>> {
         let current = || sqlx::query_scalar::<_, i64>("select number from revision");
-        if current().fetch_one(&self.pool).await? == revision {
+        if current().fetch_one(&self.pool()).await? == revision {
             return Ok(None);
         }
         let mut view =
-            self.pool.begin_with("begin isolation level repeatable read read only").await?;
+            self.pool().begin_with("begin isolation level repeatable read read only").await?;
         let documents = "select kind, name, body from documents where revision > $1";
         let models = "select model from measured_models where revision > $1";
         let parts = "select upload, runs from measurements
@@ -34,7 +34,7 @@ impl Store {
 
     /// Stores `writes` as `revision`. False if another instance took that revision first.
     pub async fn commit(&self, revision: i64, writes: &Writes) -> Result<bool> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.pool().begin().await?;
         let raise =
             sqlx::query("update revision set number = $1 where number = $1 - 1").bind(revision);
         if raise.execute(&mut *transaction).await?.rows_affected() == 0 {

@@ -6,49 +6,84 @@ use crate::error::Result;
 /// Changes kept in each pipeline's log.
 const LOG_LENGTH: i64 = 10_000;
 
+/// Replaces a pipeline's state at `version`, where 0 is none.
+#[derive(Debug)]
+pub struct Swap {
+    pub pipeline: String,
+    pub version: i64,
+    pub state: String,
+    /// The sequence number and the log entry, if the decision changed.
+    pub change: Option<(i64, String)>,
+}
+
+/// One statement is one transaction and one round trip. A locked row is another instance's write,
+/// which has won, so it is skipped.
+const SWAP: &str = "
+    with given as (
+        select * from unnest($1::text[], $2::int8[], $3::text[], $4::int8[], $5::text[])
+        as given (pipeline, version, state, sequence, entry)
+    ), created as (
+        insert into controllers (pipeline, version, state)
+        select pipeline, nextval('controller_versions'), state from given
+        where version = 0 and exists (
+            select from documents
+            where kind = 'pipeline' and name = pipeline and body is not null for share
+        )
+        order by pipeline on conflict do nothing returning pipeline, version
+    ), replaced as (
+        update controllers as stored
+        set version = nextval('controller_versions'), state = given.state, written_by = default
+        from given where stored.pipeline = given.pipeline and stored.version = given.version
+        and stored.pipeline = any (array(
+            select pipeline from controllers where pipeline = any ($1) for no key update skip locked
+        ))
+        returning stored.pipeline, stored.version
+    ), swapped as (
+        table created union all table replaced
+    ), logged as (
+        insert into decisions
+        select pipeline, sequence, entry from given join swapped using (pipeline)
+        where sequence is not null returning pipeline, sequence
+    ), forgotten as (
+        delete from decisions using logged where logged.sequence > $6
+        and decisions.pipeline = logged.pipeline and decisions.sequence = logged.sequence - $6
+    )
+    table swapped";
+
 impl Store {
-    /// Each pipeline's state version. Versions never repeat, even for a pipeline made anew.
-    pub async fn control_versions(&self) -> Result<Vec<(String, i64)>> {
-        Ok(sqlx::query_as("select pipeline, version from controllers")
-            .fetch_all(&self.pool)
-            .await?)
-    }
-
-    pub async fn control_state(&self, pipeline: &str) -> Result<Option<(i64, String)>> {
-        let query = sqlx::query_as("select version, state from controllers where pipeline = $1");
-        Ok(query.bind(pipeline).fetch_optional(&self.pool).await?)
-    }
-
-    /// Replaces the state at `version`, where 0 is none, and logs a change with it. Returns the
-    /// new version, or None if another write came first or the pipeline is gone.
-    pub async fn swap_control_state(
+    /// The versions of the states committed since `bookmark`, or of all, and the next bookmark.
+    /// Versions only rise, even for a pipeline made anew.
+    pub async fn control_versions(
         &self,
-        pipeline: &str,
-        version: i64,
-        state: &str,
-        change: Option<(i64, String)>,
-    ) -> Result<Option<i64>> {
-        // One statement is one transaction and one round trip.
-        let swap = "with created as (
-                insert into controllers select $1, nextval('controller_versions'), $3 from \
-                    documents
-                where $2 = 0 and kind = 'pipeline' and name = $1 and body is not null for share
-                on conflict do nothing returning version
-            ), replaced as (
-                update controllers set version = nextval('controller_versions'), state = $3
-                where pipeline = $1 and version = $2 returning version
-            ), swapped as (
-                select version from created union all select version from replaced
-            ), logged as (
-                insert into decisions select $1, $4, $5 from swapped where $4 is not null
-            ), forgotten as (
-                delete from decisions where pipeline = $1 and sequence = $4 - $6 and exists \
-                    (select from swapped)
-            )
-            select version from swapped";
-        let (sequence, entry) = change.unzip();
-        let query = sqlx::query_scalar(swap).bind(pipeline).bind(version).bind(state);
-        Ok(query.bind(sequence).bind(entry).bind(LOG_LENGTH).fetch_optional(&self.pool).await?)
+        bookmark: Option<&str>,
+    ) -> Result<(Vec<(String, i64)>, String)> {
+        let select = "
+            select coalesce(array_agg(pipeline), '{}'), coalesce(array_agg(version), '{}'),
+                pg_current_snapshot()::text
+            from controllers
+            where $1::text is null or not pg_visible_in_snapshot(written_by, (select $1::pg_snapshot))";
+        let (names, versions, bookmark): (Vec<String>, Vec<i64>, String) =
+            sqlx::query_as(select).bind(bookmark).fetch_one(&self.pool()).await?;
+        Ok((names.into_iter().zip(versions).collect(), bookmark))
+    }
+
+    /// Name, version and JSON, for those of the pipelines that have a state.
+    pub async fn control_states(&self, pipelines: &[&str]) -> Result<Vec<(String, i64, String)>> {
+        let select = "select pipeline, version, state from controllers where pipeline = any ($1)";
+        Ok(sqlx::query_as(select).bind(pipelines).fetch_all(&self.pool()).await?)
+    }
+
+    /// Returns the new version of each pipeline whose swap came first. None may be listed twice.
+    pub async fn swap_control_states(&self, swaps: &[Swap]) -> Result<Vec<(String, i64)>> {
+        let changes = || swaps.iter().map(|swap| swap.change.as_ref());
+        let query = sqlx::query_as(SWAP)
+            .bind(swaps.iter().map(|swap| swap.pipeline.as_str()).collect::<Vec<_>>())
+            .bind(swaps.iter().map(|swap| swap.version).collect::<Vec<_>>())
+            .bind(swaps.iter().map(|swap| swap.state.as_str()).collect::<Vec<_>>())
+            .bind(changes().map(|change| Some(change?.0)).collect::<Vec<_>>())
+            .bind(changes().map(|change| Some(change?.1.as_str())).collect::<Vec<_>>())
+            .bind(LOG_LENGTH);
+        Ok(query.fetch_all(&self.pool()).await?)
     }
 
     /// The newest first, from the sequence number `newest` down.
@@ -60,11 +95,7 @@ impl Store {
     ) -> Result<Vec<(i64, String)>> {
         let select = "select sequence, entry from decisions where pipeline = $1 and sequence <= $2
             order by sequence desc limit $3";
-        Ok(sqlx::query_as(select)
-            .bind(pipeline)
-            .bind(newest)
-            .bind(most as i64)
-            .fetch_all(&self.pool)
-            .await?)
+        let query = sqlx::query_as(select).bind(pipeline).bind(newest).bind(most as i64);
+        Ok(query.fetch_all(&self.pool()).await?)
     }
 }

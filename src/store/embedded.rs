@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use oliphaunt_pgwire_server::{AsyncOliphauntServer, DatabaseStorage, ServerListen};
-use sqlx::postgres::PgPoolOptions;
+use sqlx::ConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use tempfile::TempDir;
 
 use super::Store;
@@ -41,7 +42,9 @@ impl Embedded {
         let pool = pool.test_before_acquire(false).before_acquire(|connection, _| {
             Box::pin(async move { Ok(sqlx::query("select 1").execute(connection).await.is_ok()) })
         });
-        let store = Store::open(pool, server.connection_string().parse()?).await?;
+        let options: PgConnectOptions = server.connection_string().parse()?;
+        super::migrate(options.connect().await?).await?;
+        let store = Store::new(pool.connect_lazy_with(options), true);
         Ok((Self { server, _socket_folder: socket_folder, _lock: lock }, store))
     }
 

@@ -36,7 +36,7 @@ impl Store {
     pub async fn uploads(&self, newest: i64, most: usize) -> Result<Vec<StoredUpload>> {
         let query =
             sqlx::query_as("select * from uploads where id <= $1 order by id desc limit $2");
-        Ok(query.bind(newest).bind(most as i64).fetch_all(&self.pool).await?)
+        Ok(query.bind(newest).bind(most as i64).fetch_all(&self.pool()).await?)
     }
 
     pub async fn upload(&self, id: i64) -> Result<StoredUpload> {
@@ -45,7 +45,7 @@ impl Store {
     }
 
     pub async fn revert(&self, id: i64) -> Result<()> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.pool().begin().await?;
         let raise = sqlx::query_scalar("update revision set number = number + 1 returning number");
         let revision: i64 = raise.fetch_one(&mut *transaction).await?;
         sqlx::query("update uploads set reverted = true where id = $1")
@@ -82,7 +82,7 @@ impl Store {
         while found.len() < least {
             let query = sqlx::query_as(select).bind(next.0).bind(next.1).bind(filter.upload);
             let query = query.bind(filter.model).bind(filter.hardware).bind(filter.input);
-            let parts: Vec<(i64, i32, String)> = query.fetch_all(&self.pool).await?;
+            let parts: Vec<(i64, i32, String)> = query.fetch_all(&self.pool()).await?;
             if parts.is_empty() {
                 break;
             }

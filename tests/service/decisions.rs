@@ -91,7 +91,9 @@ async fn the_live_path_through_stored_state_agrees_with_the_replay() {
 }
 
 async fn compare_with_replay(store: Store) {
-    let load = async || -> Arc<Service> { Service::load(store.clone()).await.unwrap() };
+    let load = async || -> Arc<Service> {
+        Service::load(store.clone(), Default::default()).await.unwrap()
+    };
     let instances = [load().await, load().await];
     let demo = Manifest::from_yaml(include_str!("../../examples/demo.yaml")).unwrap();
     instances[0].apply(demo, ApplyOptions::default()).await.unwrap();

@@ -40,7 +40,7 @@ async fn listen(router: Router) -> String {
 
 /// Sends `count` requests at a steady pace, and returns the variant that served each.
 async fn send(gateway: &str, count: usize, gap_ms: u64) -> Vec<String> {
-    let (client, mut requests) = (trimtab::cli::http_client(), JoinSet::new());
+    let (client, mut requests) = (trimtab::clients::http_client(), JoinSet::new());
     let mut pace = tokio::time::interval(Duration::from_millis(gap_ms));
     for number in 0..count {
         pace.tick().await;

@@ -131,7 +131,7 @@ impl Server {
             url,
             process,
             database: Arc::clone(database),
-            client: trimtab::cli::http_client(),
+            client: trimtab::clients::http_client(),
             _output: output,
         }
     }

@@ -47,6 +47,7 @@ impl Turn {
     }
 
     pub(super) fn narrow_the_choice(&mut self, override_is_new: bool) -> Result<()> {
+        let needs_reports = self.pipeline.needs_reports;
         for (stage, fleet) in self.pipeline.stages.iter_mut().zip(&mut self.fleets) {
             fleet.refresh(stage, self.now);
             if let Some(factor) = fleet.drift.correct(stage) {
@@ -71,6 +72,10 @@ impl Turn {
                      there is any."
                 );
                 self.standing.push(Reason::new(Code::Pending, message).at(stage.name()));
+            }
+            if needs_reports && !fleet.has_report() {
+                let message = "No fresh report shows its pods, so no old pool is drained.";
+                self.standing.push(Reason::new(Code::Held, message).at(stage.name()));
             }
             menu::narrow(stage, fleet, self.now);
         }

@@ -81,14 +81,10 @@ impl Turn {
 
     /// With no fresh rate nothing changes, except that bounds, pins and backlogs still apply.
     fn hold(&mut self) {
-        let message = match self.state.demand.newest_at.map(|at| self.now - at) {
+        let message = match self.state.demand.newest_at.map(|at| coarse_age(self.now - at)) {
             None => "There is no data on the rate, so the sizes are held.".to_owned(),
-            Some(age_s) if age_s < 60.0 => "There is no fresh data: the newest rate is under a \
-                                            minute old, so the sizes are held."
-                .to_owned(),
-            Some(age_s) => format!(
-                "There is no fresh data: the newest rate is {} minutes old, so the sizes are held.",
-                (age_s / 60.0).floor()
+            Some(age) => format!(
+                "There is no fresh data: the newest rate is {age} old, so the sizes are held."
             ),
         };
         self.standing.push(Reason::new(Code::NoData, message));
@@ -187,5 +183,15 @@ impl Turn {
             stages,
         });
         state
+    }
+}
+
+/// Coarse, because each new wording is a state to store.
+fn coarse_age(seconds: f64) -> String {
+    match (seconds / 60.0) as u64 {
+        0 => "under a minute".to_owned(),
+        1 => "a minute".to_owned(),
+        minutes @ 2..120 => format!("{minutes} minutes"),
+        minutes => format!("{} hours", minutes / 60),
     }
 }

@@ -1,0 +1,108 @@
+//! Who may make a request: tokens and roles, and the guard against other sites' pages.
+
+use std::net::IpAddr;
+
+use axum::extract::{MatchedPath, Request};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::extract::text_of;
+use super::problem::Problem;
+use crate::service::{Access, Role};
+
+/// POSTs that only ask a question.
+const QUESTIONS: [&str; 5] = ["/plan", "/evaluations", "/replays", "/gaps", "/lookups"];
+const REPORTS: [&str; 2] = ["/observations", "/v1/telemetry"];
+
+/// The least role for a route, as the route table writes it. None if it is open to all.
+pub fn role_needed(method: &Method, route: &str) -> Option<Role> {
+    let is_post_to =
+        |ends: &[&str]| method == Method::POST && ends.iter().any(|end| route.ends_with(end));
+    if ["/healthz", "/readyz", "/openapi.json"].contains(&route) || route.starts_with("/docs") {
+        None
+    } else if route == "/v1/export" {
+        Some(Role::Write)
+    } else if method.is_safe() || is_post_to(&QUESTIONS) || is_dashboard(route) {
+        Some(Role::Read)
+    } else if is_post_to(&REPORTS) {
+        Some(Role::Observe)
+    } else {
+        Some(Role::Write)
+    }
+}
+
+fn is_dashboard(route: &str) -> bool {
+    route == "/" || route.starts_with("/ui/")
+}
+
+pub fn refusal(access: &Access, request: &Request) -> Option<Response> {
+    let (headers, route) = (request.headers(), request.extensions().get::<MatchedPath>());
+    let route = route.map_or("", MatchedPath::as_str);
+    let forbidden =
+        |detail: String| Some(Problem::new(StatusCode::FORBIDDEN, detail).into_response());
+    if is_from_another_origin(headers) {
+        return forbidden("requests from a web page of another origin are refused".to_owned());
+    }
+    if !access.needs_tokens() {
+        // A page can point its own name at 127.0.0.1, but it cannot change the Host header.
+        text_of(headers, header::HOST).filter(|host| !names_this_machine(host))?;
+        return forbidden(
+            "the service listens on loopback, so address it as localhost or by IP address"
+                .to_owned(),
+        );
+    }
+    let needed = role_needed(request.method(), route)?;
+    match token(headers, is_dashboard(route)).and_then(|token| access.role_of(&token)) {
+        Some(role) if role >= needed => None,
+        Some(role) => forbidden(format!(
+            "this needs the role `{}`, and the token has `{}`",
+            needed.name(),
+            role.name()
+        )),
+        None => Some(challenge(is_dashboard(route))),
+    }
+}
+
+/// Browsers send Basic credentials unasked, so those open only the dashboard, which stores nothing.
+fn token(headers: &HeaderMap, takes_basic: bool) -> Option<String> {
+    let (scheme, credentials) = text_of(headers, header::AUTHORIZATION)?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return Some(credentials.to_owned());
+    }
+    let is_basic = takes_basic && scheme.eq_ignore_ascii_case("basic");
+    let pair = BASE64_STANDARD.decode(credentials).ok().filter(|_| is_basic)?;
+    Some(String::from_utf8(pair).ok()?.split_once(':')?.1.to_owned())
+}
+
+fn challenge(for_people: bool) -> Response {
+    let (scheme, detail) = match for_people {
+        true => (r#"Basic realm="Trimtab""#, "sign in with any name, and a token as the password"),
+        false => ("Bearer", "a valid token is needed, as `Authorization: Bearer TOKEN`"),
+    };
+    let scheme = [(header::WWW_AUTHENTICATE, HeaderValue::from_static(scheme))];
+    (scheme, Problem::new(StatusCode::UNAUTHORIZED, detail)).into_response()
+}
+
+fn is_from_another_origin(headers: &HeaderMap) -> bool {
+    let host = text_of(headers, header::HOST);
+    let own = |origin: &str| origin.split_once("://").map(|(_, authority)| authority) == host;
+    match text_of(headers, "sec-fetch-site") {
+        Some("same-origin") => false,
+        // An image or a script sends no Origin. Following a link is harmless.
+        Some("cross-site" | "same-site")
+            if text_of(headers, "sec-fetch-dest") != Some("document") =>
+        {
+            true
+        }
+        _ => text_of(headers, header::ORIGIN).is_some_and(|origin| !own(origin)),
+    }
+}
+
+fn names_this_machine(host: &str) -> bool {
+    let Ok(authority) = host.parse::<Authority>() else { return false };
+    let name = authority.host().trim_matches(['[', ']']);
+    name.parse::<IpAddr>().is_ok() || name.eq_ignore_ascii_case("localhost")
+}

@@ -1,0 +1,82 @@
+//! What a pipeline needs in a cluster: KEDA's manifests, and a check of its Prometheus queries.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::header;
+use axum::response::IntoResponse;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::App;
+use super::extract::Params;
+use super::problem::Answer;
+use super::respond::Page;
+use crate::clients::address;
+use crate::formats::keda;
+use crate::service::QueryOutcome;
+
+const USUAL_SECRET: &str = "trimtab-keda";
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct KedaQuery {
+    /// This service's address, as KEDA reaches it.
+    #[param(example = "http://trimtab.trimtab:8080")]
+    url: String,
+    /// The Secret in the pipeline's namespace whose key `token` holds a read token. If the
+    /// service needs tokens, it is `trimtab-keda` by default.
+    secret: Option<String>,
+    /// False leaves the HPA's `tolerance` out, for versions of KEDA that do not know the field.
+    #[param(default = true)]
+    tolerance: Option<bool>,
+}
+
+/// Generate KEDA's manifests
+///
+/// A ScaledObject for each of the pipeline's `targets`, ready for `kubectl apply`.
+#[utoipa::path(
+    get, path = "/v1/pipelines/{name}/keda", tag = "kubernetes",
+    params(("name" = String, Path, example = "demo-live"), KedaQuery),
+    responses((status = OK, body = String, content_type = "application/yaml")),
+)]
+pub async fn keda_manifests(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    Params(query): Params<KedaQuery>,
+) -> Answer<impl IntoResponse> {
+    let url = address("url", &query.url)?;
+    let usual_secret = app.settings.access.needs_tokens().then_some(USUAL_SECRET);
+    let options = keda::Options {
+        url: url.as_str(),
+        secret: query.secret.as_deref().or(usual_secret),
+        sets_tolerance: query.tolerance != Some(false),
+    };
+    let snapshot = app.snapshot();
+    let yaml = keda::manifests(&snapshot.entry(&name)?.spec, options)?;
+    // A target that no profile covers would never get an answer.
+    snapshot.resolved_for_decisions(&name)?;
+    Ok(([(header::CONTENT_TYPE, "application/yaml")], yaml))
+}
+
+/// Try the pipeline's Prometheus queries
+///
+/// Runs them now, and gives each one's value or problem. Nothing is stored.
+#[utoipa::path(
+    get, path = "/v1/pipelines/{name}/queries", tag = "kubernetes",
+    params(("name" = String, Path, example = "demo")),
+    responses((status = OK, body = Page<QueryOutcome>)),
+)]
+pub async fn try_queries(
+    State(app): State<App>,
+    Path(name): Path<String>,
+) -> Answer<Json<Page<QueryOutcome>>> {
+    let pipeline = Arc::clone(&app.snapshot().entry(&name)?.spec);
+    let items = match pipeline.poll_interval_s() {
+        Some(_) => app.query(&pipeline).await?.1,
+        None => Vec::new(),
+    };
+    Ok(Json(Page { items, next_cursor: None }))
+}

@@ -1,0 +1,60 @@
+//! `trimtab operate`
+
+use std::time::Duration;
+
+use anyhow::Context;
+
+use super::common::{Connection, Logs, told_to_stop};
+use crate::operator::Operator;
+
+/// A round that hangs is given up, and the next one starts from a fresh read.
+const LONGEST_ROUND: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A namespace whose pipelines with `scaler: operator` are applied; may be repeated
+    #[arg(long, required = true)]
+    namespace: Vec<String>,
+    /// Report pods and log what would change, but write nothing to Kubernetes
+    #[arg(long)]
+    dry_run: bool,
+    /// The pause between rounds
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..=60))]
+    interval_s: u64,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    logs: Logs,
+}
+
+pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+    arguments.logs.start();
+    let trimtab = arguments.connection.open()?;
+    let client = kube::Client::try_default().await.context("cannot find a Kubernetes cluster")?;
+    let pause = Duration::from_secs(arguments.interval_s);
+    for namespace in arguments.namespace {
+        tracing::info!(namespace, dry_run = arguments.dry_run, "operating");
+        let operator = Operator::new(trimtab.clone(), client.clone(), namespace, arguments.dry_run);
+        tokio::spawn(operate(operator, pause));
+    }
+    told_to_stop()?.await;
+    Ok(())
+}
+
+/// Logs each problem once, when it appears.
+async fn operate(mut operator: Operator, pause: Duration) {
+    let mut known = Vec::new();
+    loop {
+        let round = tokio::time::timeout(LONGEST_ROUND, operator.round()).await;
+        let round = round.context("a round took too long").flatten();
+        let problems = round.unwrap_or_else(|error| vec![format!("nothing is changed: {error:#}")]);
+        for problem in problems.iter().filter(|problem| !known.contains(*problem)) {
+            tracing::warn!("{problem}");
+        }
+        if problems.is_empty() && !known.is_empty() {
+            tracing::info!("recovered");
+        }
+        known = problems;
+        tokio::time::sleep(pause).await;
+    }
+}

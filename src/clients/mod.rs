@@ -1,0 +1,54 @@
+//! HTTP clients of other programs, and of the service itself.
+
+pub mod prometheus;
+pub mod trimtab;
+
+use std::time::Duration;
+
+use crate::error::{Error, Kind, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Chooses the cryptography of every TLS client in the process.
+pub fn install_tls() {
+    #[expect(deprecated, reason = "sqlx uses ring too, and it builds with only a C compiler")]
+    let provider = rustls::crypto::ring::default_provider();
+    // An error only means that a provider is installed already.
+    let _ = provider.install_default();
+}
+
+pub fn http_client() -> reqwest::Client {
+    install_tls();
+    let builder = reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT);
+    builder.build().expect("the system has root certificates")
+}
+
+/// Says why a request got no answer, without its address, which may hold a password.
+pub fn unanswered(error: reqwest::Error) -> Error {
+    let cause = anyhow::Error::new(error.without_url()).root_cause().to_string();
+    Error::new(Kind::Unavailable, format!("there was no answer: {cause}"))
+}
+
+pub async fn body_within(mut response: reqwest::Response, most_bytes: usize) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(unanswered)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > most_bytes {
+            return Err(Error::invalid(format!("the reply is over {} MiB", most_bytes >> 20)));
+        }
+    }
+    Ok(body)
+}
+
+/// Reads a setting that is an address. The error does not repeat it, as it may hold a password.
+pub fn address(setting: &str, text: &str) -> Result<reqwest::Url> {
+    let url = reqwest::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| {
+        Error::field(setting, "must be an address that starts with http:// or https://")
+    })
+}
+
+/// `path` below `base`, whether or not that ends in a slash.
+fn below(base: &reqwest::Url, path: &str) -> String {
+    format!("{}{path}", base.as_str().trim_end_matches('/'))
+}

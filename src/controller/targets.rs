@@ -1,0 +1,54 @@
+//! Between pools and Deployments: what a decision asks of a target, and what a target runs.
+
+use super::{Decision, PoolDecision, RunningPool};
+use crate::error::Result;
+use crate::pipeline::{Stage, Switching, Target};
+
+/// The pods of one Deployment that share a batch size.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Pods {
+    pub batch: u32,
+    pub ready: u32,
+    pub pending: u32,
+}
+
+impl Decision {
+    pub fn replicas_of(&self, stage: &Stage, target: &Target) -> Result<u32> {
+        self.replicas(stage, Some(target.first_variant(stage)), Some(&target.hardware))
+    }
+
+    /// The pool that the target is to end up running. None if it is to be idle.
+    pub fn pool_of(&self, stage: &Stage, target: &Target) -> Option<&PoolDecision> {
+        let decided = self.stages.iter().find(|decided| decided.name == stage.name)?;
+        decided.pools.iter().find(|pool| {
+            let same_variant = stage.switching == Switching::InPlace || target.serves(&pool.model);
+            pool.replicas > 0 && pool.hardware == target.hardware && same_variant
+        })
+    }
+}
+
+/// A stage's report. Pods do not show which variant callers use in place, so the advice is assumed.
+pub fn running_pools(
+    stage: &Stage,
+    pods: &[(&Target, Pods)],
+    decision: Option<&Decision>,
+) -> Vec<RunningPool> {
+    let describe = |(target, pods): &(&Target, Pods)| {
+        let advised = decision.and_then(|decision| decision.pool_of(stage, target));
+        let model = advised.map(|pool| pool.model.as_str()).filter(|model| target.serves(model));
+        RunningPool {
+            model: model.unwrap_or(target.first_variant(stage)).to_owned(),
+            hardware: target.hardware.clone(),
+            batch: pods.batch,
+            ready: pods.ready,
+            pending: pods.pending,
+            rate_rps: None,
+        }
+    };
+    let mut present: Vec<_> =
+        pods.iter().filter(|(_, pods)| pods.ready + pods.pending > 0).collect();
+    if present.is_empty() {
+        present.extend(pods.first());
+    }
+    present.into_iter().map(describe).collect()
+}

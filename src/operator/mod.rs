@@ -1,0 +1,154 @@
+//! `trimtab operate`: reports the targets' pods, and applies the decision that comes back.
+//!
+//! It acts only on the answer to its own report, so while the service is away it changes nothing.
+
+mod batch_setting;
+mod deployment;
+mod events;
+
+use std::collections::HashMap;
+
+use anyhow::Context;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use kube::api::{ListParams, Patch, PatchParams};
+use kube::{Api, Resource, ResourceExt};
+
+use crate::clients::trimtab::{Trimtab, answer};
+use crate::controller::{Decision, Observation, StageObservation, running_pools};
+use crate::formats::path_segment;
+use crate::pipeline::{Pipeline, Stage, Target};
+use events::{Events, Note};
+
+pub struct Operator {
+    trimtab: Trimtab,
+    client: kube::Client,
+    namespace: String,
+    dry_run: bool,
+    events: Events,
+    /// The last decision of each pipeline, for the variant that in-place callers use.
+    decisions: HashMap<String, Decision>,
+}
+
+/// The namespace, as read at the start of a round.
+struct Cluster {
+    deployments: HashMap<String, Deployment>,
+    sets: Vec<ReplicaSet>,
+    autoscalers: Vec<HorizontalPodAutoscaler>,
+    /// How many targets name each Deployment.
+    claims: HashMap<String, usize>,
+}
+
+impl Operator {
+    pub fn new(trimtab: Trimtab, client: kube::Client, namespace: String, dry_run: bool) -> Self {
+        let events = Events::new(client.clone(), dry_run);
+        Self { trimtab, client, namespace, dry_run, events, decisions: HashMap::new() }
+    }
+
+    /// One pass over the namespace's pipelines. Returns what went wrong, if anything.
+    pub async fn round(&mut self) -> anyhow::Result<Vec<String>> {
+        let filter = [("namespace", self.namespace.as_str()), ("scaler", "operator")];
+        let pipelines: Vec<Pipeline> = self.trimtab.all("/v1/pipelines", &filter).await?;
+        let (mut earlier, mut problems) = (std::mem::take(&mut self.decisions), Vec::new());
+        if pipelines.is_empty() {
+            return Ok(problems);
+        }
+        let cluster = self.read_cluster(&pipelines).await.context("cannot read the cluster")?;
+        for pipeline in &pipelines {
+            let mut note =
+                |error| problems.push(format!("pipeline `{}`: {error:#}", pipeline.name));
+            match self.report(pipeline, &cluster, earlier.remove(&pipeline.name)).await {
+                Err(error) => note(error),
+                Ok(decision) => {
+                    for (stage, target) in pipeline.targets() {
+                        self.apply(&decision, stage, target, &cluster)
+                            .await
+                            .unwrap_or_else(&mut note);
+                    }
+                    self.decisions.insert(pipeline.name.clone(), decision);
+                }
+            }
+        }
+        Ok(problems)
+    }
+
+    async fn list<K>(&self) -> kube::Result<Vec<K>>
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+        K: Clone + std::fmt::Debug + serde::de::DeserializeOwned,
+    {
+        let api = Api::<K>::namespaced(self.client.clone(), &self.namespace);
+        Ok(api.list(&ListParams::default()).await?.items)
+    }
+
+    async fn read_cluster(&self, pipelines: &[Pipeline]) -> kube::Result<Cluster> {
+        let deployments = self.list::<Deployment>().await?.into_iter();
+        let deployments: HashMap<_, _> =
+            deployments.map(|found| (found.name_any(), found)).collect();
+        let (mut claims, mut any_rolls) = (HashMap::new(), false);
+        for (_, target) in pipelines.iter().flat_map(Pipeline::targets) {
+            *claims.entry(target.deployment.clone()).or_default() += 1;
+            let found = deployments.get(&target.deployment);
+            any_rolls |= target.is_adjustable() && found.is_some_and(deployment::is_rolling);
+        }
+        let sets = if any_rolls { self.list().await? } else { Vec::new() };
+        Ok(Cluster { deployments, sets, autoscalers: self.list().await?, claims })
+    }
+
+    async fn report(
+        &self,
+        pipeline: &Pipeline,
+        cluster: &Cluster,
+        earlier: Option<Decision>,
+    ) -> anyhow::Result<Decision> {
+        let observe = |stage: &Stage| {
+            let mut pods = Vec::new();
+            for target in &stage.targets {
+                let Some(found) = cluster.deployments.get(&target.deployment) else { continue };
+                let own = deployment::pods(target, found, &cluster.sets);
+                pods.extend(own.into_iter().map(|pods| (target, pods)));
+            }
+            let pools = Some(running_pools(stage, &pods, earlier.as_ref()));
+            StageObservation { name: stage.name.clone(), pools, ..StageObservation::default() }
+        };
+        let stages = pipeline.stages.iter().map(observe).collect();
+        let observation =
+            Observation { source: "operator".to_owned(), stages, ..Observation::default() };
+        let path = format!("/v1/pipelines/{}/observations", path_segment(&pipeline.name));
+        answer(self.trimtab.post(&path).json(&observation)).await
+    }
+
+    async fn apply(
+        &mut self,
+        decision: &Decision,
+        stage: &Stage,
+        target: &Target,
+        cluster: &Cluster,
+    ) -> anyhow::Result<()> {
+        let name = &target.deployment;
+        let found = cluster.deployments.get(name);
+        let found = found.with_context(|| format!("there is no Deployment `{name}`"))?;
+        let shared = (cluster.claims[name] > 1).then(|| "two pipelines name it".to_owned());
+        if let Some(why) = deployment::other_owner(found, &cluster.autoscalers).or(shared) {
+            let message = format!("Trimtab leaves this Deployment alone: {why}.");
+            return self.events.tell(found, Note::left_alone(message)).await;
+        }
+        let batch = decision.pool_of(stage, target).map(|pool| pool.batch);
+        let change = deployment::change(target, found, decision.replicas_of(stage, target)?, batch);
+        if let Some(patch) = change.patch.filter(|_| !self.dry_run) {
+            let api = Api::<Deployment>::namespaced(self.client.clone(), &self.namespace);
+            let options =
+                PatchParams { field_manager: Some("trimtab".into()), ..Default::default() };
+            match api.patch(name, &options, &Patch::Strategic(patch)).await {
+                // It changed since it was read. The next round looks again.
+                Err(kube::Error::Api(status)) if status.code == 409 => return Ok(()),
+                outcome => outcome.with_context(|| format!("cannot change `{name}`"))?,
+            };
+        }
+        for note in change.notes {
+            self.events.tell(found, note).await?;
+        }
+        Ok(())
+    }
+}

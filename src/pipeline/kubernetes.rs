@@ -1,0 +1,107 @@
+//! Where a pipeline's Deployments are, and what scales them.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Pipeline, Stage, Switching, Target};
+use crate::bounds::check_name;
+use crate::error::{Error, Result};
+
+const MAX_NAMESPACE_BYTES: usize = 63;
+
+/// With this set, an old pool drains only once a report shows its successor ready.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Kubernetes {
+    /// The namespace of every stage's `targets`.
+    #[schema(example = "inference")]
+    pub namespace: String,
+    #[serde(default)]
+    pub scaler: Scaler,
+}
+
+/// `keda`: an autoscaler reads the replica counts, and pods are seen through kube-state-metrics.
+/// `operator`: `trimtab operate` reports the pods, and applies replicas and batch sizes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Scaler {
+    #[default]
+    Keda,
+    Operator,
+}
+
+impl Pipeline {
+    pub fn namespace_scaled_by(&self, scaler: Scaler) -> Option<&str> {
+        let kubernetes = self.kubernetes.as_ref().filter(|given| given.scaler == scaler);
+        kubernetes.map(|given| given.namespace.as_str())
+    }
+
+    pub fn targets(&self) -> impl Iterator<Item = (&Stage, &Target)> {
+        self.stages.iter().flat_map(|stage| stage.targets.iter().map(move |target| (stage, target)))
+    }
+}
+
+impl Kubernetes {
+    pub(super) fn validate(&self, stages: &[Stage]) -> Result<()> {
+        check_object_name("kubernetes.namespace", &self.namespace)?;
+        if self.namespace.len() > MAX_NAMESPACE_BYTES || self.namespace.contains('.') {
+            let complaint = format!("must be at most {MAX_NAMESPACE_BYTES} long, with no `.`");
+            return Err(Error::field("kubernetes.namespace", complaint));
+        }
+        let mut named = std::collections::HashSet::new();
+        for stage in stages {
+            let in_stage = |error: Error| error.within(format!("stage `{}`", stage.name));
+            if stage.targets.is_empty() {
+                let complaint = "must list the stage's Deployments, as `kubernetes` is set";
+                return Err(in_stage(Error::field("targets", complaint)));
+            }
+            for Target { deployment, .. } in &stage.targets {
+                check_object_name("deployment", deployment).map_err(in_stage)?;
+                if !named.insert(deployment) {
+                    let complaint = format!("names `{deployment}`, which another stage scales");
+                    return Err(in_stage(Error::field("targets", complaint)));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Target {
+    pub(super) fn validate_batch_setting(&self, stage: &Stage, scaler: Scaler) -> Result<()> {
+        let (field, setting) = match (&self.batch_env, &self.batch_arg) {
+            (None, None) => return Ok(()),
+            (Some(name), None) => ("batch_env", name),
+            (None, Some(flag)) => ("batch_arg", flag),
+            _ => return Err(Error::field("batch_arg", "cannot be given beside `batch_env`")),
+        };
+        check_name(field, setting)?;
+        self.container.iter().try_for_each(|name| check_object_name("container", name))?;
+        let complaint = if setting.contains(['=', ' ']) {
+            "must be only the name, with no value"
+        } else if scaler != Scaler::Operator {
+            "needs `kubernetes.scaler` to be `operator`, because KEDA sets only replicas"
+        } else if stage.switching == Switching::InPlace {
+            "needs `switching` to be `restart`, because in-place batch sizes are fixed"
+        } else {
+            return Ok(());
+        };
+        Err(Error::field(field, complaint))
+    }
+}
+
+/// Refuses what Kubernetes would. Such a name needs no quoting in PromQL or in a URL.
+pub fn check_object_name(field: &str, name: &str) -> Result<()> {
+    check_name(field, name)?;
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_label = |label: &str| {
+        label.starts_with(plain)
+            && label.ends_with(plain)
+            && label.chars().all(|c| plain(c) || c == '-')
+    };
+    if name.split('.').all(is_label) {
+        return Ok(());
+    }
+    let complaint = format!("is `{name}`, but Kubernetes takes lower-case letters, digits and `-`");
+    Err(Error::field(field, complaint))
+}

@@ -1,0 +1,46 @@
+//! What the decision log holds.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::controller::{Decision, Event, Observation};
+use crate::pipeline::Resolved;
+
+/// One change of decision, with what it was made from.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct LogEntry {
+    #[serde(flatten)]
+    pub decision: Decision,
+    /// What prompted it. Null if that was an override or the passing of time.
+    pub observation: Option<Observation>,
+    /// The profile behind each pool.
+    pub profiles: Vec<ProfileVersion>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ProfileVersion {
+    pub model: String,
+    pub hardware: String,
+    /// The newest upload that it rested on.
+    pub version: i64,
+}
+
+impl LogEntry {
+    pub(super) fn new(decision: &Decision, pipeline: &Resolved, event: &Event) -> Self {
+        let stages = pipeline.stages.iter().zip(&decision.stages);
+        let offers = stages.flat_map(|(stage, decided)| {
+            decided.pools.iter().filter_map(|pool| stage.offer(&pool.model, &pool.hardware))
+        });
+        let profiles = offers.map(|offer| ProfileVersion {
+            model: offer.model.clone(),
+            hardware: offer.hardware.name.clone(),
+            version: offer.profile.version,
+        });
+        let observation = if let Event::Observation(observation) = event {
+            Some(observation.clone())
+        } else {
+            None
+        };
+        Self { decision: decision.clone(), observation, profiles: profiles.collect() }
+    }
+}
