@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::hash::Hash;
 use std::ops::RangeInclusive;
 
+use chrono::{DateTime, Datelike, Utc};
+
 use crate::error::{Error, Result};
 
 pub const MAX_BODY_BYTES: usize = 2 << 20;
@@ -48,6 +50,16 @@ pub fn check_count(field: &str, count: u32, range: RangeInclusive<u32>) -> Resul
     }
     let (low, high) = range.into_inner();
     Err(Error::field(field, format!("must be from {low} to {high}, not {count}")))
+}
+
+/// Refuses a time that is likelier a wrong unit, and that Postgres might not take.
+pub fn check_moment(field: &str, moment: Option<DateTime<Utc>>) -> Result<()> {
+    match moment {
+        Some(moment) if !(1970..=9999).contains(&moment.year()) => {
+            Err(Error::field(field, format!("must be from the years 1970 to 9999, not {moment}")))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub fn check_name(field: &str, name: &str) -> Result<()> {

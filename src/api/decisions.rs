@@ -13,8 +13,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::App;
 use super::extract::{Body, Params};
 use super::problem::Answer;
-use super::respond::{Page, Paging, Tagged};
-use super::uploads::Pages;
+use super::respond::{Page, Pages, Tagged};
 use crate::bounds::check_range;
 use crate::controller::{Decision, Event, Observation, Override, undecided};
 use crate::error::{Error, Result};
@@ -158,7 +157,7 @@ pub async fn list_decisions(
     Params(pages): Params<Pages>,
 ) -> Answer<Tagged<Page<LogEntry>>> {
     app.snapshot().entry(&name)?;
-    let paging = Paging::new(pages.cursor.as_deref(), pages.limit)?;
+    let paging = pages.paging()?;
     let rows = app
         .ask(app.store.decision_log(&name, paging.first.unwrap_or(i64::MAX), paging.needed()))
         .await?;

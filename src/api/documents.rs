@@ -9,7 +9,7 @@ use super::extract::{File, text_of};
 use super::problem::Answer;
 use super::respond::{Page, Paging, Tagged};
 use crate::error::{Error, Result};
-use crate::formats::records::Parsed;
+use crate::formats::Parsed;
 use crate::service::{Applied, Lane, Service};
 use crate::snapshot::{Action, Document};
 
@@ -95,7 +95,8 @@ pub async fn merge<D: Document>(
     dry_run: bool,
     from_csv: fn(&str) -> Result<Parsed<D>>,
 ) -> Answer<Json<Applied>> {
-    let Parsed { records, notes } =
+    let _room = file.clone();
+    let Parsed { records, notes, .. } =
         service.executor.run(Lane::Catalog, move || file.parse::<Vec<D>, _>(from_csv)).await?;
     let changes = service.write(dry_run, move |edit| {
         let merged = records

@@ -33,7 +33,9 @@ pub async fn handle(State(app): State<App>, request: Request, next: Next) -> Res
         (uri.path(), status.as_u16(), started.elapsed().as_secs_f32() * 1000.0);
     app.counters.requests.get_or_create(&[("status", status)]).inc();
     // Autoscalers read and report every few seconds, which would drown the rest.
-    if status < 400 && (method == Method::GET || path.ends_with("/observations")) {
+    let is_routine =
+        method == Method::GET || path.ends_with("/observations") || path == "/v1/telemetry";
+    if is_routine && matches!(status, ..400 | 409 | 503) {
         tracing::debug!(%method, path, status, ms);
     } else {
         tracing::info!(%method, path, status, ms);

@@ -7,23 +7,27 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::App;
-use super::extract::{File, Params};
+use super::extract::{Body, Files, Params, Split};
 use super::problem::Answer;
 use super::respond::{Page, Paging, Tagged};
 use crate::bounds::check_name;
-use crate::catalog::{Measurement, SeriesKey};
-use crate::error::Error;
+use crate::catalog::{Gaps, Grid, Measurement, SeriesKey};
+use crate::error::{Error, Result};
 use crate::formats::manifest::Manifest;
-use crate::formats::records;
+use crate::formats::{Parsed, import};
 use crate::service::{Applied, ApplyOptions, Lane};
 use crate::store::HistoryFilter;
 
+const PREVIEWED: usize = 100;
+
 /// Upload measurements
 ///
-/// Takes a JSON array, or CSV with the same names as columns. The upload is stored whole or not
-/// at all, and the profiles are fitted before the answer. New models and hardware are created.
+/// Takes a JSON array, CSV with the same names as columns, or a file of perf_analyzer, Model
+/// Analyzer or Splitwise. Several files go as a form: `curl -F a=@inference.csv -F b=@gpu.csv`.
+/// The upload is stored whole or not at all, and the profiles are fitted before the answer. New
+/// models and hardware are created.
 #[utoipa::path(
-    post, path = "/v1/measurements", tag = "measurements", params(ApplyOptions),
+    post, path = "/v1/measurements", tag = "measurements", params(ApplyOptions, import::Options),
     request_body(content(
         (Vec<Measurement> = "application/json"),
         (String = "text/csv", example = "model,hardware,batch,latency_ms\nreranker,l4,1,12\nreranker,l4,8,40\n"),
@@ -32,21 +36,26 @@ use crate::store::HistoryFilter;
 )]
 pub async fn upload_measurements(
     State(app): State<App>,
-    Params(options): Params<ApplyOptions>,
-    file: File,
+    Split(options, given): Split<ApplyOptions, import::Options>,
+    Files(files): Files,
 ) -> Answer<(StatusCode, Json<Applied>)> {
-    let parse = move || file.parse::<Vec<Measurement>, _>(records::measurements);
-    let parsed = app.executor.run(Lane::Catalog, parse).await?;
-    if parsed.records.is_empty() {
+    let _room = files.clone();
+    let parse = move || {
+        let texts = files.iter().map(|(_, file)| file.text()).collect::<Result<Vec<_>>>()?;
+        let named = files.iter().zip(&texts).map(|((name, _), text)| (name.as_str(), &**text));
+        import::measurements(&Vec::from_iter(named), &given)
+    };
+    let Parsed { records, notes, rows } = app.executor.run(Lane::Catalog, parse).await?;
+    if records.is_empty() {
         return Err(Error::invalid(
             "there are no measurements in the body; with curl, send a file as --data-binary @FILE",
         )
         .into());
     }
-    let mut applied = app
-        .apply(Manifest { measurements: parsed.records, ..Manifest::default() }, options)
-        .await?;
-    applied.notes.extend(parsed.notes);
+    let shown = if options.dry_run || !rows.is_empty() { PREVIEWED } else { 0 };
+    let preview = records.iter().take(shown).cloned().collect();
+    let mut applied = Applied { rows, preview, ..app.apply(Manifest::of(records), options).await? };
+    applied.notes.extend(notes);
     let status = if applied.upload.upload.is_some() { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, Json(applied)))
 }
@@ -159,4 +168,17 @@ pub async fn delete_measurements(
     });
     deletion.await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Ask what is left to measure
+///
+/// Sorts a grid of models, hardware and batch sizes into missing, known and failed points. The
+/// most informative of the missing come first. Nothing is stored.
+#[utoipa::path(
+    post, path = "/v1/measurements/gaps", tag = "measurements", request_body = Grid,
+    responses((status = OK, body = Gaps)),
+)]
+pub async fn gaps(State(app): State<App>, Body(grid): Body<Grid>) -> Answer<Json<Gaps>> {
+    let snapshot = app.snapshot();
+    Ok(Json(app.executor.run(Lane::Solves, move || grid.gaps(&snapshot.catalog)).await?))
 }

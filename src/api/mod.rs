@@ -11,6 +11,7 @@ mod kubernetes;
 mod measurements;
 mod metrics;
 mod models;
+mod operators;
 mod pipelines;
 mod plans;
 mod problem;
@@ -18,6 +19,7 @@ mod profiles;
 mod replays;
 mod respond;
 mod spec;
+mod telemetry;
 mod uploads;
 
 use std::sync::Arc;
@@ -64,6 +66,7 @@ fn route_table() -> OpenApiRouter<App> {
             measurements::upload_measurements,
             measurements::delete_measurements
         ))
+        .routes(routes!(measurements::gaps))
         .routes(routes!(uploads::list_uploads))
         .routes(routes!(uploads::get_upload))
         .routes(routes!(uploads::revert_upload))
@@ -73,6 +76,18 @@ fn route_table() -> OpenApiRouter<App> {
         .routes(routes!(profiles::get_profile))
         .routes(routes!(hardware::list_hardware, hardware::merge_hardware))
         .routes(routes!(hardware::get_hardware, hardware::put_hardware, hardware::delete_hardware))
+        .routes(routes!(
+            operators::list_timings,
+            operators::upload_timings,
+            operators::delete_timings
+        ))
+        .routes(routes!(operators::list_results))
+        .routes(routes!(operators::look_up))
+        .routes(routes!(operators::estimate))
+        .routes(routes!(telemetry::read_range, telemetry::post_telemetry))
+        .routes(routes!(telemetry::read_latest))
+        .routes(routes!(telemetry::read_feed))
+        .routes(routes!(telemetry::read_summary))
         .routes(routes!(health::healthz))
         .routes(routes!(health::readyz))
         .routes(routes!(metrics::metrics))

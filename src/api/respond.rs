@@ -4,13 +4,13 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
-use utoipa::ToSchema;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
 use crate::bounds::check_count;
 use crate::error::{Error, Result};
-use crate::snapshot::etag;
+use crate::snapshot::{etag, to_json};
 
 const DEFAULT_LIMIT: u32 = 100;
 const MAX_LIMIT: u32 = 1000;
@@ -33,10 +33,30 @@ pub struct Page<T> {
     pub next_cursor: Option<String>,
 }
 
+#[derive(Debug, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Pages {
+    /// The `next_cursor` of the page before.
+    pub cursor: Option<String>,
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    pub limit: Option<u32>,
+}
+
+impl Pages {
+    pub fn paging<K: Serialize + DeserializeOwned>(&self) -> Result<Paging<K>> {
+        Paging::new(self.cursor.as_deref(), self.limit)
+    }
+}
+
+pub fn cursor_of(key: &impl Serialize) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(to_json(key))
+}
+
 /// A request for one page. The cursor is the key of its first item.
 pub struct Paging<K> {
     pub first: Option<K>,
-    limit: usize,
+    pub limit: usize,
 }
 
 impl<K: Serialize + DeserializeOwned> Paging<K> {
@@ -47,6 +67,8 @@ impl<K: Serialize + DeserializeOwned> Paging<K> {
             let key = BASE64_URL_SAFE_NO_PAD
                 .decode(cursor)
                 .ok()
+                // No key holds a control character, and Postgres takes no NUL.
+                .filter(|json| !json.windows(6).any(|escape| escape == br"\u0000"))
                 .and_then(|json| serde_json::from_slice(&json).ok());
             key.ok_or_else(|| Error::field("cursor", "is not a `next_cursor` of this list"))
         };
@@ -61,7 +83,6 @@ impl<K: Serialize + DeserializeOwned> Paging<K> {
     pub fn page<T>(&self, keyed: impl IntoIterator<Item = (K, T)>) -> Tagged<Page<T>> {
         let mut keyed = keyed.into_iter();
         let items = keyed.by_ref().take(self.limit).map(|(_, item)| item).collect();
-        let next = keyed.next().and_then(|(key, _)| serde_json::to_vec(&key).ok());
-        Tagged(Page { items, next_cursor: next.map(|json| BASE64_URL_SAFE_NO_PAD.encode(json)) })
+        Tagged(Page { items, next_cursor: keyed.next().map(|(key, _)| cursor_of(&key)) })
     }
 }

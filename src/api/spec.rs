@@ -26,6 +26,8 @@ use super::problem::{self, Problem};
         (name = "measurements", description = "The time that one replica took for one batch"),
         (name = "models", description = "Variants, their accuracy and their fitted profiles"),
         (name = "hardware", description = "What one replica gets, and its price"),
+        (name = "operators", description = "Timings of single operators, and estimates from them"),
+        (name = "telemetry", description = "Power, utilisation and memory of GPUs"),
         (name = "service", description = "Probes and metrics"),
     ),
 )]

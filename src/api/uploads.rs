@@ -2,26 +2,14 @@
 
 use axum::Json;
 use axum::extract::{Path, State};
-use serde::Deserialize;
-use utoipa::IntoParams;
 
 use super::App;
 use super::extract::{File, Params};
 use super::problem::Answer;
-use super::respond::{Page, Paging, Tagged};
+use super::respond::{Page, Pages, Tagged};
 use crate::formats::manifest::Manifest;
 use crate::service::{Applied, ApplyOptions, Lane};
 use crate::store::StoredUpload;
-
-#[derive(Debug, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct Pages {
-    /// The `next_cursor` of the page before.
-    pub cursor: Option<String>,
-    #[param(minimum = 1, maximum = 1000, default = 100)]
-    pub limit: Option<u32>,
-}
 
 /// List uploads, the newest first
 #[utoipa::path(
@@ -32,7 +20,7 @@ pub async fn list_uploads(
     State(app): State<App>,
     Params(pages): Params<Pages>,
 ) -> Answer<Tagged<Page<StoredUpload>>> {
-    let paging = Paging::new(pages.cursor.as_deref(), pages.limit)?;
+    let paging = pages.paging()?;
     let uploads =
         app.ask(app.store.uploads(paging.first.unwrap_or(i64::MAX), paging.needed())).await?;
     Ok(paging.page(uploads.into_iter().map(|upload| (upload.id, upload))))
@@ -81,6 +69,7 @@ pub async fn apply(
     Params(options): Params<ApplyOptions>,
     file: File,
 ) -> Answer<Json<Applied>> {
+    let _room = file.clone();
     let manifest = app
         .executor
         .run(Lane::Catalog, move || file.parse::<Manifest, _>(Manifest::from_yaml))

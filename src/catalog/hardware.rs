@@ -27,6 +27,15 @@ pub struct Hardware {
     /// What one replica draws while it runs a batch. A measured `power_w` overrides it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub busy_power_w: Option<f64>,
+    /// What one replica draws in a language model's prompt phase and token phase. They override
+    /// `busy_power_w` for measurements with a `prompt_ms`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_power_w: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_power_w: Option<f64>,
+    /// One replica's share of what the rest of its server draws, busy or not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server_idle_power_w: Option<f64>,
 }
 
 impl Hardware {
@@ -35,12 +44,26 @@ impl Hardware {
         check_range("cpus", self.cpus, AMOUNT)?;
         check_range("gpus", self.gpus, AMOUNT)?;
         check_range("idle_power_w", self.idle_power_w, AMOUNT)?;
-        check_range("busy_power_w", self.busy_power_w, AMOUNT)?;
-        match (self.idle_power_w, self.busy_power_w) {
-            (Some(idle), Some(busy)) if busy < idle => {
-                Err(Error::field("busy_power_w", "must not be below `idle_power_w`"))
+        check_range("server_idle_power_w", self.server_idle_power_w, AMOUNT)?;
+        for (field, watts) in self.working_power_w() {
+            check_range(field, watts, AMOUNT)?;
+            if watts.is_some() && watts < self.idle_power_w {
+                return Err(Error::field(field, "must not be below `idle_power_w`"));
             }
-            _ => Ok(()),
         }
+        Ok(())
+    }
+
+    pub fn working_power_w(&self) -> [(&'static str, Option<f64>); 3] {
+        [
+            ("busy_power_w", self.busy_power_w),
+            ("prompt_power_w", self.prompt_power_w),
+            ("token_power_w", self.token_power_w),
+        ]
+    }
+
+    /// What a replica draws whatever it does, with its share of the server.
+    pub fn standing_watts(&self) -> Option<f64> {
+        Some(self.idle_power_w? + self.server_idle_power_w.unwrap_or(0.0))
     }
 }

@@ -1,5 +1,6 @@
 //! What is known about hardware and models: prices, accuracies, measurements and their profiles.
 
+mod gaps;
 mod hardware;
 mod measurement;
 mod model;
@@ -8,8 +9,9 @@ mod series;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use gaps::{Gaps, Grid, GridPoint};
 pub use hardware::Hardware;
-pub use measurement::Measurement;
+pub use measurement::{Measurement, Window, over_phases};
 pub use model::Model;
 pub use series::{Series, SeriesKey, by_series};
 

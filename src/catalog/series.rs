@@ -95,10 +95,10 @@ fn combine(upload: i64, repeats: &[&Measurement]) -> Measurement {
     let chosen = failure.or(successes().next()).or(counted().next()).unwrap_or(repeats[0]);
     let mut combined = Measurement { upload: Some(upload), repeats: Some(1), ..chosen.clone() };
     if combined.error.is_none() && repeats.len() > 1 {
-        combined.latency_ms = median(successes().filter_map(|run| run.latency_ms));
-        combined.latency_p99_ms = median(successes().filter_map(|run| run.latency_p99_ms));
-        combined.throughput_rps = median(successes().filter_map(|run| run.throughput_rps));
-        combined.power_w = median(successes().filter_map(|run| run.power_w));
+        for (at, figure) in combined.figures_mut().into_iter().enumerate() {
+            *figure = median(successes().filter_map(|run| run.figures()[at]));
+        }
+        combined.window = None;
         combined.measured_at = successes().filter_map(|run| run.measured_at).max();
         combined.repeats = Some(successes().count() as u32);
     }
@@ -109,8 +109,7 @@ fn combine(upload: i64, repeats: &[&Measurement]) -> Measurement {
 fn fingerprint(repeats: &[&Measurement]) -> u64 {
     let hash = |run: &&Measurement| {
         let mut hasher = std::hash::DefaultHasher::new();
-        let figures = [run.latency_ms, run.latency_p99_ms, run.throughput_rps, run.power_w];
-        figures.map(|figure| figure.map(f64::to_bits)).hash(&mut hasher);
+        run.figures().map(|figure| figure.map(f64::to_bits)).hash(&mut hasher);
         (&run.error, run.estimated, run.measured_at).hash(&mut hasher);
         hasher.finish()
     };

@@ -1,7 +1,9 @@
 //! What several commands share: the service's address, logs, and signals.
 
 use std::io::IsTerminal;
+use std::path::Path;
 
+use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -57,4 +59,18 @@ pub fn told_to_stop() -> std::io::Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
     })
+}
+
+pub fn print_notes(applied: &serde_json::Value) {
+    let notes = applied["notes"].as_array().into_iter().flatten();
+    notes.filter_map(|note| note.as_str()).for_each(|note| eprintln!("{note}"));
+}
+
+/// Reads a text file with `read`. An error names the file.
+pub fn read_file<T>(
+    file: &Path,
+    read: impl FnOnce(&str) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let outcome = || read(&crate::formats::text(&std::fs::read(file)?)?);
+    outcome().with_context(|| file.display().to_string())
 }

@@ -3,6 +3,7 @@
 mod apply;
 mod common;
 mod operate;
+mod profile;
 mod serve;
 
 use clap::Parser;
@@ -15,6 +16,8 @@ pub enum Command {
     Serve(serve::Arguments),
     /// Store files of hardware, models, measurements and pipelines in one transaction
     Apply(apply::Arguments),
+    /// Measure the batch sizes that a profile lacks, on a live inference server
+    Profile(profile::Arguments),
     /// Apply decisions to a Kubernetes cluster's Deployments
     Operate(operate::Arguments),
     /// Print the OpenAPI spec
@@ -26,6 +29,7 @@ impl Command {
         match self {
             Self::Serve(arguments) => serve::run(arguments).await,
             Self::Apply(arguments) => apply::run(arguments).await,
+            Self::Profile(arguments) => profile::run(arguments).await,
             Self::Operate(arguments) => operate::run(arguments).await,
             Self::Openapi => {
                 println!("{}", crate::api::openapi().to_pretty_json()?);

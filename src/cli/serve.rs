@@ -9,10 +9,12 @@ use anyhow::Context;
 use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 
-use super::common::{Logs, told_to_stop};
+use super::common::{Logs, read_file, told_to_stop};
 use crate::clients::prometheus::Prometheus;
 use crate::formats::manifest::Manifest;
-use crate::service::{Access, ApplyOptions, Service, Settings, USUAL_STALE_LIMIT_S};
+use crate::service::{
+    Access, ApplyOptions, Service, Settings, TelemetrySettings, USUAL_STALE_LIMIT_S,
+};
 use crate::store::Store;
 
 const DEMO: &str = include_str!("../../examples/demo.yaml");
@@ -48,6 +50,9 @@ pub struct Arguments {
     /// A file with a bearer token for Prometheus
     #[arg(long, env = "TRIMTAB_PROMETHEUS_TOKEN_FILE", requires = "prometheus_url")]
     prometheus_token_file: Option<PathBuf>,
+    /// A YAML file of the dcgm-exporters to scrape, and of how long telemetry is kept
+    #[arg(long, env = "TRIMTAB_TELEMETRY")]
+    telemetry: Option<PathBuf>,
     /// How long into a database outage the last replica counts are still given
     #[arg(long, env = "TRIMTAB_STALE_LIMIT_S", default_value_t = USUAL_STALE_LIMIT_S)]
     stale_limit_s: u64,
@@ -67,7 +72,12 @@ impl Arguments {
         );
         let url = self.prometheus_url.as_deref().filter(|url| !url.is_empty());
         let prometheus = url.map(|url| Prometheus::new(url, self.prometheus_token_file.clone()));
+        let telemetry = self
+            .telemetry
+            .as_deref()
+            .map(|file| read_file(file, |text| Ok(TelemetrySettings::from_yaml(text)?)));
         Ok(Settings {
+            telemetry: telemetry.transpose()?.unwrap_or_default(),
             access,
             prometheus: prometheus.transpose()?,
             stale_limit: Duration::from_secs(self.stale_limit_s),

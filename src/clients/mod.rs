@@ -1,5 +1,7 @@
 //! HTTP clients of other programs, and of the service itself.
 
+pub mod exporter;
+pub mod inference;
 pub mod prometheus;
 pub mod trimtab;
 

@@ -121,6 +121,12 @@ impl Pool {
             .then_some(heeded)
     }
 
+    /// Whether none of it exists, long after it was due.
+    pub fn was_never_made(&self, now: f64) -> bool {
+        let is_overdue = |(since, present)| present == 0 && now - since > SWITCH_GRACE_S;
+        self.short.is_some_and(is_overdue) && !self.is_starting()
+    }
+
     pub fn is_starting(&self) -> bool {
         !self.starting.is_empty()
     }

@@ -2,7 +2,7 @@
 
 use super::decision::PoolDecision;
 use super::fleet::{Fleet, Pool};
-use crate::pipeline::{GpuLimit, Offer, Resolved, ResolvedStage, Switching};
+use crate::pipeline::{GpuLimit, Offer, Resolved, ResolvedStage, Scaler, Switching};
 use crate::reason::{Code, Reason};
 
 /// Three of the HPA's rounds. After that, a rise is taken to have been ignored.
@@ -40,7 +40,7 @@ impl Rollout<'_> {
     /// An old pool goes once the new one is ready and has its traffic.
     fn retire(&mut self, index: usize, fleet: &mut Fleet) {
         let reported = fleet.has_report();
-        let is_known = reported || !self.pipeline.needs_reports;
+        let is_known = reported || self.pipeline.scaler.is_none();
         let takes_over = is_known && fleet.pools[0].serving_replicas() >= fleet.wanted;
         for pool in fleet.pools[1..].iter_mut().filter(|pool| pool.replicas > 0) {
             if takes_over && !pool.has_traffic {
@@ -76,8 +76,13 @@ impl Rollout<'_> {
     fn get_past_hpa_tolerance(&mut self, fleets: &mut [Fleet], index: usize) {
         let (stage, main) = (&self.pipeline.stages[index], &fleets[index].pools[0]);
         let patience_s = HPA_PATIENCE_S + self.pipeline.actuation_delay_s;
-        let heeded = main.past_hpa_tolerance(patience_s, self.now);
-        let Some(heeded) = heeded.filter(|_| !stage.spec.targets.is_empty()) else { return };
+        let Some(heeded) = main.past_hpa_tolerance(patience_s, self.now) else { return };
+        let has_hpa =
+            !stage.spec.targets.is_empty() && self.pipeline.scaler != Some(Scaler::Operator);
+        let most = main.replicas.saturating_add(self.room(fleets, index, &main.hardware));
+        if !has_hpa || heeded > most {
+            return;
+        }
         let message = format!(
             "The rise from {} to {} replicas was ignored, so {heeded} are asked for: an HPA acts \
              only on a change of over 10%.",
@@ -115,7 +120,7 @@ impl Rollout<'_> {
     fn keep_up_old_pool(&mut self, fleets: &mut [Fleet], index: usize) {
         let (stage, fleet) = (&self.pipeline.stages[index], &fleets[index]);
         let main = &fleet.pools[0];
-        let never_made = main.replicas > 0 && main.present == 0 && !main.is_starting();
+        let never_made = main.was_never_made(self.now);
         let serves = |pool: &Pool| {
             pool.replicas > 0
                 && (never_made
@@ -178,9 +183,14 @@ impl Rollout<'_> {
             room_under(limits.max_cpus, &|offer| offer.hardware.cpus),
             room_under(
                 limits.max_power_w.map(|most| most - self.working_watts(fleets)),
-                &|offer| offer.hardware.idle_power_w,
+                &|offer| offer.hardware.standing_watts(),
             ),
-            stage.max_replicas.saturating_sub(fleets[index].pools.iter().map(occupied).sum()),
+            // A pin sizes the pool to keep. It must not rule out the overlap on the way there.
+            stage
+                .spec
+                .max_replicas
+                .max(stage.max_replicas)
+                .saturating_sub(fleets[index].pools.iter().map(occupied).sum()),
         ];
         let room = rooms.into_iter().min().unwrap_or(0);
         // Limits that allow not even the minimum are broken rather than leave a stage with nothing,

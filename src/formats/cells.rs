@@ -1,6 +1,6 @@
 //! Numbers and dates as people and spreadsheets write them.
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
+use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Utc};
 
 pub fn is_blank(cell: &str) -> bool {
     let spellings = ["", "-", "na", "n/a", "#n/a", "[n/a]", "null", "none"];
@@ -60,8 +60,8 @@ fn is_grouped(text: &str, separator: char) -> bool {
     starts_well && rest.split(separator).all(|group| group.len() == 3 && all_digits(group))
 }
 
-/// Reads a date, with or without a time. One with no zone is taken as UTC.
-pub fn moment(cell: &str) -> Result<DateTime<Utc>, &'static str> {
+/// Reads a date, with or without a time. One with no zone is taken to be in `zone`.
+pub fn moment(cell: &str, zone: FixedOffset) -> Result<DateTime<Utc>, &'static str> {
     if let Ok(zoned) =
         cell.parse::<DateTime<Utc>>().or(DateTime::parse_from_rfc2822(cell).map(|at| at.to_utc()))
     {
@@ -83,7 +83,7 @@ pub fn moment(cell: &str) -> Result<DateTime<Utc>, &'static str> {
     let mut readings = formats.iter().filter_map(|format| with_format(cell, format));
     let first = readings.next().ok_or("is not a date; write it like 2026-03-01T14:30:00Z")?;
     match readings.all(|other| other == first) {
-        true => Ok(first.and_utc()),
+        true => first.checked_sub_offset(zone).map(|at| at.and_utc()).ok_or("is out of range"),
         false => Err("could have the day or the month first; write it like 2026-03-01"),
     }
 }

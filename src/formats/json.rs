@@ -11,7 +11,7 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
             text,
         )) {
             Err(tracked) => located(&tracked),
-            Ok(_) => Error::invalid(format!("the body is not valid JSON: {plain}")),
+            Ok(_) => Error::invalid(format!("the text is not valid JSON: {plain}")),
         }
     })
 }
@@ -22,4 +22,8 @@ pub fn located<E: std::fmt::Display>(error: &serde_path_to_error::Error<E>) -> E
         "." | "?" => Error::invalid(format!("the request cannot be read: {}", error.inner())),
         _ => Error::field(&path, format!("cannot be read: {}", error.inner())),
     }
+}
+
+pub fn starts_as_json(text: &str) -> bool {
+    text.trim_start().starts_with(['[', '{'])
 }

@@ -24,6 +24,10 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    pub fn of(measurements: Vec<Measurement>) -> Self {
+        Self { measurements, ..Self::default() }
+    }
+
     /// Reads one or more YAML documents.
     pub fn from_yaml(text: &str) -> Result<Self> {
         let documents: Vec<Self> =

@@ -1,9 +1,15 @@
 //! Readers of the files that users bring. Each parses to the core's records and does no I/O.
 
+pub mod ascend;
+pub mod autotvm;
 mod cells;
+pub mod dcgm;
+pub mod import;
 pub mod json;
 pub mod keda;
 pub mod manifest;
+pub mod nvidia_smi;
+mod parsed;
 pub mod prometheus;
 pub mod records;
 mod table;
@@ -14,6 +20,7 @@ use std::borrow::Cow;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
+pub use parsed::{Parsed, Rows};
 pub use table::{Row, Table};
 
 use crate::error::{Error, Result};

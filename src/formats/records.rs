@@ -1,22 +1,9 @@
 //! Measurements, hardware and models as CSV, with the column names of their JSON fields.
 
-use super::Table;
+use super::{Parsed, Table};
 use crate::bounds::{MAX_UPLOAD_ROWS, check_name};
 use crate::catalog::{Hardware, Measurement, Model};
 use crate::error::Result;
-
-#[derive(Debug)]
-pub struct Parsed<T> {
-    pub records: Vec<T>,
-    /// What the reader passed over, so that a misspelt column does not go unseen.
-    pub notes: Vec<String>,
-}
-
-impl<T> From<Vec<T>> for Parsed<T> {
-    fn from(records: Vec<T>) -> Self {
-        Self { records, notes: Vec::new() }
-    }
-}
 
 /// Looks columns up, and remembers which were never asked for.
 struct Columns<'a> {
@@ -38,6 +25,7 @@ impl<'a> Columns<'a> {
         let unused = columns.filter(|(at, name)| !name.is_empty() && !self.used.contains(at));
         Parsed {
             records,
+            rows: Vec::new(),
             notes: unused.map(|(_, name)| format!("The column `{name}` was ignored.")).collect(),
         }
     }
@@ -56,6 +44,9 @@ pub fn measurements(text: &str) -> Result<Parsed<Measurement>> {
     let [latency, p99, throughput, power] =
         ["latency_ms", "latency_p99_ms", "throughput_rps", "power_w"]
             .map(|name| columns.find(&[name]));
+    let [prompt, token, prompt_power, token_power] =
+        ["prompt_ms", "token_ms", "prompt_power_w", "token_power_w"]
+            .map(|name| columns.find(&[name]));
     let records = table.rows(MAX_UPLOAD_ROWS, |row| {
         let measurement = Measurement {
             model: row.required(model)?.to_owned(),
@@ -66,6 +57,10 @@ pub fn measurements(text: &str) -> Result<Parsed<Measurement>> {
             latency_p99_ms: row.number(p99)?,
             throughput_rps: row.number(throughput)?,
             power_w: row.number(power)?,
+            prompt_ms: row.number(prompt)?,
+            token_ms: row.number(token)?,
+            prompt_power_w: row.number(prompt_power)?,
+            token_power_w: row.number(token_power)?,
             error: row.cell(error).map(str::to_owned),
             estimated: row.flag(estimated)?.unwrap_or(false),
             measured_at: row.moment(measured_at)?,
@@ -77,11 +72,21 @@ pub fn measurements(text: &str) -> Result<Parsed<Measurement>> {
 }
 
 pub fn hardware(text: &str) -> Result<Parsed<Hardware>> {
-    let figures = ["cost_per_hour", "cpus", "gpus", "idle_power_w", "busy_power_w"];
+    let figures = [
+        "cost_per_hour",
+        "cpus",
+        "gpus",
+        "idle_power_w",
+        "busy_power_w",
+        "prompt_power_w",
+        "token_power_w",
+        "server_idle_power_w",
+    ];
     let table = Table::find(text, &[&["hardware", "name"], &figures])?;
     let mut columns = Columns::of(&table);
     let name = columns.find(&["hardware", "name"]);
-    let [cost, cpus, gpus, idle, busy] = figures.map(|name| columns.find(&[name]));
+    let [cost, cpus, gpus, idle, busy, prompt, token, server] =
+        figures.map(|name| columns.find(&[name]));
     let records = table.rows(MAX_UPLOAD_ROWS, |row| {
         let hardware = Hardware {
             name: row.required(name)?.to_owned(),
@@ -90,6 +95,9 @@ pub fn hardware(text: &str) -> Result<Parsed<Hardware>> {
             gpus: row.number(gpus)?,
             idle_power_w: row.number(idle)?,
             busy_power_w: row.number(busy)?,
+            prompt_power_w: row.number(prompt)?,
+            token_power_w: row.number(token)?,
+            server_idle_power_w: row.number(server)?,
         };
         check_name("hardware", &hardware.name).and(hardware.validate()).map(|()| hardware)
     })?;

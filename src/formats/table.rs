@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, FixedOffset, Offset, Utc};
 use csv::StringRecord;
 
 use super::cells;
@@ -194,13 +194,28 @@ impl Row<'_> {
         self.cell(column).ok_or_else(|| Error::field(self.name(column), "is empty"))
     }
 
+    pub fn named(&self, column: &str) -> Option<&str> {
+        self.cell(self.table.column(&[column]))
+    }
+
+    pub fn named_number(&self, column: &str) -> Result<Option<f64>> {
+        self.number(self.table.column(&[column]))
+    }
+
+    /// A number, of which 50% is 0.5.
     pub fn number(&self, column: Option<usize>) -> Result<Option<f64>> {
+        let scale =
+            if self.cell(column).is_some_and(|cell| cell.ends_with('%')) { 100.0 } else { 1.0 };
+        Ok(self.quantity(column, "%")?.map(|value| value / scale))
+    }
+
+    /// A number that may be followed by its unit.
+    pub fn quantity(&self, column: Option<usize>, unit: &str) -> Result<Option<f64>> {
         self.parsed(column, |cell| {
-            let (digits, scale) =
-                cell.strip_suffix('%').map_or((cell, 1.0), |digits| (digits.trim_end(), 100.0));
+            let digits = cell.strip_suffix(unit).map_or(cell, str::trim_end);
             // Semicolons are the sign of a locale in which a point groups thousands.
             let usual = (self.table.separator != b';' && !digits.contains(',')).then_some('.');
-            Ok(cells::number(digits, || self.table.decimal_mark().or(usual))? / scale)
+            cells::number(digits, || self.table.decimal_mark().or(usual))
         })
     }
 
@@ -217,7 +232,16 @@ impl Row<'_> {
     }
 
     pub fn moment(&self, column: Option<usize>) -> Result<Option<DateTime<Utc>>> {
-        self.parsed(column, cells::moment)
+        self.local_moment(column, None)
+    }
+
+    /// A time that names no zone is taken to be in `zone`, or else in UTC.
+    pub fn local_moment(
+        &self,
+        column: Option<usize>,
+        zone: Option<FixedOffset>,
+    ) -> Result<Option<DateTime<Utc>>> {
+        self.parsed(column, |cell| cells::moment(cell, zone.unwrap_or(Utc.fix())))
     }
 
     pub fn flag(&self, column: Option<usize>) -> Result<Option<bool>> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::catalog::Hardware;
+use crate::catalog::{Hardware, over_phases};
 use crate::profile::{Profile, interpolate};
 
 /// A variant on a hardware, with all that planning needs to know of the pair.
@@ -25,16 +25,23 @@ impl Offer {
 
     /// What one replica draws when it runs batches of `mean_batch` for `busy` of the time.
     pub fn watts(&self, busy: f64, mean_batch: f64) -> Option<f64> {
-        let idle = self.hardware.idle_power_w?;
+        let Self { hardware, profile, .. } = self;
+        let by_phase = || {
+            let prompt_share = interpolate(&profile.prompt_share, mean_batch);
+            over_phases(prompt_share, hardware.prompt_power_w, hardware.token_power_w)
+        };
         let active =
-            interpolate(&self.profile.power_w, mean_batch).or(self.hardware.busy_power_w)?;
-        Some(idle + busy * (active - idle).max(0.0))
+            interpolate(&profile.power_w, mean_batch).or_else(by_phase).or(hardware.busy_power_w)?;
+        Some(hardware.standing_watts()? + busy * (active - hardware.idle_power_w?).max(0.0))
     }
 
     /// The most that one replica draws, as far as is known.
     pub fn peak_watts(&self) -> f64 {
-        let constants = self.hardware.idle_power_w.into_iter().chain(self.hardware.busy_power_w);
-        constants.chain(self.profile.power_w.iter().map(|point| point.1)).fold(0.0, f64::max)
+        let hardware = &self.hardware;
+        let constants = hardware.working_power_w().into_iter().filter_map(|(_, watts)| watts);
+        let all = constants.chain(self.profile.power_w.iter().map(|point| point.1));
+        all.chain(hardware.idle_power_w).fold(0.0, f64::max)
+            + hardware.server_idle_power_w.unwrap_or(0.0)
     }
 }
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::offers::{Offers, batch_sizes};
 use super::{
-    AccuracyMethod, Config, Goal, Graph, Limits, Objective, Offer, Pipeline, Queueing, Stage,
+    AccuracyMethod, Config, Goal, Graph, Limits, Objective, Offer, Pipeline, Queueing, Scaler,
+    Stage,
 };
 use crate::bounds::MAX_CONFIGURATIONS;
 use crate::catalog::Catalog;
@@ -24,8 +25,8 @@ pub struct Resolved {
     pub normalize_accuracy: bool,
     pub queueing: Queueing,
     pub actuation_delay_s: f64,
-    /// Whether only a report, and never the passing of time, shows that replicas are ready.
-    pub needs_reports: bool,
+    /// With one, only a report, and never the passing of time, shows that replicas are ready.
+    pub scaler: Option<Scaler>,
     pub graph: Arc<Graph>,
     pub stages: Vec<ResolvedStage>,
     /// Every price is a whole multiple of this, or it is zero.
@@ -92,7 +93,7 @@ impl Resolved {
             normalize_accuracy: pipeline.normalize_accuracy,
             queueing: pipeline.queueing,
             actuation_delay_s: pipeline.actuation_delay_s,
-            needs_reports: pipeline.kubernetes.is_some(),
+            scaler: pipeline.kubernetes.as_ref().map(|kubernetes| kubernetes.scaler),
             graph: Arc::new(graph),
             price_step: price_step(&stages),
             stages,
@@ -190,11 +191,19 @@ impl Resolved {
         let mut offers = self.stages.iter().flat_map(|stage| stage.offers.iter());
         match offers.find(|offer| self.needs_power() && offer.watts(1.0, 1.0).is_none()) {
             None => Ok(()),
-            Some(offer) => Err(Error::invalid(format!(
-                "the power of `{}` on `{1}` is unknown; give hardware `{1}` an `idle_power_w`, \
-                 and a `busy_power_w` or a measured `power_w`",
-                offer.model, offer.hardware.name
-            ))),
+            Some(offer) => {
+                let lacking = match offer.hardware.idle_power_w {
+                    None if offer.peak_watts() == 0.0 => "an `idle_power_w` and a `busy_power_w`",
+                    None => "an `idle_power_w`",
+                    Some(_) => {
+                        "a `busy_power_w`, or measure `power_w`; the watts of the two phases need a measured `prompt_ms`"
+                    }
+                };
+                Err(Error::invalid(format!(
+                    "the power of `{}` on `{1}` is unknown; give hardware `{1}` {lacking}",
+                    offer.model, offer.hardware.name
+                )))
+            }
         }
     }
 

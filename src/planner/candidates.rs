@@ -176,7 +176,7 @@ fn candidate(config: &Config, index: u32, replicas: u32, up_to: u32) -> Candidat
     figures[Figure::Cost] = count * offer.cost_per_hour;
     figures[Figure::Cpus] = count * offer.hardware.cpus.unwrap_or(0.0);
     figures[Figure::Gpus] = count * offer.hardware.gpus.unwrap_or(0.0);
-    figures[Figure::Power] = count * offer.hardware.idle_power_w.unwrap_or(0.0);
+    figures[Figure::Power] = count * offer.hardware.standing_watts().unwrap_or(0.0);
     figures[Figure::Batch] = f64::from(config.batch);
     Candidate { figures, config: index, replicas, up_to, open: true }
 }

@@ -28,6 +28,8 @@ pub struct Profile {
     pub version: i64,
     /// `(batch, watts)` where power was measured.
     pub power_w: Vec<(f64, f64)>,
+    /// `(batch, share of the time)` where a prompt phase was measured.
+    pub prompt_share: Vec<(f64, f64)>,
 }
 
 /// How a profile was fitted, and how far it can be trusted.
@@ -95,9 +97,10 @@ impl Profile {
             failed_batches: failures.iter().map(|run| run.batch).collect(),
             out_of_memory_batch,
         };
-        let power_w = figures(&runs, |run| run.power_w);
+        let power_w = figures(&runs, Measurement::mean_power_w);
+        let prompt_share = figures(&runs, Measurement::prompt_share);
         let version = runs.iter().chain(&failures).filter_map(|run| run.upload).max().unwrap_or(0);
-        Some(Self { curve: curve_through(&used, &runs), fit, version, power_w })
+        Some(Self { curve: curve_through(&used, &runs), fit, version, power_w, prompt_share })
     }
 
     /// Whether this batch size may be recommended.

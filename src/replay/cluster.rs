@@ -10,6 +10,8 @@ struct Deployment {
     pool: PoolDecision,
     work: Arc<Work>,
     cost_per_hour: f64,
+    /// What one replica draws when idle. None once it has run a variant of unknown power.
+    standing_watts: Option<f64>,
     /// Id and the second from which it serves, the oldest first.
     replicas: Vec<(u64, f64)>,
     /// How many of them the simulator has.
@@ -60,6 +62,7 @@ impl<'a> Cluster<'a> {
                         pool: pool.clone(),
                         work: work(),
                         cost_per_hour,
+                        standing_watts: offer.watts(0.0, 1.0),
                         replicas: Vec::new(),
                         ready: 0,
                     });
@@ -67,6 +70,8 @@ impl<'a> Cluster<'a> {
                 };
                 if (&deployment.pool.model, deployment.pool.batch) != (&pool.model, pool.batch) {
                     deployment.work = work();
+                    deployment.standing_watts =
+                        deployment.standing_watts.and(offer.watts(0.0, 1.0));
                     let is_own = |id| {
                         deployment.replicas.binary_search_by_key(&id, |replica| replica.0).is_ok()
                     };
@@ -111,6 +116,19 @@ impl<'a> Cluster<'a> {
             .flatten()
             .map(|deployment| deployment.replicas.len() as f64 * deployment.cost_per_hour)
             .sum()
+    }
+
+    /// Replicas draw from when they are asked for, as they are billed.
+    pub fn standing_watts(&self) -> Option<f64> {
+        let watts = |deployment: &Deployment| {
+            Some(deployment.replicas.len() as f64 * deployment.standing_watts?)
+        };
+        self.stages.iter().flatten().map(watts).sum()
+    }
+
+    /// The energy that batches have drawn so far, above the idle draw.
+    pub fn working_joules(&self) -> f64 {
+        self.simulator.stations.iter().map(|station| station.activity.extra_joules).sum()
     }
 
     pub fn ready(&self, stage: usize) -> u32 {

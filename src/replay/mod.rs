@@ -53,6 +53,10 @@ pub struct Summary {
     pub accuracy: Option<f64>,
     /// Replicas started after the first decision, warm-up included.
     pub starts: u64,
+    /// Null when the power of anything that ran is unknown.
+    pub energy_kwh: Option<f64>,
+    pub power_w: Option<f64>,
+    pub joules_per_request: Option<f64>,
 }
 
 /// One change of decision.
@@ -209,7 +213,7 @@ impl Experiment<'_> {
         let mut random = Random::seed_from_u64(!settings.seed);
         let mut on_their_way = VecDeque::new();
         let (mut met, mut accuracy, mut cost) = (0_u64, 0.0, 0.0);
-        let mut arrivals = Vec::new();
+        let (mut arrivals, mut joules) = (Vec::new(), Some(0.0));
         // The extra round lets the last requests finish.
         for (second, &count) in trace.counts.iter().chain([&0]).enumerate() {
             let (now_s, is_last) = (second as f64, second == trace.counts.len());
@@ -235,17 +239,29 @@ impl Experiment<'_> {
                     accuracy += pipeline.accuracy_method.accuracy(outcome.score);
                 }
             }
-            cost += if second >= warmup_s && !is_last { cluster.cost_per_hour() } else { 0.0 };
+            if second + 1 == warmup_s {
+                joules = Some(-cluster.working_joules());
+            } else if second >= warmup_s && !is_last {
+                cost += cluster.cost_per_hour();
+                joules = joules.zip(cluster.standing_watts()).map(|(joules, watts)| joules + watts);
+            }
         }
+        let joules = joules.map(|joules| joules + cluster.working_joules());
+        let seconds = (trace.counts.len() - warmup_s) as f64;
         let requests: u64 = trace.counts[warmup_s..].iter().map(|&count| u64::from(count)).sum();
         let rated =
             pipeline.accuracy_of(pipeline.stages.iter().map(|stage| &*stage.offers[0])).is_some();
         Ok(Summary {
             requests,
             missed_pct: tidy(100.0 * requests.saturating_sub(met) as f64 / requests.max(1) as f64),
-            cost_per_hour: tidy(cost / (trace.counts.len() - warmup_s) as f64),
+            cost_per_hour: tidy(cost / seconds),
             accuracy: (rated && met > 0).then(|| tidy(accuracy / met as f64)),
             starts: cluster.starts,
+            energy_kwh: joules.map(|joules| tidy(joules / 3.6e6)),
+            power_w: joules.map(|joules| tidy(joules / seconds)),
+            joules_per_request: joules
+                .filter(|_| requests > 0)
+                .map(|joules| tidy(joules / requests as f64)),
         })
     }
 }

@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Lane, Service};
+use crate::catalog::Measurement;
 use crate::error::Result;
+use crate::formats::Rows;
 use crate::formats::manifest::Manifest;
 use crate::snapshot::{Change, Upload, UploadSummary};
 
@@ -27,11 +29,18 @@ pub struct Applied {
     pub changes: Vec<Change>,
     /// What was passed over, and what a pipeline still lacks.
     pub notes: Vec<String>,
+    /// For another tool's file: which rows were used or skipped, and why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rows: Vec<Rows>,
+    /// For another tool's file, or a dry run: the first hundred measurements, as they were read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub preview: Vec<Measurement>,
 }
 
 impl Service {
     pub async fn apply(&self, manifest: Manifest, options: ApplyOptions) -> Result<Applied> {
-        let Manifest { hardware, models, measurements, pipelines } = manifest;
+        let Manifest { hardware, models, mut measurements, pipelines } = manifest;
+        let lacking = self.add_telemetry_to(&mut measurements).await?;
         let runs = self.executor.run(Lane::Catalog, || Upload::new(measurements)).await?;
         let ApplyOptions { dry_run, replace } = options;
         self.write(dry_run, move |edit| {
@@ -44,7 +53,8 @@ impl Service {
                 let error = edit.snapshot.resolve_afresh(pipeline).err()?;
                 Some(format!("Pipeline `{}` cannot be planned yet: {error}.", pipeline.name))
             });
-            Ok(Applied { dry_run, upload, changes, notes: notes.collect() })
+            let notes = lacking.iter().cloned().chain(notes).collect();
+            Ok(Applied { dry_run, upload, changes, notes, ..Applied::default() })
         })
         .await
     }

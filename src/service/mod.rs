@@ -10,6 +10,7 @@ mod log;
 mod polling;
 mod settings;
 mod slots;
+mod telemetry;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +26,7 @@ pub use log::LogEntry;
 pub use polling::QueryOutcome;
 pub use settings::{Counters, Settings, USUAL_STALE_LIMIT_S};
 pub use slots::Committed;
+pub use telemetry::TelemetrySettings;
 
 use crate::error::{Error, Kind, Result};
 use crate::snapshot::{Edit, Snapshot};
@@ -33,6 +35,7 @@ use crate::store::Store;
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const TICK_INTERVAL: Duration = Duration::from_secs(1);
 const TOKEN_INTERVAL: Duration = Duration::from_secs(2);
+const RETENTION_INTERVAL: Duration = Duration::from_secs(5);
 const TIDY_INTERVAL: Duration = Duration::from_secs(60);
 /// How often a write is redone because another instance wrote first.
 const MOST_ATTEMPTS: usize = 50;
@@ -78,7 +81,11 @@ impl Service {
         self.repeat("database", POLL_INTERVAL, async |service| service.store.take_pulse().await);
         self.repeat("tidy", TIDY_INTERVAL, async |service| service.ask(service.store.tidy()).await);
         self.repeat("tokens", TOKEN_INTERVAL, async |service| service.settings.access.read_files());
+        self.repeat("retention", RETENTION_INTERVAL, async |service| {
+            service.ask(service.store.expire_telemetry()).await
+        });
         self.start_polling();
+        self.start_scraping();
     }
 
     /// Every call to the store goes through here, so that none waits on a database that is away.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 
-use super::Access;
+use super::{Access, TelemetrySettings};
 use crate::clients::prometheus::Prometheus;
 
 pub const USUAL_STALE_LIMIT_S: u64 = 300;
@@ -13,6 +13,7 @@ pub const USUAL_STALE_LIMIT_S: u64 = 300;
 pub struct Settings {
     pub access: Access,
     pub prometheus: Option<Prometheus>,
+    pub telemetry: TelemetrySettings,
     /// How long into a database outage the last replica counts are still given.
     pub stale_limit: Duration,
 }
@@ -22,6 +23,7 @@ impl Default for Settings {
         Self {
             access: Access::default(),
             prometheus: None,
+            telemetry: TelemetrySettings::default(),
             stale_limit: Duration::from_secs(USUAL_STALE_LIMIT_S),
         }
     }

@@ -8,6 +8,8 @@ mod control;
 pub mod embedded;
 mod history;
 mod pulse;
+mod telemetry;
+mod timings;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -20,6 +22,8 @@ use tokio::sync::{Mutex, watch};
 
 pub use control::Swap;
 pub use history::{HistoryFilter, StoredUpload};
+pub use telemetry::{Latest, NewTelemetry, Source};
+pub use timings::NewTimings;
 
 use crate::error::{Error, Kind, Result};
 
@@ -35,6 +39,7 @@ struct Shared {
     pool: ArcSwap<PgPool>,
     is_embedded: bool,
     pulse: Mutex<Option<PgConnection>>,
+    telemetry_turn: Mutex<()>,
     away_since: watch::Sender<Option<Instant>>,
 }
 
@@ -56,7 +61,15 @@ impl Store {
 
     fn new(pool: PgPool, is_embedded: bool) -> Self {
         let (pool, away_since) = (ArcSwap::from_pointee(pool), watch::Sender::new(None));
-        Self { shared: Arc::new(Shared { pool, is_embedded, pulse: Mutex::default(), away_since }) }
+        Self {
+            shared: Arc::new(Shared {
+                pool,
+                is_embedded,
+                pulse: Mutex::default(),
+                telemetry_turn: Mutex::default(),
+                away_since,
+            }),
+        }
     }
 
     fn pool(&self) -> PgPool {

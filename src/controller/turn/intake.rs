@@ -47,7 +47,7 @@ impl Turn {
     }
 
     pub(super) fn narrow_the_choice(&mut self, override_is_new: bool) -> Result<()> {
-        let needs_reports = self.pipeline.needs_reports;
+        let needs_reports = self.pipeline.scaler.is_some();
         for (stage, fleet) in self.pipeline.stages.iter_mut().zip(&mut self.fleets) {
             fleet.refresh(stage, self.now);
             if let Some(factor) = fleet.drift.correct(stage) {
