@@ -3,6 +3,7 @@
 import json
 
 import yaml
+
 from processes import REPOSITORY, output
 from web import Json
 

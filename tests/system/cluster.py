@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import yaml
+
 from processes import Process, free_port, output
 from waiting import until
 from web import Client, Json, Reply

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 
 import pytest
+
 from cluster import Cluster, control_plane
 from kubelet import Kubelet
 from namespace import Namespace
 from processes import repeating
 from prometheus import Exporter, Prometheus, scrape_job
-
 from service import Service, StartService, new_database
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import yaml
+
 from processes import Process, free_port
 from waiting import until
 from web import Client, Json, Reply, Request, Server

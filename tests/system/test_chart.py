@@ -6,13 +6,15 @@ from pathlib import Path
 
 import pytest
 import yaml
+
 from chart import CHART, REQUIRED, container_of, find, render
 from cluster import Cluster
 from namespace import Namespace
 from processes import REPOSITORY, output, run
-from web import Client, Json
-
+from prometheus import Exporter
 from service import READ_TOKEN, StartService
+from waiting import until
+from web import Client, Json
 
 ALERTS = CHART / "files/alerts.yaml"
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
@@ -100,6 +102,18 @@ def test_the_service_takes_the_charts_settings(start_service: StartService, tmp_
         assert service.get(container[probe]["httpGet"]["path"]).status == 200
     assert service.get("/metrics").status == 401
     assert Client(service.url, READ_TOKEN).get("/metrics").status == 200
+
+
+def test_the_service_scrapes_the_charts_telemetry_groups(
+    start_service: StartService, exporter: Exporter, tmp_path: Path
+) -> None:
+    groups = [{"name": "gpus", "exporters": [f"{exporter.url}/metrics"], "interval_s": 1}]
+    objects = render("trimtab", {"telemetry": {"groups": groups}})
+    file = tmp_path / "telemetry.yaml"
+    file.write_text(find(objects, "ConfigMap", "trimtab-telemetry")["data"][file.name])
+    unscraped = exporter.counted_at
+    start_service(env={"TRIMTAB_TELEMETRY": str(file)})
+    assert until(lambda: exporter.counted_at > unscraped)
 
 
 def test_the_prometheus_rule_is_the_rules_file() -> None:

@@ -6,15 +6,15 @@ from urllib.parse import urlencode
 
 import pytest
 import yaml
+
 from cluster import Cluster
 from keda import Keda
 from namespace import Namespace
 from pipelines import Pipeline, target
 from prometheus import Exporter, Prometheus, kube_state
+from service import READ_TOKEN, TOKENS, Service, StartService
 from waiting import becomes, stays, until
 from web import Json
-
-from service import READ_TOKEN, TOKENS, Service, StartService
 
 
 @pytest.fixture(scope="module")
@@ -106,10 +106,7 @@ def test_the_hpa_holds_on_an_error(loop: Loop) -> None:
 
 def test_the_default_tolerance_does_not_swallow_a_step_of_one(loop: Loop) -> None:
     pipeline = loop.start(20, tolerance="false")
-    # Not by a pin, which is never exceeded.
-    spec = loop.service.get(pipeline.path).json()
-    spec["stages"][0]["min_replicas"] = 21
-    loop.service.put(pipeline.path, spec).ok()
+    pipeline.pin(replicas=21)
     becomes(pipeline.replicas, 21)
     loop.holds(20, on_status=200)
     assert 21 <= until(loop.replicas, lambda replicas: replicas != 20, s=180) <= 23

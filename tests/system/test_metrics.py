@@ -7,9 +7,8 @@ from pathlib import Path
 from chart import CHART
 from pipelines import Pipeline, target
 from prometheus import Prometheus, scrape_job
-from waiting import becomes
-
 from service import READ_TOKEN, TOKENS, StartService
+from waiting import becomes
 
 NAMES = ['say "hi"', "back\\slash\\n", 'x"} 1 # {a="', "team/größe"]
 

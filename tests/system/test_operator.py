@@ -5,15 +5,15 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+
 from chart import container_of, find, render
 from kubelet import Kubelet
 from namespace import Namespace, is_ready
 from pipelines import LATENCIES_MS, Pipeline, target
 from processes import Process, repeating
+from service import BINARY, OBSERVE_TOKEN, TOKENS, Service, StartService
 from waiting import becomes, stays, until
 from web import Client, Json, Relay
-
-from service import BINARY, OBSERVE_TOKEN, TOKENS, Service, StartService
 
 
 class Operator:
@@ -229,8 +229,8 @@ def test_a_batch_change_that_would_stop_pods_first_is_declined(
 
     pipeline.pin(batch=8, replicas=2)
     stays(lambda: serving(namespace), [("large", 1)] * 4, operator.rounds)
-    events = namespace.cluster.items(namespace.path("events.k8s.io/v1", "events"))
-    assert any(each["type"] == "Warning" and "Recreate" in each["note"] for each in events)
+    [event] = namespace.events("large", "LeftAlone")
+    assert "RollingUpdate" in event["note"]
 
 
 def test_a_dry_run_reports_pods_and_writes_nothing(

@@ -6,12 +6,12 @@ from contextlib import ExitStack
 from urllib.parse import unquote_plus
 
 import pytest
+
 from pipelines import Pipeline, target
 from prometheus import Exporter, Prometheus, kube_state
+from service import Service, StartService
 from waiting import becomes, stays, until
 from web import Json, Relay
-
-from service import Service, StartService
 
 FAILURES = "trimtab_query_failures_total"
 

@@ -4,13 +4,13 @@ import re
 
 import pytest
 import yaml
+
 from pipelines import CATALOG
 from processes import REPOSITORY
 from prometheus import Exporter, Prometheus
+from service import StartService
 from waiting import becomes
 from web import Json
-
-from service import StartService
 
 GUIDE = (REPOSITORY / "docs/kubernetes.md").read_text()
 
