@@ -24,6 +24,23 @@ pipelines:
       - {name: classify, variants: [gpunet-p0, gpunet-d2], switching: in_place, startup_s: 30}
       - {name: answer, variants: [bert-6l, bert-large], switching: in_place, startup_s: 30}
 
+  # The same on Kubernetes. `--demo` gives this one a made-up load.
+  - name: demo-live
+    slo: {latency_ms: 200, percentile: 99}
+    limits: {min_accuracy: 0.7, max_cost_per_hour: 30}
+    kubernetes: {namespace: demo}
+    stages:
+      - name: classify
+        variants: [gpunet-p0, gpunet-d2]
+        switching: in_place
+        startup_s: 30
+        targets: [{deployment: classify-v100, hardware: v100, batch: 16}]
+      - name: answer
+        variants: [bert-6l, bert-large]
+        switching: in_place
+        startup_s: 30
+        targets: [{deployment: answer-a30, hardware: a30, batch: 8}]
+
 measurements:
   - {model: gpunet-p0, hardware: v100, batch: 1, latency_ms: 1.04}
   - {model: gpunet-p0, hardware: v100, batch: 4, latency_ms: 1.59}

@@ -8,19 +8,22 @@ use std::time::{Duration, Instant};
 use axum::Router;
 use axum::body::Bytes;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, header};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use axum::http::{HeaderMap, Method, StatusCode, header};
 use rand::seq::IndexedRandom;
 use serde_json::json;
 use tokio::sync::watch;
 use trimtab::controller::{Decision, PoolDecision};
+use trimtab::formats::path_segment;
 
-#[derive(Debug, clap::Parser)]
+#[derive(clap::Parser)]
 pub struct Settings {
     #[arg(long, default_value = "127.0.0.1:8000")]
     pub listen: SocketAddr,
     #[arg(long, default_value = "http://127.0.0.1:8080")]
     trimtab: String,
+    /// A token with the role `observe`, if Trimtab needs one
+    #[arg(long, env = "TRIMTAB_TOKEN", hide_env_values = true)]
+    token: Option<String>,
     #[arg(long)]
     pipeline: String,
     /// The stage to route for. The counts that this gateway pushes must be the pipeline's
@@ -57,17 +60,11 @@ pub fn start(settings: Settings) -> Router {
     Router::new().route("/infer", axum::routing::post(forward)).with_state(gateway)
 }
 
-fn segment(name: &str) -> String {
-    utf8_percent_encode(name, NON_ALPHANUMERIC).to_string()
-}
-
 impl Gateway {
-    fn url(&self, resource: &str) -> String {
-        format!(
-            "{}/v1/pipelines/{}/{resource}",
-            self.settings.trimtab,
-            segment(&self.settings.pipeline)
-        )
+    fn ask(&self, method: Method, resource: &str) -> reqwest::RequestBuilder {
+        let Settings { trimtab, pipeline, token, .. } = &self.settings;
+        let url = format!("{trimtab}/v1/pipelines/{}/{resource}", path_segment(pipeline));
+        token.iter().fold(self.client.request(method, url), reqwest::RequestBuilder::bearer_auth)
     }
 
     /// Counts arrivals, not completions, so that the rate stays true under overload.
@@ -80,8 +77,7 @@ impl Gateway {
             let observation =
                 json!({"rate_rps": rate_rps, "window_s": window_s, "source": self.settings.source});
             let request = self
-                .client
-                .post(self.url("observations"))
+                .ask(Method::POST, "observations")
                 .timeout(Duration::from_secs(5))
                 .json(&observation);
             if let Err(error) = request.send().await.and_then(reqwest::Response::error_for_status) {
@@ -96,8 +92,7 @@ impl Gateway {
         let mut sequence = 0;
         loop {
             let request = self
-                .client
-                .get(self.url("decision"))
+                .ask(Method::GET, "decision")
                 .query(&[("after", sequence)])
                 .timeout(Duration::from_secs(40));
             let Ok(decision) =
@@ -126,7 +121,7 @@ impl Gateway {
         let base = keys.iter().find_map(|key| {
             self.settings.backend.iter().find_map(|backend| backend.strip_prefix(key))
         })?;
-        Some(format!("{base}/v2/models/{}/infer", segment(&pool.model)))
+        Some(format!("{base}/v2/models/{}/infer", path_segment(&pool.model)))
     }
 }
 

@@ -20,7 +20,6 @@ use crate::error::{Error, Result};
 use crate::pipeline::Stage;
 use crate::planner::Pin;
 use crate::service::LogEntry;
-use crate::snapshot::stored;
 
 const MAX_OVERRIDE_S: f64 = 7.0 * 86_400.0;
 
@@ -156,13 +155,10 @@ pub async fn list_decisions(
     Path(name): Path<String>,
     Params(pages): Params<Pages>,
 ) -> Answer<Tagged<Page<LogEntry>>> {
-    app.snapshot().entry(&name)?;
     let paging = pages.paging()?;
-    let rows = app
-        .ask(app.store.decision_log(&name, paging.first.unwrap_or(i64::MAX), paging.needed()))
-        .await?;
-    let entries = rows.into_iter().map(|(sequence, json)| Ok((sequence, stored(&json)?)));
-    Ok(paging.page(entries.collect::<Result<Vec<_>>>()?))
+    let entries =
+        app.decision_log(&name, paging.first.unwrap_or(i64::MAX), paging.needed()).await?;
+    Ok(paging.page(entries.into_iter().map(|entry| (entry.decision.sequence, entry))))
 }
 
 /// Give either `ttl_s` or `expires_at`, at most a week ahead.

@@ -21,8 +21,9 @@ pub async fn handle(State(app): State<App>, request: Request, next: Next) -> Res
         None => next.run(request).await,
     };
     let status = response.status();
+    let is_worded = |kind: &str| kind == problem::CONTENT_TYPE || kind.starts_with("text/html");
     if status.as_u16() >= 400
-        && text_of(response.headers(), header::CONTENT_TYPE) != Some(problem::CONTENT_TYPE)
+        && !text_of(response.headers(), header::CONTENT_TYPE).is_some_and(is_worded)
     {
         response = as_problem(response, &method, uri.path()).await;
     } else if let Some(tag) = cached.filter(|tag| response.headers().get(header::ETAG) == Some(tag))

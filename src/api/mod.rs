@@ -1,6 +1,8 @@
 //! The HTTP API. One route table makes both the router and the OpenAPI spec.
 
 mod access;
+mod backup;
+mod dashboard;
 mod decisions;
 mod documents;
 mod edge;
@@ -25,8 +27,6 @@ mod uploads;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::response::Redirect;
-use axum::routing::get;
 use utoipa::openapi::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -88,6 +88,8 @@ fn route_table() -> OpenApiRouter<App> {
         .routes(routes!(telemetry::read_latest))
         .routes(routes!(telemetry::read_feed))
         .routes(routes!(telemetry::read_summary))
+        .routes(routes!(backup::export))
+        .routes(routes!(backup::import))
         .routes(routes!(health::healthz))
         .routes(routes!(health::readyz))
         .routes(routes!(metrics::metrics))
@@ -102,7 +104,7 @@ pub fn router(service: Arc<Service>) -> Router {
     let offline = Config::default().validator_url("none").try_it_out_enabled(true);
     Router::from(route_table())
         .merge(SwaggerUi::new("/docs").url("/openapi.json", openapi()).config(offline))
-        .route("/", get(Redirect::temporary("/docs/")))
+        .merge(dashboard::routes())
         .layer(axum::middleware::from_fn_with_state(Arc::clone(&service), edge::handle))
         .with_state(service)
 }

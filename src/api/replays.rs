@@ -12,7 +12,7 @@ use crate::bounds::{check_count, check_range};
 use crate::error::{Error, Result};
 use crate::formats;
 use crate::pipeline::Resolved;
-use crate::replay::{Experiment, Replay, Settings, Trace};
+use crate::replay::{Experiment, Replay, Settings, Trace, USUAL_BASELINE_TARGET};
 use crate::service::Lane;
 
 /// A trace, as `requests` or as `rates_rps`, and how to replay it. With CSV, the settings go in
@@ -107,7 +107,8 @@ impl ReplayRequest {
         check_range("baseline_target", self.baseline_target, 0.01..=2.0)?;
         let actuation_delay_s = self.actuation_delay_s.unwrap_or(pipeline.actuation_delay_s);
         let pipeline = &Resolved { actuation_delay_s, ..pipeline.clone() };
-        let target = (self.baselines != Some(false)).then(|| self.baseline_target.unwrap_or(0.7));
+        let target = (self.baselines != Some(false))
+            .then(|| self.baseline_target.unwrap_or(USUAL_BASELINE_TARGET));
         Experiment { pipeline, trace, settings }.replay(target)
     }
 }

@@ -28,7 +28,7 @@ use super::problem::{self, Problem};
         (name = "hardware", description = "What one replica gets, and its price"),
         (name = "operators", description = "Timings of single operators, and estimates from them"),
         (name = "telemetry", description = "Power, utilisation and memory of GPUs"),
-        (name = "service", description = "Probes and metrics"),
+        (name = "service", description = "Probes, metrics and backups"),
     ),
 )]
 struct Outline;

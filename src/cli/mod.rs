@@ -1,6 +1,7 @@
 //! The command line.
 
 mod apply;
+mod backup;
 mod common;
 mod operate;
 mod profile;
@@ -20,6 +21,10 @@ pub enum Command {
     Profile(profile::Arguments),
     /// Apply decisions to a Kubernetes cluster's Deployments
     Operate(operate::Arguments),
+    /// Write everything that a running service stores to one file
+    Export(backup::Export),
+    /// Restore an export into a running service that holds nothing yet
+    Import(backup::Import),
     /// Print the OpenAPI spec
     Openapi,
 }
@@ -31,6 +36,8 @@ impl Command {
             Self::Apply(arguments) => apply::run(arguments).await,
             Self::Profile(arguments) => profile::run(arguments).await,
             Self::Operate(arguments) => operate::run(arguments).await,
+            Self::Export(arguments) => backup::export(arguments).await,
+            Self::Import(arguments) => backup::import(arguments).await,
             Self::Openapi => {
                 println!("{}", crate::api::openapi().to_pretty_json()?);
                 Ok(())

@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -11,13 +10,9 @@ use tokio::net::TcpListener;
 
 use super::common::{Logs, read_file, told_to_stop};
 use crate::clients::prometheus::Prometheus;
-use crate::formats::manifest::Manifest;
-use crate::service::{
-    Access, ApplyOptions, Service, Settings, TelemetrySettings, USUAL_STALE_LIMIT_S,
-};
+use crate::service::{Access, Service, Settings, TelemetrySettings, USUAL_STALE_LIMIT_S};
 use crate::store::Store;
 
-const DEMO: &str = include_str!("../../examples/demo.yaml");
 /// How long requests under way may take to finish. Kubernetes waits 30 s by default.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(25);
 
@@ -29,7 +24,7 @@ pub struct Arguments {
     /// Where the embedded Postgres keeps its data
     #[arg(long, env = "TRIMTAB_DATA_DIR", default_value = "trimtab-data")]
     data_dir: PathBuf,
-    /// Load a demo pipeline, leaving anything already stored as it is
+    /// Load two demo pipelines, one under a made-up load, leaving anything already stored as it is
     #[arg(long)]
     demo: bool,
     /// Tokens that may read, separated by commas
@@ -110,12 +105,12 @@ async fn serve_embedded(_: Settings, arguments: &Arguments) -> anyhow::Result<()
 
 async fn serve(store: Store, settings: Settings, arguments: &Arguments) -> anyhow::Result<()> {
     let service = Service::load(store, settings).await?;
-    service.start_background_tasks();
     let shutdown = service.shutdown.clone();
     let _stop_tasks = shutdown.clone().drop_guard();
     if arguments.demo {
-        load_demo(&service).await?;
+        service.start_demo().await?;
     }
+    service.start_background_tasks();
     let told_to_stop = told_to_stop()?;
     let listener = TcpListener::bind(arguments.listen).await;
     let listener = listener.with_context(|| {
@@ -123,7 +118,7 @@ async fn serve(store: Store, settings: Settings, arguments: &Arguments) -> anyho
     })?;
     let address = listener.local_addr()?;
     println!("Trimtab is listening on http://{address}");
-    println!("API docs: http://{address}/docs");
+    println!("The dashboard is there, and the API docs are at http://{address}/docs");
     if arguments.demo {
         println!("Try: curl 'http://{address}/v1/pipelines/demo/plan?rate_rps=600'");
     }
@@ -141,16 +136,5 @@ async fn serve(store: Store, settings: Settings, arguments: &Arguments) -> anyho
         outcome = server => outcome?,
         () = deadline => tracing::warn!("some requests did not finish in time"),
     }
-    Ok(())
-}
-
-/// Adds only what is missing, so that a user's own figures are never replaced.
-async fn load_demo(service: &Arc<Service>) -> anyhow::Result<()> {
-    let (mut demo, stored) = (Manifest::from_yaml(DEMO)?, service.snapshot());
-    demo.hardware.retain(|hardware| !stored.catalog.hardware.contains_key(&hardware.name));
-    demo.models.retain(|model| !stored.catalog.models.contains_key(&model.name));
-    demo.measurements.retain(|run| stored.catalog.series_of(&run.model).next().is_none());
-    demo.pipelines.retain(|pipeline| !stored.pipelines.contains_key(&pipeline.name));
-    service.apply(demo, ApplyOptions::default()).await?;
     Ok(())
 }

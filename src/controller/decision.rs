@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::error::{Error, Kind, Result};
-use crate::pipeline::{Stage, Switching};
+use crate::pipeline::{Resolved, ResolvedStage, Stage, Switching};
 use crate::reason::{Code, Reason};
 
 /// The pools that should exist now, and their shares of the traffic.
@@ -82,6 +82,24 @@ impl Decision {
         }
         Ok(deployments.values().sum())
     }
+}
+
+/// For each stage, the rate at the entry that saturates its pools with traffic. None if that is unknown.
+pub fn capacities_rps(pipeline: &Resolved, decided: &[StageDecision]) -> Vec<Option<f64>> {
+    let capacity = |(index, stage): (usize, &ResolvedStage)| {
+        let pools = &decided
+            .iter()
+            .find(|decided| decided.name == stage.name() && !decided.pools.is_empty())?
+            .pools;
+        let of_pool = |pool: &PoolDecision| {
+            let curve = &stage.offer(&pool.model, &pool.hardware)?.profile.curve;
+            Some(f64::from(pool.replicas) * curve.throughput_rps(pool.batch))
+        };
+        let items_rps: Option<f64> =
+            pools.iter().filter(|pool| pool.weight > 0.0).map(of_pool).sum();
+        Some(items_rps? / pipeline.load(index, 1.0).items_rps)
+    };
+    pipeline.stages.iter().enumerate().map(capacity).collect()
 }
 
 /// No number at all is safer than one that looks like advice: the autoscaler then holds.

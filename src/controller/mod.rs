@@ -23,7 +23,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use decision::{Decision, PoolDecision, StageDecision, undecided};
+pub use decision::{Decision, PoolDecision, StageDecision, capacities_rps, undecided};
 pub use observation::{
     Event, Observation, Override, RunningPool, StageObservation, moment, seconds,
 };
@@ -87,11 +87,16 @@ impl State {
         self.stepped_at
     }
 
+    /// What holds now. The decision lists the causes of its last change before these.
+    pub fn standing_reasons(&self) -> &[Reason] {
+        let reasons =
+            self.decision.as_ref().and_then(|decision| decision.reasons.get(self.causes.len()..));
+        reasons.unwrap_or_default()
+    }
+
     /// Whether reports show other replicas or variants than the decision has.
     pub fn differs_from_advice(&self) -> bool {
-        // The causes of the last change come first, and may be long past.
-        let reasons = self.decision.iter().flat_map(|decision| &decision.reasons);
-        reasons.skip(self.causes.len()).any(|reason| reason.code == Code::AdviceNotApplied)
+        self.standing_reasons().iter().any(|reason| reason.code == Code::AdviceNotApplied)
             || self.fleets.values().any(fleet::Fleet::differs_from_advice)
     }
 

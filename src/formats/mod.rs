@@ -2,6 +2,7 @@
 
 pub mod ascend;
 pub mod autotvm;
+pub mod backup;
 mod cells;
 pub mod dcgm;
 pub mod import;
@@ -41,5 +42,10 @@ pub fn path_segment(name: &str) -> impl std::fmt::Display {
 
 /// 96 bits of SHA-256, in hexadecimal.
 pub fn digest(bytes: &[u8]) -> String {
-    Sha256::digest(bytes)[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex(&Sha256::digest(bytes)[..12])
+}
+
+fn hex(bytes: &[u8]) -> String {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
 }

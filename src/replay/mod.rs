@@ -11,7 +11,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 pub use peers::Rule;
-pub use trace::Trace;
+pub use trace::{Trace, sample_load};
 
 use crate::controller::{self, Event, Observation, StageDecision, State, moment, steady_choices};
 use crate::error::{Error, Result};
@@ -21,6 +21,8 @@ use crate::reason::Reason;
 use crate::simulator::Random;
 use cluster::Cluster;
 
+/// The utilisation that the peers' rules aim at, unless told otherwise.
+pub const USUAL_BASELINE_TARGET: f64 = 0.7;
 /// Requests times the items that each brings, over all stages.
 const MAX_ITEMS: f64 = 3e8;
 /// Items in one second, which are all in memory at once.

@@ -104,3 +104,12 @@ fn check_length(seconds: f64) -> Result<()> {
          seconds"
     )))
 }
+
+/// A made-up rate for demonstrations: a slow swell around `usual_rps`, and every seven minutes
+/// a burst that more than doubles it and fades.
+pub fn sample_load(usual_rps: f64, at_s: f64) -> f64 {
+    let swell = 1.0 + 0.25 * (std::f64::consts::TAU * at_s / 1100.0).sin();
+    let since_burst_s = (at_s + 20.0) % 420.0;
+    let burst = (since_burst_s / 12.0).min(1.0) * (-(since_burst_s / 70.0).powi(4)).exp();
+    usual_rps * swell * (1.0 + 1.2 * burst)
+}

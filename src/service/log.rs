@@ -1,10 +1,13 @@
-//! What the decision log holds.
+//! The decision log.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::Service;
 use crate::controller::{Decision, Event, Observation};
+use crate::error::Result;
 use crate::pipeline::Resolved;
+use crate::snapshot::stored;
 
 /// One change of decision, with what it was made from.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -42,5 +45,19 @@ impl LogEntry {
             None
         };
         Self { decision: decision.clone(), observation, profiles: profiles.collect() }
+    }
+}
+
+impl Service {
+    /// The newest first, from the sequence number `newest` down.
+    pub async fn decision_log(
+        &self,
+        pipeline: &str,
+        newest: i64,
+        most: usize,
+    ) -> Result<Vec<LogEntry>> {
+        self.snapshot().entry(pipeline)?;
+        let entries = self.ask(self.store.decision_log(pipeline, newest, most)).await?;
+        entries.iter().map(|json| stored(json)).collect()
     }
 }

@@ -2,8 +2,10 @@
 
 mod access;
 mod apply;
+mod backup;
 mod chores;
 mod committer;
+mod demo;
 mod executor;
 mod live;
 mod log;
@@ -21,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use access::{Access, Role};
 pub use apply::{Applied, ApplyOptions};
+pub use backup::Spool;
 pub use executor::{Executor, Lane};
 pub use log::LogEntry;
 pub use polling::QueryOutcome;
@@ -51,6 +54,7 @@ pub struct Service {
     committer: committer::Committer,
     /// Held while the next snapshot is made, so that this instance never races itself.
     writing: Mutex<()>,
+    backing_up: Mutex<()>,
 }
 
 impl Service {
@@ -66,6 +70,7 @@ impl Service {
             snapshot: ArcSwap::default(),
             slots: slots::Slots::default(),
             writing: Mutex::default(),
+            backing_up: Mutex::default(),
         });
         service.refresh().await?;
         service.follow_controllers().await?;

@@ -92,10 +92,10 @@ impl Store {
         pipeline: &str,
         newest: i64,
         most: usize,
-    ) -> Result<Vec<(i64, String)>> {
-        let select = "select sequence, entry from decisions where pipeline = $1 and sequence <= $2
+    ) -> Result<Vec<String>> {
+        let select = "select entry from decisions where pipeline = $1 and sequence <= $2
             order by sequence desc limit $3";
-        let query = sqlx::query_as(select).bind(pipeline).bind(newest).bind(most as i64);
+        let query = sqlx::query_scalar(select).bind(pipeline).bind(newest).bind(most as i64);
         Ok(query.fetch_all(&self.pool()).await?)
     }
 }

@@ -1,6 +1,7 @@
 //! Postgres, the only state. No function here holds a transaction while it acquires another
 //! connection, because the embedded server has just one.
 
+mod backup;
 mod catalog;
 mod claims;
 mod control;

@@ -11,6 +11,8 @@ use crate::numbers::tidy;
 
 const COLUMNS: [&str; 7] =
     ["model", "hardware", "tensor_parallel", "prompt_size", "token_size", "batch_size", "e2e_time"];
+/// The phases add up to the whole time within this factor, unless something went wrong.
+const MISMATCH: f64 = 1.5;
 const TDP_W: [(&str, f64); 2] = [("a100", 400.0), ("h100", 700.0)];
 
 pub fn read(text: &str, options: &Options) -> Result<Parsed<Measurement>> {
@@ -20,7 +22,7 @@ pub fn read(text: &str, options: &Options) -> Result<Parsed<Measurement>> {
         COLUMNS.map(|name| table.column(&[name]));
     let models = table.rows(MAX_UPLOAD_ROWS, |row| row.required(model).map(str::to_owned))?;
     let several = has_several(models.iter().map(String::as_str));
-    let (mut parsed, mut odd) = (Parsed::default(), Vec::new());
+    let mut parsed = Parsed::default();
     table.rows(MAX_UPLOAD_ROWS, |row| {
         let Some(model) = options.model_for(row.required(model)?, several) else {
             parsed.skipped(row.line(), OTHER_MODEL);
@@ -39,35 +41,30 @@ pub fn read(text: &str, options: &Options) -> Result<Parsed<Measurement>> {
             ..Measurement::default()
         };
         add_power(&mut run, row, gpu, gpus, options)?;
+        let reason = judge(&mut run, tokens);
         run.validate()?;
-        if !phases_add_up(&run, tokens) {
-            odd.push(row.line().to_string());
-        }
-        let reason = match run.estimated {
-            true => "stored as an estimate, because power-capped rows were derived from others",
-            false => "the time of one whole batch",
-        };
         parsed.used(row.line(), reason);
         parsed.records.push(run);
         Ok(())
     })?;
-    if !odd.is_empty() {
-        parsed.notes.push(format!(
-            "In {} rows, such as line {}, the phases do not add up to the whole time, which is what plans use.",
-            odd.len(),
-            odd[0]
-        ));
-    }
     parsed.or_refuse("timing")
 }
 
-fn phases_add_up(run: &Measurement, tokens: u32) -> bool {
-    let (Some(prompt_ms), Some(token_ms), Some(whole_ms)) =
-        (run.prompt_ms, run.token_ms, run.latency_ms)
-    else {
-        return true;
-    };
-    (0.5..2.0).contains(&((prompt_ms + f64::from(tokens) * token_ms) / whole_ms))
+/// Says how the row counts, and corrects one whose generation ended before its `tokens`.
+fn judge(run: &mut Measurement, tokens: u32) -> &'static str {
+    let phases_ms =
+        run.prompt_ms.zip(run.token_ms).map(|(prompt, token)| prompt + f64::from(tokens) * token);
+    let ratio = phases_ms.zip(run.latency_ms).map_or(1.0, |(phases, whole)| phases / whole);
+    if ratio > MISMATCH {
+        (run.latency_ms, run.estimated) = (phases_ms.map(tidy), true);
+        "stored as an estimate from its phases, because its whole time is too short for so many tokens"
+    } else if run.estimated {
+        "stored as an estimate, because power-capped rows were derived from others"
+    } else if ratio < 1.0 / MISMATCH {
+        "the time of one whole batch, though its phases add up to much less"
+    } else {
+        "the time of one whole batch"
+    }
 }
 
 /// The peak is taken as the prompt phase's draw, and the rest of the average as the token phase's.
