@@ -3,15 +3,17 @@
 import os
 import re
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from http.client import HTTPConnection, HTTPMessage
 from pathlib import Path
 from typing import Protocol
 from urllib.parse import urlsplit
 
 from processes import REPOSITORY, Process, output
 from waiting import until
-from web import Client
+from web import Client, Reply
 
 BINARY = Path(os.environ.get("TRIMTAB_BINARY", REPOSITORY / "target/debug/trimtab")).resolve()
 
@@ -37,6 +39,11 @@ def new_database() -> Iterator[str]:
         output("psql", server, "-c", f"DROP DATABASE {name} WITH (FORCE)")
 
 
+@dataclass
+class FullReply(Reply):
+    headers: HTTPMessage = field(default_factory=HTTPMessage)
+
+
 class Service(Client):
     """Its requests carry WRITE_TOKEN if it was started with TOKENS."""
 
@@ -50,6 +57,23 @@ class Service(Client):
             return re.findall(r"Trimtab is listening on (\S+)\n", self.process.printed())
 
         self.url = until(announced)[0]
+
+    def connect(self) -> HTTPConnection:
+        return HTTPConnection(urlsplit(self.url).netloc, timeout=120)
+
+    def exchange(
+        self,
+        method: str,
+        path: str,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | Iterable[bytes] | None = None,
+    ) -> FullReply:
+        """Adds no token. A body in pieces is sent chunked."""
+        with closing(self.connect()) as connection:
+            connection.request(method, path, body, headers or {})
+            answer = connection.getresponse()
+            text, kind = answer.read().decode(), answer.headers.get("Content-Type", "")
+            return FullReply(answer.status, text, kind, answer.headers)
 
     def metric(self, series: str) -> float:
         """A sample of /metrics, named with its labels. A counter not yet shown is 0."""
