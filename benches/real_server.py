@@ -1,10 +1,10 @@
 """Checks the latency model against a real MLServer.
 
-Serves two ONNX models on loopback, measures them, plans a two-stage pipeline from those
-measurements, sends Poisson load at the planned rate, and compares the real p99 with the predicted.
+Serves two ONNX models on loopback, measures them with `trimtab profile`, plans a two-stage pipeline
+from that, sends Poisson load at the planned rate, and compares the real p99 with the predicted.
 
     pip install mlserver onnxruntime huggingface_hub aiohttp
-    trimtab serve &
+    trimtab serve --data-dir "$(mktemp -d)" &
     python benches/real_server.py
 
 Each replica is one MLServer process on a core of its own. It fails if the two differ by over 20%.
@@ -47,7 +47,7 @@ def free_port() -> int:
 
 @contextmanager
 def mlserver(model: str, core: int) -> Iterator[str]:
-    """Starts one replica and yields the model's address."""
+    """Starts one replica and yields its address."""
     port = free_port()
     settings = {
         "host": "127.0.0.1",
@@ -71,19 +71,26 @@ def mlserver(model: str, core: int) -> Iterator[str]:
         with subprocess.Popen(command, cwd=folder, stdout=quiet, stderr=quiet) as process:
             os.sched_setaffinity(process.pid, {core})
             try:
-                yield f"http://127.0.0.1:{port}/v2/models/{model}"
+                yield f"http://127.0.0.1:{port}"
             finally:
                 process.terminate()
 
 
+def request_for(model: str) -> Json:
+    tokens = list(range(1000, 1000 + MODELS[model][1]))
+    ids = {"name": "input_ids", "datatype": "INT64", "shape": [1, len(tokens)], "data": tokens}
+    return {"inputs": [ids]}
+
+
 class Check:
-    def __init__(self, session: aiohttp.ClientSession, trimtab: str, urls: dict[str, str]) -> None:
-        self.session, self.trimtab, self.urls = session, trimtab, urls
+    def __init__(
+        self, session: aiohttp.ClientSession, trimtab: str, servers: dict[str, str]
+    ) -> None:
+        self.session, self.trimtab, self.servers = session, trimtab, servers
 
     async def infer(self, model: str) -> None:
-        tokens = list(range(1000, 1000 + MODELS[model][1]))
-        ids = {"name": "input_ids", "datatype": "INT64", "shape": [1, len(tokens)], "data": tokens}
-        async with self.session.post(f"{self.urls[model]}/infer", json={"inputs": [ids]}) as reply:
+        url = f"{self.servers[model]}/v2/models/{model}/infer"
+        async with self.session.post(url, json=request_for(model)) as reply:
             await reply.read()
 
     async def wait_until_ready(self, model: str) -> None:
@@ -94,16 +101,20 @@ class Check:
                 await asyncio.sleep(0.5)
         sys.exit(f"MLServer did not start with {model}")
 
-    async def measure(self, model: str, repeats: int) -> Json:
-        """One request at a time, so that nothing queues."""
-        times_ms = []
-        for _ in range(repeats):
-            started = time.perf_counter()
-            await self.infer(model)
-            times_ms.append(1000 * (time.perf_counter() - started))
-        warm_ms = times_ms[repeats // 10 :]
-        figures = {"latency_ms": statistics.mean(warm_ms), "latency_p99_ms": p99(warm_ms)}
-        return {"model": model, "hardware": "one-core", "batch": 1, **figures}
+    async def measure(self, model: str, binary: str) -> Json:
+        with tempfile.NamedTemporaryFile("w") as sample:
+            json.dump(request_for(model), sample)
+            sample.flush()
+            process = await asyncio.create_subprocess_exec(
+                *(binary, "profile", "--url", self.trimtab, "--server", self.servers[model]),
+                *("--model", model, "--hardware", "one-core", "--batches", "1"),
+                *("--sample", sample.name, "--min-repeats", "540"),
+            )
+            if await process.wait() != 0:
+                sys.exit(f"trimtab profile failed on {model}")
+        async with self.session.get(f"{self.trimtab}/v1/measurements?model={model}") as reply:
+            run: Json = (await reply.json())["items"][0]
+            return run
 
     async def ask(self, path: str, body: Json) -> Json:
         async with self.session.post(f"{self.trimtab}/v1/{path}", json=body) as reply:
@@ -114,10 +125,9 @@ class Check:
         stages = [{"name": model, "variants": [model], "max_replicas": 1} for model in MODELS]
         resources = {
             "hardware": [{"name": "one-core", "cost_per_hour": 0.05, "cpus": 1}],
-            "measurements": runs,
             "pipelines": [{"name": "mlserver", "slo": {"factor": 12}, "stages": stages}],
         }
-        await self.ask("apply?replace=true", resources)
+        await self.ask("apply", resources)
         rate_rps = utilization * 1000 / max(run["latency_ms"] for run in runs)
         return await self.ask("pipelines/mlserver/plan", {"rate_rps": rate_rps})
 
@@ -147,7 +157,7 @@ async def compare(arguments: argparse.Namespace, urls: dict[str, str]) -> float:
         check = Check(session, arguments.trimtab, urls)
         await asyncio.gather(*map(check.wait_until_ready, MODELS))
         # Side by side, as they will run: cores that share a cache slow each other down.
-        runs = await asyncio.gather(*(check.measure(model, 600) for model in MODELS))
+        runs = await asyncio.gather(*(check.measure(model, arguments.binary) for model in MODELS))
         for run in runs:
             print(f"{run['model']}: {run['latency_ms']:.1f} ms, p99 {run['latency_p99_ms']:.1f} ms")
         plan = await check.plan(runs, arguments.utilization)
@@ -162,6 +172,7 @@ async def compare(arguments: argparse.Namespace, urls: dict[str, str]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trimtab", default="http://127.0.0.1:8080")
+    parser.add_argument("--binary", default="trimtab")
     parser.add_argument("--utilization", type=float, default=0.6, help="of the slower stage")
     parser.add_argument("--seconds", type=float, default=180)
     arguments = parser.parse_args()

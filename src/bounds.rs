@@ -52,6 +52,15 @@ pub fn check_count(field: &str, count: u32, range: RangeInclusive<u32>) -> Resul
     Err(Error::field(field, format!("must be from {low} to {high}, not {count}")))
 }
 
+pub fn check_rows(count: usize) -> Result<()> {
+    if count > MAX_UPLOAD_ROWS {
+        return Err(Error::invalid(format!(
+            "an upload holds at most {MAX_UPLOAD_ROWS} rows; split it"
+        )));
+    }
+    Ok(())
+}
+
 /// Refuses a time that is likelier a wrong unit, and that Postgres might not take.
 pub fn check_moment(field: &str, moment: Option<DateTime<Utc>>) -> Result<()> {
     match moment {

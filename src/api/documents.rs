@@ -8,6 +8,7 @@ use utoipa::IntoParams;
 use super::extract::{File, text_of};
 use super::problem::Answer;
 use super::respond::{Page, Paging, Tagged};
+use crate::bounds::check_rows;
 use crate::error::{Error, Result};
 use crate::formats::Parsed;
 use crate::service::{Applied, Lane, Service};
@@ -98,6 +99,7 @@ pub async fn merge<D: Document>(
     let _room = file.clone();
     let Parsed { records, notes, .. } =
         service.executor.run(Lane::Catalog, move || file.parse::<Vec<D>, _>(from_csv)).await?;
+    check_rows(records.len())?;
     let changes = service.write(dry_run, move |edit| {
         let merged = records
             .iter()

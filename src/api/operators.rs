@@ -12,7 +12,7 @@ use super::App;
 use super::extract::{Body, File, Params, Split};
 use super::problem::Answer;
 use super::respond::{Page, Pages, Paging, Tagged};
-use crate::bounds::MAX_UPLOAD_ROWS;
+use crate::bounds::{check_count, check_rows};
 use crate::catalog::Measurement;
 use crate::error::{Error, Result};
 use crate::formats::manifest::Manifest;
@@ -21,7 +21,7 @@ use crate::service::{ApplyOptions, Lane};
 use crate::store::NewTimings;
 use crate::timings::{self, Call, Estimate, Index, Key, Lookup, Outcome, Timing};
 
-const MAX_ASKED: usize = 10_000;
+const MAX_ASKED: u32 = 10_000;
 /// Stored keys that one question may draw on.
 const MAX_CONSULTED: usize = 200_000;
 
@@ -66,21 +66,12 @@ fn read(text: &str, format: Option<Source>, given: &Key) -> Result<Parsed<Outcom
         Source::Autotvm => autotvm::read(text, given),
         Source::Json => {
             let mut outcomes: Vec<Outcome> = json::parse(text)?;
-            check_length("the list", outcomes.len(), MAX_UPLOAD_ROWS)?;
+            check_rows(outcomes.len())?;
             for (number, outcome) in (1..).zip(&mut outcomes) {
                 outcome.key = outcome.key.or(given);
                 outcome.validate().map_err(|error| error.within(format!("result {number}")))?;
             }
             Ok(outcomes.into())
-        }
-    }
-}
-
-fn check_length(what: &str, length: usize, most: usize) -> Result<()> {
-    match (1..=most).contains(&length) {
-        true => Ok(()),
-        false => {
-            Err(Error::invalid(format!("{what} must have from 1 to {most} entries, not {length}")))
         }
     }
 }
@@ -171,7 +162,8 @@ pub async fn delete_timings(
 
 /// Completes each key with `shared`, and loads the timings of the same types on the same hardware.
 async fn consult(app: &App, keys: Vec<&mut Key>, shared: &Key) -> Result<Vec<Timing>> {
-    check_length("`operators`", keys.len(), MAX_ASKED)?;
+    check_count("operators", keys.len() as u32, 1..=MAX_ASKED)
+        .map_err(|error| error.within("in number"))?;
     let mut families = HashSet::new();
     for (number, key) in (1..).zip(keys) {
         *key = key.or(shared);

@@ -1,7 +1,5 @@
 //! Plans, and the questions around them. Nothing here stores anything.
 
-use std::sync::Arc;
-
 use axum::Json;
 use axum::extract::{Path, State};
 use serde::Deserialize;
@@ -14,6 +12,7 @@ use crate::bounds::{RATE_RPS, check_range};
 use crate::pipeline::{Limits, Objective, Pipeline, Queueing, Resolved, Slo};
 use crate::planner::{self, Breakpoints, Budget, Evaluation, Frontier, Pin, Plan};
 use crate::service::Lane;
+use crate::snapshot::Document;
 
 const DEFAULT_SIMULATED_REQUESTS: usize = 500_000;
 
@@ -42,27 +41,21 @@ pub async fn plan(
     Path(name): Path<String>,
     Params(query): Params<PlanQuery>,
 ) -> Answer<Json<Plan>> {
-    solve(&app, app.snapshot().resolved(&name)?, query.rate_rps, query.explain == Some(true)).await
-}
-
-async fn solve(
-    app: &App,
-    pipeline: Arc<Resolved>,
-    rate_rps: f64,
-    explain: bool,
-) -> Answer<Json<Plan>> {
+    let (pipeline, rate_rps) = (app.snapshot().resolved(&name)?, query.rate_rps);
     check_range("rate_rps", rate_rps, RATE_RPS)?;
+    let explain = query.explain == Some(true);
     if !explain && let Some(plan) = planner::quick_plan(&pipeline, rate_rps) {
         return Ok(Json(plan));
     }
-    let solve = move || {
-        let mut plan = planner::plan(&pipeline, rate_rps);
-        if explain && plan.feasible {
-            plan.reasons.extend(planner::why_variants_lost(&pipeline, &plan, &mut Budget::full()));
-        }
-        Ok(Json(plan))
-    };
-    Ok(app.executor.run(Lane::Solves, solve).await?)
+    Ok(app.executor.run(Lane::Solves, move || Ok(solve(&pipeline, rate_rps, explain))).await?)
+}
+
+fn solve(pipeline: &Resolved, rate_rps: f64, explain: bool) -> Json<Plan> {
+    let mut plan = planner::plan(pipeline, rate_rps);
+    if explain && plan.feasible {
+        plan.reasons.extend(planner::why_variants_lost(pipeline, &plan, &mut Budget::full()));
+    }
+    Json(plan)
 }
 
 /// A plan under other terms. Each field that is given replaces the pipeline's own.
@@ -100,9 +93,13 @@ pub async fn plan_what_if(
         queueing: terms.queueing.unwrap_or(stored.queueing),
         ..stored
     };
-    crate::snapshot::Document::check(&changed, &snapshot)?;
-    let pinned = planner::pinned(&snapshot.resolve_afresh(&changed)?, &terms.stages)?;
-    solve(&app, Arc::new(pinned), terms.rate_rps, terms.explain).await
+    check_range("rate_rps", terms.rate_rps, RATE_RPS)?;
+    let job = move || {
+        changed.check(&snapshot)?;
+        let pinned = planner::pinned(&snapshot.resolve_afresh(&changed)?, &terms.stages)?;
+        Ok(solve(&pinned, terms.rate_rps, terms.explain))
+    };
+    Ok(app.executor.run(Lane::Solves, job).await?)
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize, ToSchema)]

@@ -24,6 +24,7 @@ struct Record {
 
 /// `given` has the parts of the key that the file lacks.
 pub fn read(text: &str, given: &Key) -> Result<Parsed<Outcome>> {
+    super::check_line_lengths(text)?;
     let mut parsed = Parsed::default();
     for (line, text) in (1..).zip(text.lines().map(str::trim)) {
         if text.is_empty() || text.starts_with('#') {

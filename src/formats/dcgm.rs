@@ -55,6 +55,7 @@ pub fn field_name(name: &str) -> String {
 
 /// `at` is the time of samples that have none of their own.
 pub fn read(text: &str, at: DateTime<Utc>) -> Result<Readings> {
+    super::check_line_lengths(text)?;
     let mut readings = Readings::default();
     let mut fields = std::collections::HashSet::new();
     let lines = (1..).zip(text.lines().map(str::trim));

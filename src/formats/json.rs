@@ -2,9 +2,21 @@
 
 use serde::de::DeserializeOwned;
 
+use crate::bounds::MAX_UPLOAD_ROWS;
 use crate::error::{Error, Result};
 
+/// A few bytes of JSON can become hundreds in memory, so the marks are counted before the parse.
+const MOST_MARKS: [(u8, usize, &str); 2] =
+    [(b'{', 2 * MAX_UPLOAD_ROWS + 1, "objects"), (b',', 16 * MAX_UPLOAD_ROWS, "values")];
+
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+    for (mark, most, what) in MOST_MARKS {
+        if text.len() > most && text.bytes().filter(|&byte| byte == mark).count() > most {
+            return Err(Error::invalid(format!(
+                "the JSON has more than {most} {what}, and a list holds at most {MAX_UPLOAD_ROWS} rows; split it"
+            )));
+        }
+    }
     // Tracking the path is slow, so only text that fails is read that way.
     serde_json::from_str(text).map_err(|plain| {
         match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(

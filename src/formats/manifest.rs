@@ -31,7 +31,15 @@ impl Manifest {
     /// Reads one or more YAML documents.
     pub fn from_yaml(text: &str) -> Result<Self> {
         let documents: Vec<Self> =
-            serde_saphyr::from_multiple(text).map_err(|error| Error::invalid(error.to_string()))?;
+            serde_saphyr::from_multiple(text).map_err(|error| match error.to_string() {
+                message if message.contains("max_events") => Error::invalid(
+                    "the YAML has more than a million parts; send long lists as CSV or JSON",
+                ),
+                message => Error::invalid(message),
+            })?;
+        if documents.is_empty() {
+            return Err(Error::invalid("the YAML holds no document"));
+        }
         Ok(documents.into_iter().fold(Self::default(), Self::and))
     }
 

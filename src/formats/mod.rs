@@ -49,3 +49,12 @@ fn hex(bytes: &[u8]) -> String {
     let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
     digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
 }
+
+/// Refuses a line of a mebibyte, whose cells or labels would fill far more memory than that.
+fn check_line_lengths(text: &str) -> Result<()> {
+    let mut pieces = text.as_bytes().chunks_exact(1 << 19);
+    match pieces.all(|piece| piece.iter().any(|byte| matches!(byte, b'\n' | b'\r'))) {
+        true => Ok(()),
+        false => Err(Error::invalid("a line is over the limit of 512 KiB")),
+    }
+}

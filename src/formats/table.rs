@@ -27,6 +27,7 @@ pub struct Table<'a> {
 impl<'a> Table<'a> {
     /// Finds the first line that has, for each entry of `needed`, one of the columns in it.
     pub fn find(text: &'a str, needed: &[&[&str]]) -> Result<Self> {
+        super::check_line_lengths(text)?;
         let has = |columns: &[String], names: &[&str]| {
             columns.iter().any(|column| names.contains(&column.as_str()))
         };

@@ -8,7 +8,8 @@ const COUNTS: &[&str] = &["requests", "count", "counts", "request_count"];
 const RATES: &[&str] = &["rate_rps", "rates_rps", "rate", "rps"];
 const TIMES: &[&str] =
     &["t_s", "timestamp", "timestamp_s", "time", "time_s", "t", "second", "seconds"];
-const MAX_ROWS: usize = 20_000_000;
+const MAX_TIMESTAMPS: usize = 20_000_000;
+const MAX_STEPS: usize = 2_000_000;
 
 /// `step_s` is the length of a row, for files with no time column.
 pub fn read(text: &str, step_s: Option<f64>, seed: u64) -> Result<Trace> {
@@ -16,7 +17,7 @@ pub fn read(text: &str, step_s: Option<f64>, seed: u64) -> Result<Trace> {
     let (counts, rates, times) = (table.column(COUNTS), table.column(RATES), table.column(TIMES));
     if counts.is_none() && rates.is_none() {
         check_no_column_may_be_the_load(&table)?;
-        let times_s = table.rows(MAX_ROWS, |row| seconds(row, times))?;
+        let times_s = table.rows(MAX_TIMESTAMPS, |row| seconds(row, times))?;
         check_not_day_numbers(times_s.iter().copied())?;
         return Trace::from_times(&times_s);
     }
@@ -29,7 +30,7 @@ pub fn read(text: &str, step_s: Option<f64>, seed: u64) -> Result<Trace> {
             row.line(),
         ))
     };
-    let mut rows = table.rows(MAX_ROWS, read_row)?;
+    let mut rows = table.rows(MAX_STEPS, read_row)?;
     check_not_day_numbers(rows.iter().filter_map(|row| row.0))?;
     rows.sort_by(|a, b| a.0.unwrap_or(0.0).total_cmp(&b.0.unwrap_or(0.0)));
     let gaps = || rows.windows(2).filter_map(|pair| Some((pair[1].0? - pair[0].0?, pair[1].2)));

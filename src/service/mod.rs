@@ -36,6 +36,7 @@ use crate::snapshot::{Edit, Snapshot};
 use crate::store::Store;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const PULSE_INTERVAL: Duration = Duration::from_millis(500);
 const TICK_INTERVAL: Duration = Duration::from_secs(1);
 const TOKEN_INTERVAL: Duration = Duration::from_secs(2);
 const RETENTION_INTERVAL: Duration = Duration::from_secs(5);
@@ -83,7 +84,7 @@ impl Service {
             service.follow_controllers().await
         });
         self.repeat("tick", TICK_INTERVAL, async |service| service.tick().await);
-        self.repeat("database", POLL_INTERVAL, async |service| service.store.take_pulse().await);
+        self.repeat("database", PULSE_INTERVAL, async |service| service.store.take_pulse().await);
         self.repeat("tidy", TIDY_INTERVAL, async |service| service.ask(service.store.tidy()).await);
         self.repeat("tokens", TOKEN_INTERVAL, async |service| service.settings.access.read_files());
         self.repeat("retention", RETENTION_INTERVAL, async |service| {

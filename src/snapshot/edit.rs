@@ -7,7 +7,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{Document, Part, Snapshot, etag};
-use crate::bounds::check_name;
+use crate::bounds::{check_name, check_rows};
 use crate::catalog::{Catalog, SeriesKey};
 use crate::error::{Error, Kind, Result};
 
@@ -77,6 +77,7 @@ impl Edit {
     }
 
     pub fn put_all<D: Document>(&mut self, documents: &[D]) -> Result<Vec<Change>> {
+        check_rows(documents.len())?;
         let mut seen = BTreeMap::new();
         let mut changes = Vec::new();
         for document in documents {

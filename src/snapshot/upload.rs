@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use super::edit::to_json;
 use super::{Change, Edit};
-use crate::bounds::MAX_UPLOAD_ROWS;
+use crate::bounds::check_rows;
 use crate::catalog::{Hardware, Measurement, Model, SeriesKey, by_series};
 use crate::error::{Error, Result};
 use crate::numbers::brief;
@@ -43,11 +43,7 @@ pub struct UploadSummary {
 
 impl Upload {
     pub fn new(mut runs: Vec<Measurement>) -> Result<Self> {
-        if runs.len() > MAX_UPLOAD_ROWS {
-            return Err(Error::invalid(format!(
-                "an upload holds at most {MAX_UPLOAD_ROWS} measurements; split it"
-            )));
-        }
+        check_rows(runs.len())?;
         for (index, run) in runs.iter_mut().enumerate() {
             run.validate().map_err(|error| error.within(format!("measurement {}", index + 1)))?;
             (run.upload, run.repeats) = (None, None);

@@ -7,8 +7,15 @@ use sqlx::{Connection, PgConnection};
 use super::Store;
 use crate::error::{Error, Kind, Result};
 
-/// A database that takes longer than this to read one row counts as away.
+/// A database that takes longer than this to write one row counts as away.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// A real write, with the locks that a decision needs. A database that can only be read, such as a
+/// standby or one with a full disk, would leave old advice standing as if it were fresh.
+const PROBE: &str = "
+    with state as (delete from controllers where false), log as (delete from decisions where false),
+    catalog as (delete from documents where false), clock as (delete from revision where false)
+    insert into claims values ('pulse', pg_backend_pid(), now())
+    on conflict (kind, name) do update set until = excluded.until";
 
 pub fn away() -> Error {
     Error::new(Kind::Unavailable, "the database is not available; try again shortly")
@@ -52,15 +59,15 @@ impl Store {
     }
 
     async fn probe(&self, earlier: Option<PgConnection>) -> sqlx::Result<PgConnection> {
-        let read = || sqlx::query("select number, exists (select from controllers) from revision");
+        let write = || sqlx::query(PROBE);
         if let Some(mut connection) = earlier
-            && read().execute(&mut connection).await.is_ok()
+            && write().execute(&mut connection).await.is_ok()
         {
             return Ok(connection);
         }
         let mut connection = PgConnection::connect_with(&self.pool().connect_options()).await?;
         super::set_timeouts(&mut connection).await?;
-        read().execute(&mut connection).await?;
+        write().execute(&mut connection).await?;
         Ok(connection)
     }
 }

@@ -376,3 +376,39 @@ fn limits_hold_under_an_override_and_with_no_rate() {
     assert_eq!(rig.observe(running(4, 4)).after(1.0, &pins(6)).sizes(), [4, 2]);
     assert_eq!(rig.observe(running(4, 2)).sizes(), [6, 2]);
 }
+
+fn on_kubernetes() -> Rig {
+    let target =
+        |name| json!({"deployment": name, "variants": [name], "hardware": "h", "batch": 1});
+    let stage =
+        json!({"variants": ["heavy", "light"], "targets": [target("heavy"), target("light")]});
+    Rig::new(json!({"kubernetes": {"namespace": "n"}}), json!([stage]))
+}
+
+fn pin(rig: &mut Rig, pins: Value) {
+    let manual =
+        Override { stages: vec![serde_json::from_value(pins).unwrap()], expires_at: moment(2e9) };
+    rig.after(1.0, &Event::Override(Some(manual)));
+}
+
+#[test]
+fn a_rise_that_the_hpa_ignores_is_raised_past_its_tolerance() {
+    let (mut rig, stuck) = (on_kubernetes(), seen(None, &[pool("heavy", 20, 0)]));
+    pin(rig.observe(stuck.clone()), json!({"name": "a", "model": "heavy", "replicas": 21}));
+    assert_eq!(rig.keep_observing(30, stuck.clone()).sizes(), [21]);
+    assert_eq!(rig.keep_observing(30, stuck).sizes(), [23]);
+    assert_eq!(rig.keep_observing(120, seen(None, &[pool("heavy", 23, 0)])).sizes(), [21]);
+}
+
+#[test]
+fn on_kubernetes_only_a_report_drains_the_old_variant() {
+    let mut rig = on_kubernetes();
+    pin(
+        rig.observe(seen(None, &[pool("heavy", 4, 0)])),
+        json!({"name": "a", "model": "light", "replicas": 3}),
+    );
+    assert_eq!(rig.keep_observing(900, json!({"rate_rps": 30})).sizes(), [7]);
+    rig.says("No fresh report");
+    assert_eq!(rig.observe(seen(30.0, &[pool("heavy", 4, 0), pool("light", 2, 1)])).sizes(), [7]);
+    assert_eq!(rig.observe(seen(30.0, &[pool("heavy", 4, 0), pool("light", 3, 0)])).sizes(), [3]);
+}

@@ -3,7 +3,9 @@
 mod behaviours;
 mod brute_force;
 mod files;
+mod imports;
 mod plans;
+mod power;
 mod profiles;
 mod replays;
 mod simulation;

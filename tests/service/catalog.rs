@@ -75,7 +75,7 @@ async fn resources_round_trip_and_are_kept_while_in_use() {
     }
     assert_eq!(server.all("/v1/hardware").await.len(), 4);
     assert_eq!(server.all("/v1/models?prefix=bert").await.len(), 2);
-    assert_eq!(server.all("/v1/pipelines?model=bert-6l").await.len(), 1);
+    assert_eq!(server.all("/v1/pipelines?model=bert-6l").await.len(), 2);
     server.post("/v1/hardware", "hardware,cost_per_hour\na30,1.5\n").await.ok();
     assert_eq!(
         server.get("/v1/hardware/a30").await.ok(),
@@ -108,4 +108,32 @@ async fn apply_is_one_transaction_with_a_dry_run() {
     assert!(printed(&[]).contains("pipeline p: created"));
     assert_eq!(printed(&[]), "pipeline p: unchanged\n1 measurements: unchanged\n");
     assert_eq!(server.get("/v1/pipelines/p/plan?rate_rps=10").await.ok()["feasible"], true);
+}
+
+#[tokio::test]
+async fn an_analyzers_files_go_in_as_a_form_or_through_the_command_line() {
+    let server = Server::start();
+    let files = ["tests/files/model_analyzer_gpu.csv", "tests/files/model_analyzer_inference.csv"];
+    let part = |file| {
+        let text = std::fs::read_to_string(file).unwrap();
+        format!("--cut\r\nContent-Disposition: form-data; name=f; filename=f.csv\r\n\r\n{text}\r\n")
+    };
+    let request = server.request(
+        reqwest::Method::POST,
+        "/v1/measurements?format=model_analyzer&hardware=t4&dry_run=true",
+    );
+    let request = request.header("content-type", "multipart/form-data; boundary=cut");
+    let previewed =
+        crate::server::send(request.body(files.map(part).concat() + "--cut--\r\n")).await.ok();
+    assert_eq!(
+        (&previewed["preview"][0]["power_w"], &previewed["rows"][0]["lines"]),
+        (&json!(150.5), &json!([2]))
+    );
+    server.get("/v1/models/tagger").await.refused(404, "tagger");
+    assert!(
+        server
+            .succeeds(&["apply", files[0], files[1], "--hardware", "t4"])
+            .contains("1 skipped (line 2)")
+    );
+    assert_eq!(server.all("/v1/measurements?model=tagger").await[0]["power_w"], 150.5);
 }

@@ -1,7 +1,7 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::server::{Server, send};
+use crate::server::{Database, Server, send};
 
 #[test]
 fn the_committed_spec_is_current() {
@@ -27,13 +27,14 @@ fn example(spec: &Value, content: &Value) -> Value {
 
 #[tokio::test]
 async fn every_example_in_the_spec_works_on_the_demo() {
-    let server = Server::start();
+    let server = Server::with(&Database::new(), &["--demo"]);
     let spec = server.get("/openapi.json").await.ok();
     let plain = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
     for method in ["put", "post", "get", "delete"] {
         let mut paths: Vec<_> = spec["paths"].as_object().unwrap().iter().collect();
-        // The example that reverts the demo's measurements has to come last.
-        paths.retain(|(path, _)| !path.ends_with("/revert"));
+        // The example that reverts the demo's measurements has to come last, and an import needs
+        // an empty service.
+        paths.retain(|(path, _)| !path.ends_with("/revert") && *path != "/v1/import");
         for (path, operation) in
             paths.into_iter().filter_map(|(path, item)| Some((path, item.get(method)?)))
         {

@@ -1,9 +1,9 @@
 use std::process::Command;
-use std::time::Duration;
+use std::sync::Arc;
 
 use serde_json::json;
 
-use crate::server::{Server, has_real_postgres};
+use crate::server::{Server, eventually, has_real_postgres};
 
 #[tokio::test]
 async fn data_survives_a_crash_and_the_demo_replaces_none_of_it() {
@@ -15,7 +15,9 @@ async fn data_survives_a_crash_and_the_demo_replaces_none_of_it() {
         .await
         .ok();
     let plan = server.get("/v1/pipelines/demo/plan?rate_rps=600").await.ok();
-    let server = server.crash_and_restart();
+    let database = Arc::clone(&server.database);
+    drop(server);
+    let server = Server::with(&database, &["--demo"]);
     assert_eq!(server.get("/v1/pipelines/demo/plan?rate_rps=600").await.ok(), plan);
     let profile = server.get("/v1/models/bert-large/profiles/a30?batches=8").await.ok();
     assert_eq!(profile["curve"][0]["latency_ms"], 44.0);
@@ -46,11 +48,6 @@ async fn two_processes_share_a_real_postgres_but_never_a_data_folder() {
     };
     tokio::join!(write(&first, "a"), write(&second, "b"));
     for server in [&first, &second] {
-        let sees_all = async {
-            while server.all("/v1/models?prefix=new").await.len() < 40 {
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
-        };
-        tokio::time::timeout(Duration::from_secs(30), sees_all).await.unwrap();
+        eventually(async || server.all("/v1/models?prefix=new").await.len() == 40).await;
     }
 }

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder};
@@ -43,8 +44,16 @@ fn administer(statement: String) {
 
 impl Database {
     pub fn new() -> Arc<Self> {
+        Self::on(server_url())
+    }
+
+    pub fn embedded_if_built() -> Arc<Self> {
+        Self::on(server_url().filter(|_| !cfg!(feature = "embedded")))
+    }
+
+    fn on(server: Option<String>) -> Arc<Self> {
         static NEXT: AtomicU32 = AtomicU32::new(0);
-        let name = server_url().map(|_| {
+        let name = server.map(|_| {
             format!("trimtab_{}_{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
         });
         name.iter().for_each(|name| administer(format!("create database {name}")));
@@ -59,9 +68,8 @@ impl Database {
 
     pub fn serve(&self) -> Command {
         let mut command = Command::new(BINARY);
-        command
-            .args(["serve", "--demo", "--listen", "127.0.0.1:0", "--data-dir"])
-            .arg(self.folder.path());
+        command.args(["serve", "--listen", "127.0.0.1:0", "--data-dir"]).arg(self.folder.path());
+        command.env_remove("DATABASE_URL");
         command.envs(self.url().map(|url| ("DATABASE_URL", url)));
         command.env("RUST_LOG", "error");
         command
@@ -116,13 +124,19 @@ pub async fn send(request: RequestBuilder) -> Reply {
 }
 
 impl Server {
-    /// A server with the demo loaded.
+    /// A server with the demo's resources, but not its load.
     pub fn start() -> Self {
-        Self::on(&Database::new())
+        let server = Self::on(&Database::new());
+        server.succeeds(&["apply", "examples/demo.yaml"]);
+        server
     }
 
     pub fn on(database: &Arc<Database>) -> Self {
-        let mut process = database.serve().stdout(Stdio::piped()).spawn().unwrap();
+        Self::with(database, &[])
+    }
+
+    pub fn with(database: &Arc<Database>, options: &[&str]) -> Self {
+        let mut process = database.serve().args(options).stdout(Stdio::piped()).spawn().unwrap();
         let mut output = BufReader::new(process.stdout.take().unwrap());
         let mut line = String::new();
         output.read_line(&mut line).unwrap();
@@ -178,12 +192,19 @@ impl Server {
     pub fn apply(&self, yaml: &str, options: &[&str]) -> Output {
         let file = self.database.folder.path().join("resources.yaml");
         std::fs::write(&file, yaml).unwrap();
-        Command::new(BINARY)
-            .args(["apply", "--url", &self.url])
-            .args(options)
-            .arg(file)
-            .output()
-            .unwrap()
+        self.command(&[&["apply", file.to_str().unwrap()], options].concat())
+    }
+
+    /// Runs the command line against this server.
+    pub fn command(&self, arguments: &[&str]) -> Output {
+        Command::new(BINARY).args(arguments).env("TRIMTAB_URL", &self.url).output().unwrap()
+    }
+
+    #[track_caller]
+    pub fn succeeds(&self, arguments: &[&str]) -> String {
+        let output = self.command(arguments);
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
     }
 }
 
@@ -193,4 +214,21 @@ impl Drop for Server {
         let _ = self.process.kill();
         self.process.wait().unwrap();
     }
+}
+
+pub async fn eventually(holds: impl AsyncFn() -> bool) {
+    let wait = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), wait).await.expect("it never came to hold");
+}
+
+/// Returns its address.
+pub async fn serve_on_loopback(router: axum::Router) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, router).into_future());
+    url
 }

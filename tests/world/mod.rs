@@ -37,6 +37,9 @@ pub fn gpu(name: &str, cost_per_hour: f64) -> Hardware {
         gpus: Some(1.0),
         idle_power_w: Some(20.0 + 10.0 * cost_per_hour),
         busy_power_w: Some(40.0 + 100.0 * cost_per_hour),
+        prompt_power_w: Some(60.0 + 120.0 * cost_per_hour),
+        token_power_w: Some(40.0 + 60.0 * cost_per_hour),
+        server_idle_power_w: Some(15.0),
     }
 }
 
@@ -107,6 +110,11 @@ impl Shape<'_> {
                         let latency_p99_ms = p99_ratio.map(|ratio| ratio * latency_ms);
                         runs.push(Measurement {
                             latency_p99_ms,
+                            // Power comes in turn from a constant, from a measurement and from phases.
+                            power_w: ((task + variant) % 3 == 1)
+                                .then(|| speed * (80.0 + 10.0 * f64::from(batch).ln())),
+                            prompt_ms: ((task + variant) % 3 == 2)
+                                .then_some(latency_ms - 0.8 * fixed_share * one_ms),
                             ..run(name, hardware, batch, latency_ms)
                         });
                     }

@@ -1,0 +1,92 @@
+//! `trimtab profile` against a server of the Open Inference Protocol that sleeps.
+
+use std::process::Output;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use crate::server::{Server, serve_on_loopback};
+
+#[derive(Default)]
+struct Model {
+    /// The batch sizes asked for, without repeats.
+    asked: Vec<u64>,
+    /// A size at which it stops serving, as a server that is shut down does.
+    leaves_at: Option<u64>,
+}
+
+type Shared = Arc<Mutex<Model>>;
+
+async fn infer(State(model): State<Shared>, Json(request): Json<Value>) -> (StatusCode, String) {
+    let input = &request["inputs"][0];
+    let batch = input["shape"][0].as_u64().unwrap();
+    let leaves = {
+        let mut model = model.lock().unwrap();
+        model.asked.push(batch);
+        model.asked.dedup();
+        model.leaves_at == Some(batch)
+    };
+    let refusal = |status, error: &str| (status, json!({"error": error}).to_string());
+    if leaves {
+        return refusal(StatusCode::SERVICE_UNAVAILABLE, "shutting down");
+    } else if input["data"].as_array().unwrap().len() as u64 != 3 * batch {
+        return refusal(StatusCode::BAD_REQUEST, "expected 3 tokens");
+    } else if batch >= 8 {
+        return refusal(StatusCode::INTERNAL_SERVER_ERROR, "CUDA out of memory");
+    }
+    tokio::time::sleep(Duration::from_millis(10 * batch)).await;
+    (StatusCode::OK, "{}".to_owned())
+}
+
+async fn start(model: &Shared) -> String {
+    let metadata = json!({"inputs": [{"name": "ids", "datatype": "INT64", "shape": [-1, -1]}]});
+    let router = Router::new()
+        .route("/v2/models/m", get(Json(metadata)))
+        .route("/v2/models/m/infer", post(infer))
+        .route("/metrics", get("DCGM_FI_DEV_POWER_USAGE{UUID=\"g\"} 150"));
+    serve_on_loopback(router.with_state(Arc::clone(model))).await
+}
+
+fn profile(server: &Server, url: &str, options: &str) -> Output {
+    let line = format!("profile --server {url} --model m --hardware t4 --max-seconds 2 {options}");
+    server.command(&Vec::from_iter(line.split(' ')))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_resumes_records_failures_and_measures_nothing_twice() {
+    let model = Arc::new(Mutex::new(Model { leaves_at: Some(2), ..Model::default() }));
+    let (server, url) = (Server::start(), start(&model).await);
+    let run = |options: &str| {
+        let output = profile(&server, &url, &format!("--batches 1,2,8,16 --length 3{options}"));
+        (output.status.success(), std::mem::take(&mut *model.lock().unwrap()).asked)
+    };
+    assert_eq!(run(""), (false, vec![1, 16, 8, 2]));
+    assert_eq!(run(""), (true, vec![2]));
+    assert_eq!(run(""), (true, vec![]));
+    assert_eq!(run(" --retry-failed"), (true, vec![8]));
+    let runs = server.all("/v1/measurements?model=m").await;
+    assert!(
+        runs[0]["latency_ms"].as_f64() >= Some(10.0)
+            && runs[1]["latency_ms"].as_f64() >= Some(20.0)
+    );
+    assert!(runs[2]["error"].as_str().unwrap().contains("out of memory"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn wrong_inputs_store_nothing_and_a_sample_with_an_exporter_gives_power() {
+    let (server, url) = (Server::start(), start(&Shared::default()).await);
+    for (options, advice) in [("--batches 2", "--length"), ("--batches 2 --length 5", "--sample")] {
+        assert!(String::from_utf8_lossy(&profile(&server, &url, options).stderr).contains(advice));
+    }
+    assert!(server.all("/v1/measurements?model=m").await.is_empty());
+    let options = format!(
+        "--batches 3 --sample tests/files/sample_request.json --exporter {url} --gpu g --refresh-s 1"
+    );
+    assert!(profile(&server, &url, &options).status.success());
+    assert_eq!(server.all("/v1/measurements?model=m").await[0]["power_w"], 150.0);
+}
