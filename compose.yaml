@@ -1,4 +1,6 @@
-# Trimtab with the demo, on a real Postgres: docker compose up --build
+# Trimtab with the demo, on a real Postgres:
+#   export TRIMTAB_TOKEN=$(openssl rand -hex 24)
+#   docker compose up --build
 # Only this machine can reach Trimtab, and only Trimtab can reach Postgres.
 services:
   trimtab:
@@ -6,9 +8,11 @@ services:
     command: [serve, --demo]
     environment:
       DATABASE_URL: postgres://trimtab:${POSTGRES_PASSWORD:-trimtab}@postgres/trimtab
+      TRIMTAB_WRITE_TOKENS: ${TRIMTAB_TOKEN:?set it to the output of openssl rand -hex 24}
     ports:
       - 127.0.0.1:8080:8080
     read_only: true
+    tmpfs: [/tmp]
     depends_on:
       postgres:
         condition: service_healthy

@@ -1,4 +1,4 @@
-//! Limits on what users send, and the checks that enforce them. docs/reference.md lists them.
+//! Limits on what users send, and the checks that enforce them. docs/running.md lists them.
 
 use std::collections::HashSet;
 use std::hash::Hash;

@@ -5,7 +5,8 @@
 //! The [`controller`] follows a load over time, live or in a [`replay`].
 //! That core is pure: no I/O, no clock and no unseeded randomness.
 //!
-//! Imports point one way: [`cli`], [`api`], [`service`], [`store`], [`formats`], the core.
+//! Imports point one way: [`cli`], [`api`], [`service`], [`store`] and [`clients`], [`formats`],
+//! the core.
 
 pub mod api;
 pub mod bounds;
@@ -15,6 +16,7 @@ pub mod clients;
 pub mod controller;
 pub mod error;
 pub mod formats;
+pub mod measurement;
 pub mod numbers;
 pub mod operator;
 pub mod pipeline;

@@ -116,7 +116,10 @@ pub struct Replicas {
 /// database has been away for five minutes.
 #[utoipa::path(
     get, path = "/v1/pipelines/{name}/stages/{stage}/replicas", tag = "decisions",
-    params(("name" = String, Path, example = "demo"), ("stage" = String, Path, example = "answer"), Deployment),
+    params(
+        ("name" = String, Path, example = "demo"), ("stage" = String, Path, example = "answer"),
+        Deployment
+    ),
     responses((status = OK, body = Replicas)),
 )]
 pub async fn get_replicas(

@@ -31,7 +31,8 @@ pub async fn list_hardware(
 #[utoipa::path(
     post, path = "/v1/hardware", tag = "hardware", params(DryRun),
     request_body(content(
-        (Vec<Hardware> = "application/json", example = json!([{"name": "l4", "cost_per_hour": 0.8}])),
+        (Vec<Hardware> = "application/json",
+            example = json!([{"name": "l4", "cost_per_hour": 0.8}])),
         (String = "text/csv", example = "hardware,cost_per_hour,gpus\nl4,0.8,1\n"),
     )),
     responses((status = OK, body = Applied)),

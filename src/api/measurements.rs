@@ -30,9 +30,11 @@ const PREVIEWED: usize = 100;
     post, path = "/v1/measurements", tag = "measurements", params(ApplyOptions, import::Options),
     request_body(content(
         (Vec<Measurement> = "application/json"),
-        (String = "text/csv", example = "model,hardware,batch,latency_ms\nreranker,l4,1,12\nreranker,l4,8,40\n"),
+        (String = "text/csv",
+            example = "model,hardware,batch,latency_ms\nreranker,l4,1,12\nreranker,l4,8,40\n"),
     )),
-    responses((status = CREATED, body = Applied), (status = OK, description = "Nothing was stored", body = Applied)),
+    responses((status = CREATED, body = Applied),
+        (status = OK, description = "Nothing was stored", body = Applied)),
 )]
 pub async fn upload_measurements(
     State(app): State<App>,

@@ -6,6 +6,7 @@ mod dashboard;
 mod decisions;
 mod documents;
 mod edge;
+mod estimates;
 mod extract;
 mod hardware;
 mod health;
@@ -82,8 +83,8 @@ fn route_table() -> OpenApiRouter<App> {
             operators::delete_timings
         ))
         .routes(routes!(operators::list_results))
-        .routes(routes!(operators::look_up))
-        .routes(routes!(operators::estimate))
+        .routes(routes!(estimates::look_up))
+        .routes(routes!(estimates::estimate))
         .routes(routes!(telemetry::read_range, telemetry::post_telemetry))
         .routes(routes!(telemetry::read_latest))
         .routes(routes!(telemetry::read_feed))

@@ -61,7 +61,9 @@ fn solve(pipeline: &Resolved, rate_rps: f64, explain: bool) -> Json<Plan> {
 /// A plan under other terms. Each field that is given replaces the pipeline's own.
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-#[schema(example = json!({"rate_rps": 600, "stages": [{"name": "answer", "hardware": "a30", "replicas": 2}]}))]
+#[schema(example = json!({
+    "rate_rps": 600, "stages": [{"name": "answer", "hardware": "a30", "replicas": 2}]
+}))]
 pub struct WhatIf {
     rate_rps: f64,
     #[serde(default)]

@@ -79,7 +79,10 @@ pub struct Question {
 /// Get one profile
 #[utoipa::path(
     get, path = "/v1/models/{name}/profiles/{hardware}", tag = "models",
-    params(("name" = String, Path, example = "bert-large"), ("hardware" = String, Path, example = "a30"), Question),
+    params(
+        ("name" = String, Path, example = "bert-large"),
+        ("hardware" = String, Path, example = "a30"), Question
+    ),
     responses((status = OK, body = ProfileView)),
 )]
 pub async fn get_profile(

@@ -20,7 +20,9 @@ use crate::service::Lane;
 #[derive(Debug, Default, Deserialize, ToSchema, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-#[schema(example = json!({"step_s": 60, "rates_rps": [400, 420, 410, 400, 390, 400, 1500, 1400, 450, 400]}))]
+#[schema(example = json!({
+    "step_s": 60, "rates_rps": [400, 420, 410, 400, 390, 400, 1500, 1400, 450, 400]
+}))]
 pub struct ReplayRequest {
     /// The requests in each step.
     #[param(ignore = true)]

@@ -13,16 +13,17 @@ use super::problem::{self, Problem};
 #[openapi(
     info(
         title = "Trimtab",
-        description = "Which variant, hardware, batch size and replica count each stage of an inference \
-            pipeline should run.\n\nThe examples work on `trimtab serve --demo`. Names may hold `/`, \
-            written `%2F` in a path.",
+        description = "Which variant, hardware, batch size and replica count each stage of an \
+            inference pipeline should run.\n\nThe examples work on `trimtab serve --demo`. Names \
+            may hold `/`, written `%2F` in a path.",
     ),
     components(schemas(Problem)),
     tags(
         (name = "plans", description = "The best configuration for a steady rate"),
         (name = "decisions", description = "What to run now, as the load moves"),
         (name = "kubernetes", description = "KEDA's manifests, and the load from Prometheus"),
-        (name = "pipelines", description = "Graphs of stages, with an SLO, an objective and limits"),
+        (name = "pipelines",
+            description = "Graphs of stages, with an SLO, an objective and limits"),
         (name = "measurements", description = "The time that one replica took for one batch"),
         (name = "models", description = "Variants, their accuracy and their fitted profiles"),
         (name = "hardware", description = "What one replica gets, and its price"),

@@ -74,8 +74,10 @@ pub struct TelemetryAdded {
 #[utoipa::path(
     post, path = "/v1/telemetry", tag = "telemetry", params(Origin),
     request_body(content(
-        (String = "text/plain", example = "DCGM_FI_DEV_POWER_USAGE{UUID=\"GPU-1\",Hostname=\"node-1\"} 212.5\n"),
-        (String = "text/csv", example = "uuid, power.draw [W], memory.used [MiB]\nGPU-1, 212.5 W, 9120 MiB\n"),
+        (String = "text/plain",
+            example = "DCGM_FI_DEV_POWER_USAGE{UUID=\"GPU-1\",Hostname=\"node-1\"} 212.5\n"),
+        (String = "text/csv",
+            example = "uuid, power.draw [W], memory.used [MiB]\nGPU-1, 212.5 W, 9120 MiB\n"),
     )),
     responses((status = OK, body = TelemetryAdded)),
 )]

@@ -15,7 +15,9 @@ const MAX_POINTS: usize = 100_000;
 /// Every combination of these is a point to measure.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-#[schema(example = json!({"models": ["bert-large"], "hardware": ["a30", "l4"], "batches": [1, 2, 4, 8, 16, 32]}))]
+#[schema(example = json!({
+    "models": ["bert-large"], "hardware": ["a30", "l4"], "batches": [1, 2, 4, 8, 16, 32]
+}))]
 pub struct Grid {
     pub models: Vec<String>,
     pub hardware: Vec<String>,
@@ -132,7 +134,8 @@ fn by_worth(mut open: Vec<u32>, mut measured: BTreeSet<u32>) -> Vec<(f64, u32)> 
     }
 }
 
-/// The ratio to the nearest measured size. Outside the range it counts twice, as no plan goes there.
+/// The ratio to the nearest measured size. Outside the range it counts twice, as no plan goes
+/// there.
 fn worth(batch: u32, measured: &BTreeSet<u32>) -> f64 {
     let ratio = |other: &u32| f64::from(batch.max(*other)) / f64::from(batch.min(*other));
     match (

@@ -7,7 +7,9 @@ use crate::error::{Error, Result};
 /// What one replica gets, with its price and power.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-#[schema(example = json!({"cost_per_hour": 1.2, "gpus": 1, "idle_power_w": 30, "busy_power_w": 165}))]
+#[schema(example = json!({
+    "cost_per_hour": 1.2, "gpus": 1, "idle_power_w": 30, "busy_power_w": 165
+}))]
 pub struct Hardware {
     /// Taken from the path when left out.
     #[serde(default)]

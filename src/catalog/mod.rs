@@ -2,16 +2,15 @@
 
 mod gaps;
 mod hardware;
-mod measurement;
 mod model;
 mod series;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use crate::measurement::{Measurement, Window};
 pub use gaps::{Gaps, Grid, GridPoint};
 pub use hardware::Hardware;
-pub use measurement::{Measurement, Window, over_phases};
 pub use model::Model;
 pub use series::{Series, SeriesKey, by_series};
 

@@ -27,25 +27,27 @@ impl std::fmt::Display for SeriesKey {
 }
 
 /// Sorts measurements into their series, keeping their order within each.
-pub fn by_series(mut runs: Vec<Measurement>) -> Vec<(SeriesKey, Vec<Measurement>)> {
-    fn key(run: &Measurement) -> (&str, &str, Option<&str>) {
-        (&run.model, &run.hardware, run.input.as_deref())
+pub fn by_series(runs: Vec<Measurement>) -> Vec<(SeriesKey, Vec<Measurement>)> {
+    // Files come in stretches of one series, and sorting those moves far less than sorting runs.
+    let same = |a: &Measurement, b: &Measurement| {
+        (&a.model, &a.hardware, &a.input) == (&b.model, &b.hardware, &b.input)
+    };
+    let lengths: Vec<usize> = runs.chunk_by(same).map(<[_]>::len).collect();
+    let (mut runs, mut series) = (runs.into_iter(), BTreeMap::<SeriesKey, Vec<Measurement>>::new());
+    for length in lengths {
+        let Measurement { model, hardware, input, .. } = &runs.as_slice()[0];
+        let key =
+            SeriesKey { model: model.clone(), hardware: hardware.clone(), input: input.clone() };
+        series.entry(key).or_default().extend(runs.by_ref().take(length));
     }
-    runs.sort_by(|a, b| key(a).cmp(&key(b)));
-    let lengths: Vec<usize> = runs.chunk_by(|a, b| key(a) == key(b)).map(<[_]>::len).collect();
-    let mut runs = runs.into_iter();
-    let series = lengths.into_iter().map(|length| {
-        let runs: Vec<Measurement> = runs.by_ref().take(length).collect();
-        let Measurement { model, hardware, input, .. } = runs[0].clone();
-        (SeriesKey { model, hardware, input }, runs)
-    });
-    series.collect()
+    series.into_iter().collect()
 }
 
 /// The current measurements of one model on one hardware and input class, and their fit.
 #[derive(Debug, Clone, Default)]
 pub struct Series {
-    points: BTreeMap<u32, Point>,
+    /// In rising order of batch size.
+    points: Vec<Point>,
     /// Absent while no usable run has succeeded.
     pub profile: Option<Arc<Profile>>,
 }
@@ -59,7 +61,7 @@ struct Point {
 
 impl Series {
     pub fn current(&self) -> impl Iterator<Item = &Measurement> {
-        self.points.values().map(|point| &point.combined)
+        self.points.iter().map(|point| &point.combined)
     }
 
     /// Lays one upload's runs over the current ones. Returns whether any of them was news.
@@ -68,16 +70,23 @@ impl Series {
         let mut by_batch: Vec<&Measurement> = runs.iter().collect();
         by_batch.sort_by_key(|run| run.batch);
         let mut news = false;
-        for repeats in by_batch.chunk_by(|a, b| a.batch == b.batch) {
+        let same_batch = || by_batch.chunk_by(|a, b| a.batch == b.batch);
+        let known = self.points.len();
+        self.points.reserve_exact(same_batch().count().saturating_sub(known));
+        for repeats in same_batch() {
             let point =
                 Point { combined: combine(upload, repeats), fingerprint: fingerprint(repeats) };
-            let batch = point.combined.batch;
-            let old = self.points.get(&batch);
-            news |= old.is_none_or(|old| old.fingerprint != point.fingerprint);
-            if !point.combined.estimated || old.is_none_or(|old| old.combined.estimated) {
-                self.points.insert(batch, point);
+            let place = self.points[..known]
+                .binary_search_by_key(&point.combined.batch, |old| old.combined.batch);
+            let old = place.ok().map(|at| &mut self.points[at]);
+            news |= old.as_ref().is_none_or(|old| old.fingerprint != point.fingerprint);
+            match old {
+                None => self.points.push(point),
+                Some(old) if !point.combined.estimated || old.combined.estimated => *old = point,
+                Some(_) => {}
             }
         }
+        self.points.sort_unstable_by_key(|point| point.combined.batch);
         news
     }
 
@@ -109,7 +118,9 @@ fn combine(upload: i64, repeats: &[&Measurement]) -> Measurement {
 fn fingerprint(repeats: &[&Measurement]) -> u64 {
     let hash = |run: &&Measurement| {
         let mut hasher = std::hash::DefaultHasher::new();
-        run.figures().map(|figure| figure.map(f64::to_bits)).hash(&mut hasher);
+        for (at, figure) in run.figures().into_iter().enumerate() {
+            figure.into_iter().for_each(|figure| (at, figure.to_bits()).hash(&mut hasher));
+        }
         (&run.error, run.estimated, run.measured_at).hash(&mut hasher);
         hasher.finish()
     };

@@ -59,7 +59,7 @@ pub struct Arguments {
     /// A bearer token for the inference server
     #[arg(long, env = "TRIMTAB_SERVER_TOKEN", hide_env_values = true)]
     server_token: Option<String>,
-    /// A dcgm-exporter to collect power, utilisation and memory from, such as http://localhost:9400/metrics
+    /// A dcgm-exporter to collect power, utilisation and memory from, such as http://localhost:9400
     #[arg(long, requires = "gpu")]
     exporter: Option<String>,
     /// The UUID of a GPU that the model runs on; may be repeated
@@ -198,7 +198,8 @@ impl Session {
         Ok(run)
     }
 
-    /// A request that is wrong at any size says nothing of this one, and must not be held against it.
+    /// A request that is wrong at any size says nothing of this one, and must not be held against
+    /// it.
     async fn check_inputs_are_sound(&self) -> anyhow::Result<()> {
         match self.server.infer(&self.inputs.request(1)?).await? {
             Ok(_) => Ok(()),

@@ -16,7 +16,8 @@ pub struct Decision {
     /// Rises by one with each change of the pools or their weights.
     pub sequence: i64,
     pub changed_at: DateTime<Utc>,
-    /// True while no fresh rate is known or the database is away, so that the sizes are only being held.
+    /// True while no fresh rate is known or the database is away, so that the sizes are only being
+    /// held.
     pub stale: bool,
     /// The load, smoothed and summed over fresh sources.
     pub rate_rps: Option<f64>,
@@ -84,7 +85,8 @@ impl Decision {
     }
 }
 
-/// For each stage, the rate at the entry that saturates its pools with traffic. None if that is unknown.
+/// For each stage, the rate at the entry that saturates its pools with traffic. None if that is
+/// unknown.
 pub fn capacities_rps(pipeline: &Resolved, decided: &[StageDecision]) -> Vec<Option<f64>> {
     let capacity = |(index, stage): (usize, &ResolvedStage)| {
         let pools = &decided

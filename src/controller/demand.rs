@@ -168,7 +168,8 @@ impl Level {
         self
     }
 
-    /// How much noisier than usual the level is, as a share, because there are few requests to count.
+    /// How much noisier than usual the level is, as a share, because there are few requests to
+    /// count.
     pub fn noise(&self) -> f64 {
         let counted = (self.rate_rps * LONGEST_SMOOTHING_S).clamp(1.0, SMOOTHING_REQUESTS);
         (4.0 * (counted.sqrt().recip() - SMOOTHING_REQUESTS.sqrt().recip())).min(0.15)

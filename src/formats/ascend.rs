@@ -1,4 +1,5 @@
-//! Ascend's `kernel_details.csv`, and msprof's `op_summary`, which names the same columns otherwise.
+//! Ascend's `kernel_details.csv`, and msprof's `op_summary`, which names the same columns
+//! otherwise.
 
 use chrono::DateTime;
 

@@ -13,7 +13,8 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     for (mark, most, what) in MOST_MARKS {
         if text.len() > most && text.bytes().filter(|&byte| byte == mark).count() > most {
             return Err(Error::invalid(format!(
-                "the JSON has more than {most} {what}, and a list holds at most {MAX_UPLOAD_ROWS} rows; split it"
+                "the JSON has more than {most} {what}, and a list holds at most {MAX_UPLOAD_ROWS} \
+                 rows; split it"
             )));
         }
     }

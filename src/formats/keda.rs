@@ -91,9 +91,11 @@ fn scaled_object_spec(
         "pollingInterval": POLLING_INTERVAL_S,
         "cooldownPeriod": 2 * POLLING_INTERVAL_S,
         // `replicas` goes unused, but with 0 KEDA would take an error for idleness.
-        "fallback": {"failureThreshold": 3, "replicas": least.max(1), "behavior": "currentReplicas"},
+        "fallback": {"failureThreshold": 3, "replicas": least.max(1),
+            "behavior": "currentReplicas"},
         "advanced": {
-            "horizontalPodAutoscalerConfig": {"behavior": {"scaleUp": at_once, "scaleDown": at_once}},
+            "horizontalPodAutoscalerConfig": {"behavior": {"scaleUp": at_once,
+                "scaleDown": at_once}},
         },
         "triggers": [trigger(pipeline, stage, target, options)],
     })

@@ -14,7 +14,8 @@ use crate::pipeline::Pipeline;
     "hardware": [{"name": "l4", "cost_per_hour": 0.8, "gpus": 1}],
     "models": [{"name": "reranker", "accuracy": 0.9}],
     "measurements": [{"model": "reranker", "hardware": "l4", "batch": 1, "latency_ms": 12}],
-    "pipelines": [{"name": "search", "slo": {"latency_ms": 100}, "stages": [{"name": "rank", "variants": ["reranker"]}]}]
+    "pipelines": [{"name": "search", "slo": {"latency_ms": 100},
+        "stages": [{"name": "rank", "variants": ["reranker"]}]}]
 }))]
 pub struct Manifest {
     pub hardware: Vec<Hardware>,

@@ -14,6 +14,7 @@ mod parsed;
 pub mod prometheus;
 pub mod records;
 mod table;
+pub mod timings;
 pub mod trace;
 
 use std::borrow::Cow;

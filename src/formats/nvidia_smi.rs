@@ -36,7 +36,10 @@ pub struct Origin<'a> {
 pub fn read(text: &str, origin: Origin) -> Result<Readings> {
     let names: Vec<&str> = FIELDS.iter().flat_map(|field| field.0).copied().collect();
     let table = Table::find(text, &[&names]).map_err(|_| {
-        Error::invalid("this is neither dcgm-exporter's text nor nvidia-smi's CSV with a header such as `power.draw [W]`")
+        Error::invalid(
+            "this is neither dcgm-exporter's text nor nvidia-smi's CSV with a header such as \
+             `power.draw [W]`",
+        )
     })?;
     let (columns, time) = (FIELDS.map(|field| table.column(field.0)), table.column(&["timestamp"]));
     let mut readings = Readings::default();

@@ -53,7 +53,8 @@ impl Events {
         if !dry_run {
             let event = serde_json::from_value(json!({
                 "metadata": {"generateName": format!("{name}-")},
-                "eventTime": chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Micros, true),
+                "eventTime": chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Micros,
+                    true),
                 "regarding": deployment.object_ref(&()),
                 "reportingController": "trimtab/operator",
                 "reportingInstance": "trimtab",

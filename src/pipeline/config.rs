@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::catalog::{Hardware, over_phases};
+use crate::catalog::Hardware;
+use crate::measurement::over_phases;
 use crate::profile::{Profile, interpolate};
 
 /// A variant on a hardware, with all that planning needs to know of the pair.

@@ -196,7 +196,8 @@ impl Resolved {
                     None if offer.peak_watts() == 0.0 => "an `idle_power_w` and a `busy_power_w`",
                     None => "an `idle_power_w`",
                     Some(_) => {
-                        "a `busy_power_w`, or measure `power_w`; the watts of the two phases need a measured `prompt_ms`"
+                        "a `busy_power_w`, or measure `power_w`; the watts of the two phases need \
+                         a measured `prompt_ms`"
                     }
                 };
                 Err(Error::invalid(format!(

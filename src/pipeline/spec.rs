@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Kubernetes, Queries, Stage};
+use super::{Kubernetes, Queries, Queueing, Stage};
 
 /// A graph of stages with an SLO, an objective and limits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -14,8 +14,10 @@ use super::{Kubernetes, Queries, Stage};
     "slo": {"latency_ms": 200, "percentile": 99},
     "limits": {"min_accuracy": 0.7, "max_cost_per_hour": 30},
     "stages": [
-        {"name": "classify", "variants": ["gpunet-p0", "gpunet-d2"], "switching": "in_place", "startup_s": 30},
-        {"name": "answer", "variants": ["bert-6l", "bert-large"], "switching": "in_place", "startup_s": 30}
+        {"name": "classify", "variants": ["gpunet-p0", "gpunet-d2"], "switching": "in_place",
+            "startup_s": 30},
+        {"name": "answer", "variants": ["bert-6l", "bert-large"], "switching": "in_place",
+            "startup_s": 30}
     ]
 }))]
 pub struct Pipeline {
@@ -158,15 +160,4 @@ impl AccuracyMethod {
     pub fn total_score(self, accuracy: f64) -> f64 {
         if self == Self::Multiply { accuracy.ln() } else { accuracy }
     }
-}
-
-/// `per_replica`: a request goes to a random replica and waits there, as behind a Service.
-/// `shared`: one queue for each stage. `none`: nothing waits, so batch latencies add up.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Queueing {
-    #[default]
-    PerReplica,
-    Shared,
-    None,
 }

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::Limit;
 use super::form::tolerance;
 use crate::numbers::{bisect, tidy};
 use crate::pipeline::{Choice, Goal, GpuLimit, Resolved};
@@ -158,8 +159,8 @@ impl Plan {
         plan
     }
 
-    /// The fields of the pipeline, other than its SLOs, that this plan does not keep to.
-    pub fn broken_limits(&self, pipeline: &Resolved) -> Vec<&'static str> {
+    /// The limits of the pipeline, other than its SLOs, that this plan does not keep to.
+    pub fn broken_limits(&self, pipeline: &Resolved) -> Vec<Limit> {
         let limits = &pipeline.limits;
         let over =
             |value: f64, limit: Option<f64>| limit.is_some_and(|limit| !within(value, limit));
@@ -176,21 +177,21 @@ impl Plan {
         let stages = || self.stages.iter().zip(&pipeline.stages);
         let checks = [
             (
-                "limits.min_accuracy",
+                Limit::Accuracy,
                 limits.min_accuracy.is_some_and(|floor| self.accuracy < Some(floor - 1e-8)),
             ),
-            ("limits.max_cost_per_hour", over(self.cost_per_hour, limits.max_cost_per_hour)),
-            ("limits.max_cpus", over(self.cpus, limits.max_cpus)),
-            ("limits.max_gpus", too_many_gpus),
-            ("limits.max_power_w", over(self.power_w.unwrap_or(0.0), limits.max_power_w)),
-            ("min_replicas", stages().any(|(plan, stage)| plan.replicas < stage.min_replicas)),
-            ("max_replicas", stages().any(|(plan, stage)| plan.replicas > stage.max_replicas)),
+            (Limit::Cost, over(self.cost_per_hour, limits.max_cost_per_hour)),
+            (Limit::Cpus, over(self.cpus, limits.max_cpus)),
+            (Limit::Gpus, too_many_gpus),
+            (Limit::Power, over(self.power_w.unwrap_or(0.0), limits.max_power_w)),
+            (Limit::MinReplicas, stages().any(|(plan, stage)| plan.replicas < stage.min_replicas)),
+            (Limit::MaxReplicas, stages().any(|(plan, stage)| plan.replicas > stage.max_replicas)),
             (
-                "min_replica_rps",
+                Limit::ReplicaRate,
                 pipeline.stages.iter().any(|stage| stage.replica_rps_short.is_some()),
             ),
         ];
-        checks.into_iter().filter_map(|(field, broken)| broken.then_some(field)).collect()
+        checks.into_iter().filter_map(|(limit, broken)| broken.then_some(limit)).collect()
     }
 
     fn weighted_value(&self, pipeline: &Resolved) -> f64 {

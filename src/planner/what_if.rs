@@ -105,7 +105,7 @@ impl Evaluation {
             );
             plan.reasons.push(Reason::new(Code::Infeasible, message));
         }
-        for field in plan.broken_limits(pipeline) {
+        for field in plan.broken_limits(pipeline).into_iter().map(super::Limit::field) {
             let reason = Reason::new(Code::LimitBinds, format!("It does not keep to `{field}`."));
             plan.reasons.push(Reason { limit: Some(field.to_owned()), ..reason });
         }

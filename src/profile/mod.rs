@@ -13,8 +13,8 @@ use utoipa::ToSchema;
 pub use curve::{Curve, Service, interpolate};
 pub use trend::Trend;
 
-use crate::catalog::Measurement;
 use crate::error::{Error, Result};
+use crate::measurement::Measurement;
 use crate::numbers::{mean, tidy};
 
 /// A point is called an outlier when it is this many times off the trend of the others.

@@ -5,10 +5,12 @@ mod group;
 mod queue;
 mod wait;
 
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
 pub use compose::{PathLatency, excess_weight, tail_mass};
 
 use crate::numbers::{bisect, normal_score};
-use crate::pipeline::Queueing;
 use crate::profile::Curve;
 use group::Group;
 use queue::Queue;
@@ -24,6 +26,17 @@ const TAIL_BURST_SHARE: f64 = 0.22;
 const MARGIN: f64 = 0.012;
 /// The further margin at full utilisation. It fades to a twentieth of this at 90%.
 const STRAIN: f64 = 0.15;
+
+/// `per_replica`: a request goes to a random replica and waits there, as behind a Service.
+/// `shared`: one queue for each stage. `none`: nothing waits, so batch latencies add up.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Queueing {
+    #[default]
+    PerReplica,
+    Shared,
+    None,
+}
 
 /// What is asked of a stage.
 #[derive(Debug, Clone, Copy)]

@@ -14,6 +14,8 @@ use crate::snapshot::to_json;
 use crate::store::Swap;
 
 const TICKS_AT_ONCE: usize = 16;
+/// Up to so many stages and configurations, a step takes less than handing it to another thread.
+const SMALL_PIPELINE: (usize, usize) = (3, 200);
 
 /// The next state and the swap that stores it, or None if the event changed nothing.
 fn work_out(
@@ -45,10 +47,8 @@ impl Service {
         let _stepping = slot.stepping.lock().await;
         for _ in 0..MOST_ATTEMPTS {
             let before = slot.current();
-            let (own_name, from) = (name.to_owned(), Arc::clone(&before));
-            let (pipeline, event) = (Arc::clone(&pipeline), Arc::clone(&event));
-            let job = move || work_out(own_name, &from, &pipeline, &event, seconds(now));
-            let Some((state, swap)) = self.ask(self.executor.run(Lane::Decisions, job)).await?
+            let Some((state, swap)) =
+                self.ask(self.think(name, &before, &pipeline, &event, now)).await?
             else {
                 return Ok(before);
             };
@@ -61,6 +61,22 @@ impl Service {
             self.snapshot().entry(name)?;
         }
         Err(Error::new(Kind::Busy, "other instances keep deciding first; try again shortly"))
+    }
+
+    async fn think(
+        &self,
+        name: &str,
+        before: &Arc<Committed>,
+        pipeline: &Arc<Resolved>,
+        event: &Arc<Event>,
+        now: DateTime<Utc>,
+    ) -> Result<Option<(State, Swap)>> {
+        let choices: usize = pipeline.stages.iter().map(|stage| stage.configs.len()).sum();
+        let is_small = pipeline.stages.len() <= SMALL_PIPELINE.0 && choices <= SMALL_PIPELINE.1;
+        let (name, before) = (name.to_owned(), Arc::clone(before));
+        let (pipeline, event) = (Arc::clone(pipeline), Arc::clone(event));
+        let job = move || work_out(name, &before, &pipeline, &event, seconds(now));
+        if is_small { job() } else { self.executor.run(Lane::Decisions, job).await }
     }
 
     /// The decision as callers get it: marked stale while the database is away.

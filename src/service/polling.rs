@@ -174,6 +174,10 @@ impl Service {
             let snapshot = service.snapshot();
             let pipelines = snapshot.pipelines.values().map(|entry| &entry.spec);
             let interval = |spec: &Pipeline| spec.poll_interval_s().map(Duration::from_secs_f64);
+            // Without Prometheus, pods may well be pushed, and only a rate's query is worth a
+            // warning.
+            let pipelines = pipelines
+                .filter(|spec| service.settings.prometheus.is_some() || spec.queries.is_some());
             pipelines.filter_map(|spec| Some((spec.name.clone(), interval(spec)?))).collect()
         };
         Chores::start(self, "poll", list, |service, name| async move { service.poll(&name).await });

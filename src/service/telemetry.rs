@@ -174,7 +174,8 @@ impl Service {
         self.executor.run(Lane::Telemetry, move || Ok(summarize(&gpus, &samples))).await
     }
 
-    /// Fills in what the runs with a `window` do not give themselves. Returns notes on what is lacking.
+    /// Fills in what the runs with a `window` do not give themselves. Returns notes on what is
+    /// lacking.
     pub(super) async fn add_telemetry_to(&self, runs: &mut [Measurement]) -> Result<Vec<String>> {
         if runs.iter().filter(|run| run.window.is_some()).count() > MAX_WINDOWS {
             return Err(Error::invalid(format!(
@@ -193,8 +194,8 @@ impl Service {
             run.peak_memory_mib = run.peak_memory_mib.or(summary.peak_memory_mib);
             if run.power_w.is_none() {
                 notes.push(format!(
-                    "Measurement {number} has no power: not all of its GPUs have readings in its window. \
-                     /v1/telemetry/latest lists the GPUs that are known."
+                    "Measurement {number} has no power: not all of its GPUs have readings in its \
+                     window. /v1/telemetry/latest lists the GPUs that are known."
                 ));
             }
         }

@@ -14,7 +14,8 @@ use crate::formats::backup::Writer;
 struct Table {
     name: &'static str,
     columns: &'static str,
-    /// Follows `insert into` and the name. `given` holds the rows; `$2` is a number past all arrivals.
+    /// Follows `insert into` and the name. `given` holds the rows; `$2` is a number past all
+    /// arrivals.
     restore: &'static str,
 }
 
@@ -56,12 +57,14 @@ const TABLES: [Table; 9] = [
     Table {
         name: "telemetry_series",
         columns: "gpu, source, labels, fields, max_samples",
-        restore: "select gpu, source, labels, fields, 0, max_samples from given on conflict do nothing",
+        restore: "select gpu, source, labels, fields, 0, max_samples from given
+            on conflict do nothing",
     },
     Table {
         name: "telemetry",
         columns: "gpu, at, source, arrival, expires_at, readings",
-        restore: "select gpu, at, source, arrival + $2, expires_at, readings from given on conflict do nothing",
+        restore: "select gpu, at, source, arrival + $2, expires_at, readings from given
+            on conflict do nothing",
     },
 ];
 
@@ -75,7 +78,9 @@ const FINISH: &str = "
     on conflict (model) do update set revision = excluded.revision;
     update telemetry_arrivals set latest = greatest(latest, (select max(arrival) from telemetry));
     update telemetry_series as series
-    set samples = (select count(*) from telemetry where gpu = series.gpu and source = series.source)";
+    set samples = (
+        select count(*) from telemetry where gpu = series.gpu and source = series.source
+    )";
 
 /// Stores nothing until it is finished.
 pub struct Restore {
@@ -115,7 +120,8 @@ impl Store {
             .await?;
         if sqlx::query_scalar(IS_IN_USE).fetch_one(&mut *transaction).await? {
             return Err(Error::conflict(
-                "the service already holds data; import into one that was started on an empty database, without --demo",
+                "the service already holds data; import into one that was started on an empty \
+                 database, without --demo",
             ));
         }
         // With no model left, these are only the remains of what was deleted.
@@ -134,7 +140,8 @@ impl Restore {
         let Table { name, restore, .. } =
             known.ok_or_else(|| Error::invalid(format!("the table `{table:.60}` is not known")))?;
         let insert = format!(
-            "with given as (select * from json_populate_recordset(null::{name}, $1::json)) insert into {name} {restore}"
+            "with given as (select * from json_populate_recordset(null::{name}, $1::json))
+            insert into {name} {restore}"
         );
         let query = sqlx::query(AssertSqlSafe(insert))
             .bind(format!("[{}]", rows.join(",")))

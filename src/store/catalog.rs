@@ -59,8 +59,8 @@ async fn write_documents(
     let (kinds, names): (Vec<&str>, Vec<&str>) =
         writes.documents.keys().map(|(kind, name)| (*kind, name.as_str())).unzip();
     let bodies: Vec<Option<&str>> = writes.documents.values().map(Option::as_deref).collect();
-    let upsert = "insert into documents select *, $4 from unnest($1::text[], $2::text[], \
-                  $3::text[])
+    let upsert = "insert into documents select *, $4
+            from unnest($1::text[], $2::text[], $3::text[])
         on conflict (kind, name) do update set body = excluded.body, revision = excluded.revision";
     sqlx::query(upsert)
         .bind(kinds)
@@ -89,8 +89,8 @@ async fn write_measurements(
 ) -> Result<()> {
     let [models, hardware, inputs] = columns(writes.purged.iter());
     let purge = "delete from measurements
-        where (model, hardware, input) in (select * from unnest($1::text[], $2::text[], \
-                 $3::text[]))";
+        where (model, hardware, input)
+        in (select * from unnest($1::text[], $2::text[], $3::text[]))";
     if !writes.purged.is_empty() {
         sqlx::query(purge)
             .bind(&models)

@@ -12,7 +12,8 @@ impl Store {
             insert into claims
             select $1, name, now() + make_interval(secs => seconds)
             from unnest($2::text[], $3::float8[]) as wanted (name, seconds) order by name
-            on conflict (kind, name) do update set until = excluded.until where claims.until <= now()
+            on conflict (kind, name) do update set until = excluded.until
+            where claims.until <= now()
             returning name";
         let query = sqlx::query_scalar(claim).bind(kind).bind(names).bind(seconds);
         Ok(query.fetch_all(&self.pool()).await?)

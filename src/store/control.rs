@@ -35,7 +35,8 @@ const SWAP: &str = "
         set version = nextval('controller_versions'), state = given.state, written_by = default
         from given where stored.pipeline = given.pipeline and stored.version = given.version
         and stored.pipeline = any (array(
-            select pipeline from controllers where pipeline = any ($1) for no key update skip locked
+            select pipeline from controllers
+            where pipeline = any ($1) for no key update skip locked
         ))
         returning stored.pipeline, stored.version
     ), swapped as (
@@ -61,7 +62,8 @@ impl Store {
             select coalesce(array_agg(pipeline), '{}'), coalesce(array_agg(version), '{}'),
                 pg_current_snapshot()::text
             from controllers
-            where $1::text is null or not pg_visible_in_snapshot(written_by, (select $1::pg_snapshot))";
+            where $1::text is null
+            or not pg_visible_in_snapshot(written_by, (select $1::pg_snapshot))";
         let (names, versions, bookmark): (Vec<String>, Vec<i64>, String) =
             sqlx::query_as(select).bind(bookmark).fetch_one(&self.pool()).await?;
         Ok((names.into_iter().zip(versions).collect(), bookmark))

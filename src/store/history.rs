@@ -74,8 +74,8 @@ impl Store {
     ) -> Result<Vec<(Position, Measurement)>> {
         let select = "select upload, part, runs from measurements join uploads on id = upload
             where (upload, part) >= ($1, $2) and (upload = $3 or ($3 is null and not reverted))
-            and model = coalesce($4, model) and hardware = coalesce($5, hardware) and input = \
-                      coalesce($6, input)
+            and model = coalesce($4, model) and hardware = coalesce($5, hardware)
+            and input = coalesce($6, input)
             order by upload, part limit 200";
         let mut found = Vec::new();
         let mut next = (first.0, first.1);

@@ -12,8 +12,10 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// A real write, with the locks that a decision needs. A database that can only be read, such as a
 /// standby or one with a full disk, would leave old advice standing as if it were fresh.
 const PROBE: &str = "
-    with state as (delete from controllers where false), log as (delete from decisions where false),
-    catalog as (delete from documents where false), clock as (delete from revision where false)
+    with state as (delete from controllers where false),
+        log as (delete from decisions where false),
+        catalog as (delete from documents where false),
+        clock as (delete from revision where false)
     insert into claims values ('pulse', pg_backend_pid(), now())
     on conflict (kind, name) do update set until = excluded.until";
 

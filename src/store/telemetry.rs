@@ -42,7 +42,10 @@ impl NewTelemetry {
             new.times.push(*at);
             new.readings.push(to_json(readings));
         }
-        let describe = |(gpu, fields)| serde_json::json!({"gpu": gpu, "labels": given.labels.get::<String>(gpu), "fields": fields});
+        let describe = |(gpu, fields): (&String, _)| {
+            let labels = given.labels.get(gpu);
+            serde_json::json!({"gpu": gpu, "labels": labels, "fields": fields})
+        };
         new.series = to_json(&Vec::from_iter(fields.into_iter().map(describe)));
         new
     }
@@ -92,7 +95,8 @@ const INSERT: &str = "
     insert into telemetry_series as series
     select gpu, $5, labels, fields, coalesce(added, 0), $8
     from jsonb_to_recordset($4::jsonb) as described (gpu text, labels jsonb, fields text[])
-    left join (select gpu, count(*) as added from written where is_new group by gpu) as counts using (gpu)
+    left join (select gpu, count(*) as added from written where is_new group by gpu)
+    as counts using (gpu)
     on conflict (gpu, source) do update
     set labels = excluded.labels, max_samples = excluded.max_samples,
         samples = series.samples + excluded.samples,
@@ -103,7 +107,8 @@ const TRIM: &str = "
     with trimmed as (
         update telemetry_series as series set samples = series.max_samples
         from telemetry_series as long
-        where long.samples > long.max_samples and (long.gpu, long.source) = (series.gpu, series.source)
+        where long.samples > long.max_samples
+        and (long.gpu, long.source) = (series.gpu, series.source)
         returning long.gpu, long.source, long.samples - long.max_samples as excess
     )
     delete from telemetry where ctid = any (array(
@@ -187,7 +192,8 @@ impl Store {
         let select = "
             select gpu, labels, (
                 select coalesce(jsonb_object_agg(field, newest), '{}') from (
-                    select distinct unnest(fields) as field from telemetry_series where gpu = chosen.gpu
+                    select distinct unnest(fields) as field from telemetry_series
+                    where gpu = chosen.gpu
                 ) as known, lateral (
                     select at, readings -> field as value from telemetry
                     where gpu = chosen.gpu and readings ? field order by at desc limit 1
@@ -195,7 +201,8 @@ impl Store {
             ) as readings
             from (
                 select distinct on (gpu) gpu, labels from telemetry_series
-                where gpu >= $1 and gpu = coalesce($2, gpu) and ($3::text is null or labels ->> 'host' = $3)
+                where gpu >= $1 and gpu = coalesce($2, gpu)
+                and ($3::text is null or labels ->> 'host' = $3)
                 order by gpu limit $4
             ) as chosen order by gpu";
         Ok(sqlx::query_as(select)
@@ -218,7 +225,8 @@ impl Store {
     ) -> Result<Vec<Placed>> {
         let select = "
             select * from telemetry
-            where gpu = $1 and (at, source) >= ($2, $3) and at <= coalesce($4, 'infinity'::timestamptz)
+            where gpu = $1 and (at, source) >= ($2, $3)
+            and at <= coalesce($4, 'infinity'::timestamptz)
             and ($5::text is null or readings ? $5) order by at, source limit $6";
         let query = sqlx::query_as(select).bind(gpu).bind(first.0).bind(first.1).bind(last);
         Ok(query.bind(field).bind(most as i64).fetch_all(&self.pool()).await?)

@@ -56,11 +56,13 @@ impl Store {
         sqlx::query(TAKE_TURN).execute(&mut *transaction).await?;
         let insert = "
             with keys as (
-                insert into operators select id, key::jsonb from unnest($1::text[], $2::text[]) as given (id, key)
+                insert into operators select id, key::jsonb
+                from unnest($1::text[], $2::text[]) as given (id, key)
                 on conflict do nothing
             )
             insert into operator_results
-            select * from unnest($3::text[], $4::text[], $5::float8[], $6::int4[], $7::timestamptz[])
+            select *
+            from unnest($3::text[], $4::text[], $5::float8[], $6::int4[], $7::timestamptz[])
             on conflict do nothing";
         let (ids, keys): (Vec<&str>, Vec<&str>) =
             new.keys.iter().map(|(id, key)| (id.as_str(), key.as_str())).unzip();
@@ -86,8 +88,10 @@ impl Store {
                     min(duration_us) as fastest_us, count(error_code) as failures
                 from operator_results where operator = chosen.id
             ) as totals, lateral (
-                select duration_us as latest_us, error_code as latest_error_code, measured_at as latest_at
-                from operator_results where operator = chosen.id order by measured_at desc, id limit 1
+                select duration_us as latest_us, error_code as latest_error_code,
+                    measured_at as latest_at
+                from operator_results where operator = chosen.id
+                order by measured_at desc, id limit 1
             ) as latest order by id";
         let query = sqlx::query_as(select).bind(Vec::from_iter(filters.iter().map(Json)));
         Ok(query.bind(first).bind(most as i64).fetch_all(&self.pool()).await?)

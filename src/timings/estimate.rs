@@ -87,7 +87,8 @@ pub fn estimate(calls: &[Call], timings: &[Timing]) -> Estimate {
     }
 }
 
-/// Each operator's mean under its best tuning configuration, which is the one that would be deployed.
+/// Each operator's mean under its best tuning configuration, which is the one that would be
+/// deployed.
 fn tuned(timings: Vec<&Timing>) -> Vec<(Key, f64)> {
     let mut best = HashMap::<Key, f64>::new();
     for (key, mean_us) in timings.iter().filter_map(|timing| Some((&timing.key, timing.mean_us?))) {

@@ -115,7 +115,8 @@ impl Key {
         let is_bad = |part: &String| part.len() > MAX_PART_BYTES || part.contains(char::is_control);
         if self.parts().into_iter().flatten().any(is_bad) {
             let message = format!(
-                "each part of a key holds at most {MAX_PART_BYTES} bytes, and no control characters"
+                "each part of a key holds at most {MAX_PART_BYTES} bytes, and no control \
+                 characters"
             );
             return Err(Error::invalid(message));
         }
@@ -136,7 +137,8 @@ impl Key {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(as = OperatorResult, example = json!({
-    "key": {"hardware": "910b", "type": "MatMul", "input_shapes": "4096,1536;12288,1536", "dtype": "float16"},
+    "key": {"hardware": "910b", "type": "MatMul", "input_shapes": "4096,1536;12288,1536",
+        "dtype": "float16"},
     "duration_us": 520.5
 }))]
 pub struct Outcome {

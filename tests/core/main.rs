@@ -4,6 +4,7 @@ mod behaviours;
 mod brute_force;
 mod files;
 mod imports;
+mod layers;
 mod plans;
 mod power;
 mod profiles;

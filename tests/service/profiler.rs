@@ -85,7 +85,8 @@ async fn wrong_inputs_store_nothing_and_a_sample_with_an_exporter_gives_power() 
     }
     assert!(server.all("/v1/measurements?model=m").await.is_empty());
     let options = format!(
-        "--batches 3 --sample tests/files/sample_request.json --exporter {url} --gpu g --refresh-s 1"
+        "--batches 3 --sample tests/files/sample_request.json --exporter {url} --gpu g \
+         --refresh-s 1"
     );
     assert!(profile(&server, &url, &options).status.success());
     assert_eq!(server.all("/v1/measurements?model=m").await[0]["power_w"], 150.0);

@@ -110,7 +110,8 @@ async fn a_group_scrapes_only_its_fields_and_outlives_a_bad_exporter() {
     let url =
         serve_on_loopback(Router::new().route("/metrics", axum::routing::get(exporter))).await;
     let server = server_with(&format!(
-        "groups: [{{name: power, exporters: ['{url}'], fields: [DCGM_FI_DEV_POWER_USAGE], interval_s: 1, max_samples: 2}}]"
+        "groups: [{{name: power, exporters: ['{url}'], fields: [DCGM_FI_DEV_POWER_USAGE], \
+         interval_s: 1, max_samples: 2}}]"
     ));
     eventually(async || scrapes.load(Ordering::Relaxed) > 4).await;
     let samples = server.get("/v1/telemetry/feed").await.ok()["items"].clone();

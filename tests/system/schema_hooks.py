@@ -14,7 +14,10 @@ def several_documents(_: object, response: schemathesis.Response) -> str:
 
 @schemathesis.hook
 def filter_case(_: object, case: schemathesis.Case[Any]) -> bool:
-    """A list sent as CSV is the string `[]` on the wire, so it does not break `type: string`."""
+    """Drops the cases that break `type: string` only before they are written out."""
+    # In YAML, `name: 4090` is a name. A list sent as CSV is the text `[]`.
+    if case.media_type == "application/yaml":
+        return case.meta is None or case.meta.generation.mode.is_positive
     return case.media_type != "text/csv" or not isinstance(case.body, list | dict)
 
 

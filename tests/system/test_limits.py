@@ -1,4 +1,4 @@
-"""The limits in docs/reference.md: each is refused by name, in bounded memory."""
+"""The limits in docs/running.md: each is refused by name, in bounded memory."""
 
 import json
 import re

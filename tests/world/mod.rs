@@ -110,7 +110,8 @@ impl Shape<'_> {
                         let latency_p99_ms = p99_ratio.map(|ratio| ratio * latency_ms);
                         runs.push(Measurement {
                             latency_p99_ms,
-                            // Power comes in turn from a constant, from a measurement and from phases.
+                            // Power comes in turn from a constant, from a measurement and from
+                            // phases.
                             power_w: ((task + variant) % 3 == 1)
                                 .then(|| speed * (80.0 + 10.0 * f64::from(batch).ln())),
                             prompt_ms: ((task + variant) % 3 == 2)

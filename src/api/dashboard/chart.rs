@@ -135,7 +135,8 @@ impl Chart {
         let feet =
             [points.last(), points.first()].into_iter().flatten().map(|end| (end.0, self.y.low));
         html! {
-            polygon.wash.(colour(series)) points=(self.listed(points.iter().copied().chain(feet))) {}
+            polygon.wash.(colour(series)) points=(self.listed(points.iter().copied().chain(feet)))
+                {}
             (self.line(series, points))
         }
     }
@@ -148,20 +149,28 @@ impl Chart {
     /// `kind` is a class: `dot`, `hollow` or `ring`.
     pub fn dot(&self, series: usize, kind: &str, point: Point, hint: &str) -> Markup {
         let (x, y) = self.place(point);
-        html! { circle.(kind).(colour(series)) cx=(x) cy=(y) r=(if kind == "ring" { 9 } else { 4 }) { title { (hint) } } }
+        html! {
+            circle.(kind).(colour(series)) cx=(x) cy=(y) r=(if kind == "ring" { 9 } else { 4 }) {
+                title { (hint) }
+            }
+        }
     }
 
     pub fn draw(&self, label: &str, marks: Markup) -> Markup {
         let (floor, right) = (self.height - BOTTOM, self.width - RIGHT);
         html! {
-            svg.chart viewBox={ "0 0 " (self.width) " " (self.height) } role="img" aria-label=(label) {
+            svg.chart viewBox={ "0 0 " (self.width) " " (self.height) } role="img"
+                aria-label=(label) {
                 @for (tick, text) in &self.y.ticks {
                     @let y = self.place((self.x.low, *tick)).1;
                     line.grid x1=(LEFT) x2=(right) y1=(y) y2=(y) {}
                     text x=(LEFT - 8.0) y=(y + 4.0) text-anchor="end" { (text) }
                 }
                 @for (tick, text) in &self.x.ticks {
-                    text x=(self.place((*tick, self.y.low)).0) y=(floor + 18.0) text-anchor="middle" { (text) }
+                    text x=(self.place((*tick, self.y.low)).0) y=(floor + 18.0)
+                        text-anchor="middle" {
+                        (text)
+                    }
                 }
                 text x=(LEFT) y="12" { (self.y.title) }
                 text x=(right) y=(self.height - 4.0) text-anchor="end" { (self.x.title) }

@@ -14,7 +14,10 @@ pub fn draw(plans: &[Plan], best: &Plan) -> Markup {
             div.heading {
                 h2 { "Cost and accuracy" }
                 form action="#frontier" {
-                    label { "at " input name="rate_rps" type="number" min="0" step="any" required value=(best.rate_rps); " a second" }
+                    label {
+                        "at " input name="rate_rps" type="number" min="0" step="any" required
+                            value=(best.rate_rps); " a second"
+                    }
                     button { "Plan" }
                 }
             }
@@ -38,13 +41,20 @@ fn chart(plans: &[Plan], best: &Plan) -> Markup {
     let x = Axis::linear("cost an hour", shown().map(|point| point.0).chain([0.0]), 0.01);
     let y = Axis::linear("accuracy", shown().map(|point| point.1), 0.001);
     let chart = Chart { x, y, width: 520.0, height: 260.0 };
-    chart.draw("Accuracy against cost", html! {
-        (chart.line(0, &steps(&points, dearest)))
-        @for plan in plans {
-            @if let Some(at) = point(plan) { (chart.dot(0, "dot", at, &stage_lines(plan).join("\n"))) }
-        }
-        @if let Some(at) = point(best).filter(|_| best.feasible) { (chart.dot(0, "ring", at, "The plan for the pipeline's goal")) }
-    })
+    chart.draw(
+        "Accuracy against cost",
+        html! {
+            (chart.line(0, &steps(&points, dearest)))
+            @for plan in plans {
+                @if let Some(at) = point(plan) {
+                    (chart.dot(0, "dot", at, &stage_lines(plan).join("\n")))
+                }
+            }
+            @if let Some(at) = point(best).filter(|_| best.feasible) {
+                (chart.dot(0, "ring", at, "The plan for the pipeline's goal"))
+            }
+        },
+    )
 }
 
 fn stage_lines(plan: &Plan) -> Vec<String> {
@@ -62,7 +72,14 @@ fn stage_lines(plan: &Plan) -> Vec<String> {
 fn table(plans: &[Plan], best: &Plan) -> Markup {
     html! {
         div.scroll { table {
-            thead { tr { th { "Plan" } th.number { "Accuracy" } th.number { "Cost" } th.number { "p" (best.percentile) ", ms" } } }
+            thead {
+                tr {
+                    th { "Plan" }
+                    th.number { "Accuracy" }
+                    th.number { "Cost" }
+                    th.number { "p" (best.percentile) ", ms" }
+                }
+            }
             @for plan in plans.iter().step_by(plans.len().div_ceil(LISTED)) {
                 tr.chosen[point(plan) == point(best)] {
                     td.small { @for line in stage_lines(plan) { div { (line) } } }

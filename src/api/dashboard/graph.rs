@@ -29,22 +29,30 @@ pub fn draw(pipeline: &Resolved, stages: &[StageDecision], rate_rps: Option<f64>
     let least = capacities.iter().flatten().copied().reduce(f64::min);
     html! {
         div.scroll {
-            svg.graph width=(right + WIDTH + 2.0) height=(bottom + height + 2.0) role="img" aria-label="The stages" {
+            svg.graph width=(right + WIDTH + 2.0) height=(bottom + height + 2.0) role="img"
+                aria-label="The stages" {
                 @for (index, node) in pipeline.graph.nodes.iter().enumerate() {
-                    @for &parent in &node.parents { (arrow(corners[parent], corners[index], height)) }
+                    @for &parent in &node.parents {
+                        (arrow(corners[parent], corners[index], height))
+                    }
                 }
                 @for index in all() {
-                    @let used = rate_rps.zip(capacities[index]).map(|(rate, capacity)| rate / capacity.max(1e-9));
+                    @let stage = &pipeline.stages[index];
                     @let is_bottleneck = least.is_some() && capacities[index] == least;
                     g transform={ "translate(" (corners[index].0) "," (corners[index].1) ")" } {
                         rect.node.bottleneck[is_bottleneck] width=(WIDTH) height=(height) rx="10" {}
-                        @let name = pipeline.stages[index].name();
-                        text.name x="16" y="28" { title { (name) } (clipped(name, 18)) }
-                        @if is_bottleneck { text.flag x=(WIDTH - 16.0) y="27" text-anchor="end" { "bottleneck" } }
-                        @for (row, pool) in pools(index).iter().enumerate() {
-                            (pool_row(pool, variant_series(&pipeline.stages[index], &pool.model), row))
+                        text.name x="16" y="28" {
+                            title { (stage.name()) } (clipped(stage.name(), 18))
                         }
-                        @if let Some(used) = used { (meter(used, height - 24.0)) }
+                        @if is_bottleneck {
+                            text.flag x=(WIDTH - 16.0) y="27" text-anchor="end" { "bottleneck" }
+                        }
+                        @for (row, pool) in pools(index).iter().enumerate() {
+                            (pool_row(pool, variant_series(stage, &pool.model), row))
+                        }
+                        @if let Some((rate, capacity)) = rate_rps.zip(capacities[index]) {
+                            (meter(rate / capacity.max(1e-9), height - 24.0))
+                        }
                     }
                 }
             }
@@ -70,7 +78,9 @@ fn corners(pipeline: &Resolved, height: f64) -> Vec<(f64, f64)> {
 fn arrow(from: (f64, f64), to: (f64, f64), height: f64) -> Markup {
     let (x1, y1, x2, y2) = (from.0 + WIDTH, from.1 + height / 2.0, to.0 - 2.0, to.1 + height / 2.0);
     let bend = x2 - GAP.0 / 2.0;
-    html! { path.arrow d=(format!("M{x1},{y1} C{bend},{y1} {bend},{y2} {x2},{y2} m-7,-5 l7,5 l-7,5")) {} }
+    html! {
+        path.arrow d=(format!("M{x1},{y1} C{bend},{y1} {bend},{y2} {x2},{y2} m-7,-5 l7,5 l-7,5")) {}
+    }
 }
 
 fn pool_row(pool: &PoolDecision, series: usize, row: usize) -> Markup {
@@ -78,10 +88,13 @@ fn pool_row(pool: &PoolDecision, series: usize, row: usize) -> Markup {
     html! {
         circle.dot.(colour(series)) cx="21" cy=(y - 5.0) r="5" {}
         a href=(model_url(&pool.model)) {
-            text x="34" y=(y) { title { (pool.model) } (pool.replicas) " × " (clipped(&pool.model, 24)) }
+            text x="34" y=(y) {
+                title { (pool.model) } (pool.replicas) " × " (clipped(&pool.model, 24))
+            }
         }
         text.small x="34" y=(y + 17.0) {
-            (clipped(&pool.hardware, 14)) " · batch " (pool.batch) " · " ((100.0 * pool.weight).round()) "% of traffic"
+            (clipped(&pool.hardware, 14)) " · batch " (pool.batch)
+            " · " ((100.0 * pool.weight).round()) "% of traffic"
         }
     }
 }
@@ -91,6 +104,8 @@ fn meter(used: f64, y: f64) -> Markup {
     html! {
         rect.track x="16" y=(y) width=(length) height="6" rx="3" {}
         rect.level.over[used > 1.0] x="16" y=(y) width=(length * used.min(1.0)) height="6" rx="3" {}
-        text.small x=(WIDTH - 16.0) y=(y + 7.0) text-anchor="end" { ((100.0 * used).round().min(999.0)) "% of capacity" }
+        text.small x=(WIDTH - 16.0) y=(y + 7.0) text-anchor="end" {
+            ((100.0 * used).round().min(999.0)) "% of capacity"
+        }
     }
 }

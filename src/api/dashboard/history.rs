@@ -51,7 +51,8 @@ impl History<'_> {
         let rates = capacity.iter().map(|point| point.1.min(1.6 * peak)).chain([0.0, peak]);
         let chart = self.chart(Axis::linear("requests a second", rates, 0.01), 250.0);
         html! {
-            (legend([(LOAD, "Load"), (CAPACITY, "Capacity of the advised pools, cut off at the top")]))
+            (legend([(LOAD, "Load"),
+                (CAPACITY, "Capacity of the advised pools, cut off at the top")]))
             (chart.draw("Load against capacity", html! {
                 (chart.line(CAPACITY, &capacity))
                 (chart.area(LOAD, &self.load))
@@ -85,7 +86,9 @@ impl History<'_> {
         html! {
             div.heading { h3 { (stage.name()) } (legend(used)) }
             (chart.draw(stage.name(), html! {
-                @for (series, from, to, hint) in &blocks { (chart.block(*series, *from, *to, hint)) }
+                @for (series, from, to, hint) in &blocks {
+                    (chart.block(*series, *from, *to, hint))
+                }
             }))
         }
     }

@@ -11,7 +11,8 @@ use crate::numbers::brief;
 use crate::reason::Code;
 
 const STYLE: &str = include_str!("style.css");
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action \
+                      'self'; frame-ancestors 'none'";
 
 pub struct Page {
     pub title: String,
@@ -141,7 +142,9 @@ impl Render for Health {
 pub fn outage_notice(app: &crate::service::Service) -> Markup {
     html! {
         @if let Some(away) = app.store.away_for() {
-            p.notice { "The database has been away for " (away.as_secs()) " s. This is what was last seen." }
+            p.notice {
+                "The database has been away for " (away.as_secs()) " s. This is what was last seen."
+            }
         }
     }
 }

@@ -37,7 +37,9 @@ pub async fn page(State(app): State<App>, Path(name): Path<String>) -> Shown {
             @for (input, profiles) in classes.iter().take(MOST_CLASSES) {
                 (class(*input, &profiles[..profiles.len().min(MOST_CURVES)]))
             }
-            @if is_cut { p.hint { "It has more profiles than are drawn here. The API lists them all." } }
+            @if is_cut {
+                p.hint { "It has more profiles than are drawn here. The API lists them all." }
+            }
         };
         Ok(Page { title: name.clone(), body, is_live: false })
     };
@@ -106,11 +108,22 @@ fn table(profiles: &[Profiled]) -> Markup {
         |batches: &[u32]| Vec::from_iter(batches.iter().take(12).map(u32::to_string)).join(", ");
     html! {
         div.scroll { table {
-            thead { tr { th { "Hardware" } th { "Batch sizes" } th.number { "Left-out error, %" } th { "Off the trend" } th { "Failed" } } }
+            thead {
+                tr {
+                    th { "Hardware" }
+                    th { "Batch sizes" }
+                    th.number { "Left-out error, %" }
+                    th { "Off the trend" }
+                    th { "Failed" }
+                }
+            }
             @for (hardware, _, Profile { fit, .. }) in profiles {
                 tr {
                     td { (hardware) }
-                    td { (fit.min_batch) " to " (fit.max_batch) ", " (fit.measured_batches.len()) " measured" }
+                    td {
+                        (fit.min_batch) " to " (fit.max_batch) ", " (fit.measured_batches.len())
+                            " measured"
+                    }
                     td.number { (figure(fit.left_out_error_pct)) }
                     td { (listed(&fit.outlier_batches)) }
                     td { (listed(&fit.failed_batches)) }

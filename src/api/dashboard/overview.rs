@@ -34,7 +34,10 @@ impl Search {
         html! {
             div.heading {
                 h1 { (title) }
-                form { input name="name" type="search" placeholder="Find by name" aria-label="Find by name" value=(self.name); }
+                form {
+                    input name="name" type="search" placeholder="Find by name"
+                        aria-label="Find by name" value=(self.name);
+                }
             }
         }
     }
@@ -43,7 +46,9 @@ impl Search {
 fn count_line(found: usize, if_none: &str) -> Markup {
     html! {
         @if found == 0 { p.hint { (prose(if_none)) } }
-        @if found > LISTED { p.hint { "These are " (LISTED) " of " (found) ". Find the others by name." } }
+        @if found > LISTED {
+            p.hint { "These are " (LISTED) " of " (found) ". Find the others by name." }
+        }
     }
 }
 
@@ -68,6 +73,7 @@ fn pipeline_list(service: &Service, search: &Search) -> Markup {
     rows.sort_by_key(|row| row.0);
     let decisions = || rows.iter().filter_map(|row| row.2.state.decision.as_ref());
     let pools = decisions().flat_map(|decision| &decision.stages).flat_map(|stage| &stage.pools);
+    let cost_per_hour = decisions().fold(0.0, |sum, decision| sum + decision.cost_per_hour);
     html! {
         (outage_notice(service))
         (search.heading("Pipelines"))
@@ -75,12 +81,17 @@ fn pipeline_list(service: &Service, search: &Search) -> Markup {
             (tile("Pipelines", rows.len(), ""))
             (tile("Need attention", rows.iter().filter(|row| row.0 <= Health::Stale).count(), ""))
             (tile("Replicas", pools.map(|pool| u64::from(pool.replicas)).sum::<u64>(), ""))
-            (tile("Cost", figure(decisions().fold(0.0, |sum, decision| sum + decision.cost_per_hour)), "an hour"))
+            (tile("Cost", figure(cost_per_hour), "an hour"))
         }
         section {
             div.scroll { table {
                 thead { tr {
-                    th { "Pipeline" } th { "State" } th { "Last hour" } th.number { "Load a second" } th.number { "Cost an hour" } th { "Pools" }
+                    th { "Pipeline" }
+                    th { "State" }
+                    th { "Last hour" }
+                    th.number { "Load a second" }
+                    th.number { "Cost an hour" }
+                    th { "Pools" }
                 } }
                 @for (health, name, committed) in rows.iter().take(LISTED) {
                     @let decision = committed.state.decision.as_ref();
@@ -94,7 +105,8 @@ fn pipeline_list(service: &Service, search: &Search) -> Markup {
                     }
                 }
             } }
-            (count_line(rows.len(), "There is no such pipeline. `trimtab serve --demo` brings two."))
+            (count_line(rows.len(),
+                "There is no such pipeline. `trimtab serve --demo` brings two."))
         }
     }
 }
@@ -102,8 +114,12 @@ fn pipeline_list(service: &Service, search: &Search) -> Markup {
 fn pool_lines(decision: &Decision) -> Markup {
     let pools = Vec::from_iter(decision.stages.iter().flat_map(|stage| &stage.pools));
     html! {
-        @for pool in pools.iter().take(LISTED_IN_A_CELL) { div { (pool.replicas) " × " (pool.model) " on " (pool.hardware) } }
-        @if pools.len() > LISTED_IN_A_CELL { div { "and " (pools.len() - LISTED_IN_A_CELL) " more" } }
+        @for pool in pools.iter().take(LISTED_IN_A_CELL) {
+            div { (pool.replicas) " × " (pool.model) " on " (pool.hardware) }
+        }
+        @if pools.len() > LISTED_IN_A_CELL {
+            div { "and " (pools.len() - LISTED_IN_A_CELL) " more" }
+        }
     }
 }
 
@@ -129,7 +145,8 @@ pub async fn models(State(app): State<App>, search: Answer<Params<Search>>) -> S
                     }
                 }
             } }
-            (count_line(models.len(), "There is no such model. Uploading measurements creates one."))
+            (count_line(models.len(),
+                "There is no such model. Uploading measurements creates one."))
         }
     };
     Ok(Page { title: "Models".to_owned(), body, is_live: false })

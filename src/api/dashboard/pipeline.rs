@@ -58,7 +58,8 @@ pub async fn page(
             (tiles(&pipeline, decision))
             section {
                 h2 { "Stages" }
-                (graph::draw(&pipeline, decision.map_or(&[], |decision| &decision.stages), load_rps))
+                (graph::draw(&pipeline, decision.map_or(&[], |decision| &decision.stages),
+                    load_rps))
                 (standing(committed.state.standing_reasons(), decision.is_some()))
             }
             @if !changes.is_empty() {
@@ -76,7 +77,8 @@ fn tiles(pipeline: &Resolved, decision: Option<&Decision>) -> Markup {
     html! {
         div.tiles {
             (tile("Load", figure(decision.and_then(|decision| decision.rate_rps)), "a second"))
-            (tile("Sized for", figure(decision.and_then(|decision| decision.planned_rps)), "a second"))
+            (tile("Sized for", figure(decision.and_then(|decision| decision.planned_rps)),
+                "a second"))
             (tile("Cost", figure(decision.map(|decision| decision.cost_per_hour)), "an hour"))
             (tile(&format!("SLO, p{}", pipeline.percentile), figure(pipeline.slo_ms), "ms"))
         }
@@ -89,9 +91,16 @@ fn reason_line(reason: &Reason) -> Markup {
 
 fn standing(reasons: &[Reason], is_decided: bool) -> Markup {
     html! {
-        @if !is_decided { p.hint { "There is no decision yet. Post an observation, or give the pipeline " code { "queries" } "." } }
+        @if !is_decided {
+            p.hint {
+                "There is no decision yet. Post an observation, or give the pipeline " code
+                    { "queries" } "."
+            }
+        }
         @for reason in reasons {
-            p.(if reason.code == Code::Forecast { "hint" } else { "notice" }) { (reason_line(reason)) }
+            p.(if reason.code == Code::Forecast { "hint" } else { "notice" }) {
+                (reason_line(reason))
+            }
         }
     }
 }
@@ -129,7 +138,8 @@ fn last_changes(changes: &[&Decision]) -> Markup {
                     tr {
                         td.time { (decision.changed_at.format("%b %-d, %T")) }
                         td {
-                            @for reason in decision.reasons.iter().filter(|reason| reason.code != Code::Forecast) {
+                            @for reason in decision.reasons.iter().filter(|reason| reason.code !=
+                                Code::Forecast) {
                                 div { (reason_line(reason)) }
                             }
                         }

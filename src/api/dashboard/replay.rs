@@ -85,8 +85,9 @@ async fn show(
                 h2 { (what) }
                 (scores(&replay))
                 p.hint {
-                    "Every request is simulated. The HPA and Knative are their published rules at 70% utilisation, not "
-                    "their binaries, and the fixed size suits the busiest ten seconds. Five minutes of warm-up are not scored."
+                    "Every request is simulated. The HPA and Knative are their published rules at "
+                    "70% utilisation, not their binaries, and the fixed size suits the busiest ten "
+                    "seconds. If load follows, the first five minutes are not scored."
                 }
             }
             (history.draw())
@@ -106,7 +107,10 @@ fn forms(rate_rps: f64) -> Markup {
     html! {
         div.heading {
             form {
-                label { "Sample load around " input name="rate_rps" type="number" min="0.1" step="any" required value=(rate_rps); " a second" }
+                label {
+                    "Sample load around " input name="rate_rps" type="number" min="0.1" step="any"
+                        required value=(rate_rps); " a second"
+                }
                 button { "Replay" }
             }
             form method="post" enctype="multipart/form-data" {
@@ -128,12 +132,22 @@ fn scores(replay: &Replay) -> Markup {
     }
     let bar = |summary: &Summary, of: fn(&Summary) -> f64| {
         let most = rows.iter().map(|row| of(row.1)).fold(1e-9, f64::max);
-        html! { div.bar { span { (format!("{:.2}", of(summary))) } i style={ "width: " ((180.0 * of(summary) / most).ceil()) "px" } {} } }
+        html! {
+            div.bar {
+                span { (format!("{:.2}", of(summary))) }
+                i style={ "width: " ((180.0 * of(summary) / most).ceil()) "px" } {}
+            }
+        }
     };
     html! {
         div.scroll { table #scores {
             thead { tr {
-                th { "Autoscaler" } th { "Requests late, %" } th { "Cost an hour" } th.number { "Accuracy" } th.number { "Starts" } th.number { "kWh" }
+                th { "Autoscaler" }
+                th { "Requests late, %" }
+                th { "Cost an hour" }
+                th.number { "Accuracy" }
+                th.number { "Starts" }
+                th.number { "kWh" }
             } }
             @for (place, (name, summary)) in rows.iter().enumerate() {
                 tr.chosen[place == 0] {

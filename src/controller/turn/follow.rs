@@ -37,14 +37,8 @@ impl Turn {
         if is_news {
             self.learn(level, lead_s, reaction_s, is_review);
         }
-        let found_at_zero = self.fleets.iter().any(Fleet::has_report)
-            && self.fleets.iter().flat_map(|fleet| &fleet.pools).all(|pool| pool.replicas == 0);
-        let never_needed = found_at_zero && self.state.demand.last_load_at.is_none();
-        let quiet = now
-            - self.state.demand.last_load_at.unwrap_or(watching_since).max(watching_since)
-            >= IDLE_S;
         let expected_rps = self.state.daily.expected_rise(now, lead_s).unwrap_or(0.0);
-        let idle = (quiet || never_needed) && expected_rps == 0.0;
+        let idle = self.is_quiet(watching_since) && expected_rps == 0.0;
         let (sized, rate_rps) = self.sized_for(level, expected_rps, idle);
 
         let mut sizer = Sizer {
@@ -70,22 +64,29 @@ impl Turn {
                 .for_each(Fleet::assume_started);
         }
         if self.pipeline.stages.iter().any(|stage| stage.spec.switching == Switching::InPlace) {
-            let mut menu =
-                self.with_backlogs(self.pipeline.clone(), level.rate_rps, SWITCH_DRAIN_S);
-            for (stage, fleet) in menu.stages.iter_mut().zip(&self.fleets) {
-                menu::narrow_to_fixed_batches(stage, fleet);
-            }
-            absorber::absorb(
-                &menu,
-                &mut self.fleets,
-                level.ahead(reaction_s),
-                self.state.cliff,
-                now,
-                &mut self.changes,
-            );
+            self.switch_in_place(level, reaction_s);
         }
         self.planned_rps = Some(rate_rps);
         self.report_shortfall(level.rate_rps);
+    }
+
+    /// Whether no request has come for long, or ever since the stages were found at zero.
+    fn is_quiet(&self, watching_since: f64) -> bool {
+        let last_load_at = self.state.demand.last_load_at;
+        let found_at_zero = self.fleets.iter().any(Fleet::has_report)
+            && self.fleets.iter().flat_map(|fleet| &fleet.pools).all(|pool| pool.replicas == 0);
+        let quiet_since = last_load_at.map_or(watching_since, |at| at.max(watching_since));
+        self.now - quiet_since >= IDLE_S || (found_at_zero && last_load_at.is_none())
+    }
+
+    fn switch_in_place(&mut self, level: &Level, reaction_s: f64) {
+        let mut menu = self.pipeline.clone();
+        self.add_backlogs(&mut menu, level.rate_rps, SWITCH_DRAIN_S);
+        for (stage, fleet) in menu.stages.iter_mut().zip(&self.fleets) {
+            menu::narrow_to_fixed_batches(stage, fleet);
+        }
+        let (rate_rps, cliff) = (level.ahead(reaction_s), self.state.cliff);
+        absorber::absorb(&menu, &mut self.fleets, rate_rps, cliff, self.now, &mut self.changes);
     }
 
     fn learn(&mut self, level: &Level, lead_s: f64, reaction_s: f64, is_review: bool) {
@@ -147,11 +148,26 @@ impl Turn {
         );
         self.standing
             .extend((!idle && level.rate_rps > 0.0).then(|| Reason::new(Code::Forecast, message)));
-        (self.with_backlogs(sized, rate_rps, DRAIN_S), rate_rps)
+        for (index, waiting) in self.add_backlogs(&mut sized, rate_rps, DRAIN_S) {
+            let message = format!(
+                "A backlog of {} requests adds to its load, and nothing shrinks meanwhile.",
+                waiting.round()
+            );
+            self.standing.push(Reason::new(Code::Backlog, message).at(sized.stages[index].name()));
+            self.state.sizing.hold_at_least_until(self.now + DRAIN_S);
+        }
+        (sized, rate_rps)
     }
 
     /// Adds the load of clearing each backlog in `drain_s`, at its stage and at those it feeds.
-    fn with_backlogs(&mut self, mut pipeline: Resolved, rate_rps: f64, drain_s: f64) -> Resolved {
+    /// Returns the stages whose own backlog matters, each with the requests that wait.
+    fn add_backlogs(
+        &self,
+        pipeline: &mut Resolved,
+        rate_rps: f64,
+        drain_s: f64,
+    ) -> Vec<(usize, f64)> {
+        let mut backlogged = Vec::new();
         let graph = std::sync::Arc::clone(&pipeline.graph);
         let mut extras = vec![0.0; graph.nodes.len()];
         for &index in graph.order.iter().filter(|_| rate_rps > 0.0) {
@@ -163,16 +179,9 @@ impl Turn {
             extras[index] =
                 node.parents.iter().map(|&parent| extras[parent]).fold(own, f64::max).min(1.0);
             stage.scale_load(1.0 + extras[index]);
-            if own > 0.05 && drain_s == DRAIN_S {
-                let message = format!(
-                    "A backlog of {} requests adds to its load, and nothing shrinks meanwhile.",
-                    waiting.round()
-                );
-                self.standing.push(Reason::new(Code::Backlog, message).at(stage.name()));
-                self.state.sizing.hold_at_least_until(self.now + DRAIN_S);
-            }
+            backlogged.extend((own > 0.05).then_some((index, waiting)));
         }
-        pipeline
+        backlogged
     }
 
     /// While callers stay on another variant than advised, replica counts are for that variant.

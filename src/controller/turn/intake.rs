@@ -4,7 +4,7 @@ use super::{FIRST_HOLD_S, Turn};
 use crate::controller::{Observation, menu, seconds};
 use crate::error::{Error, Result};
 use crate::pipeline::Resolved;
-use crate::planner::{Budget, Pin, Plan, best_effort, pinned};
+use crate::planner::{Budget, Limit, Pin, Plan, best_effort, pinned};
 use crate::reason::{Code, Reason};
 
 /// Replicas pending for five start-up times, and at least this long, are given up on.
@@ -123,7 +123,8 @@ fn pinned_within_limits(pipeline: &Resolved, pins: &[Pin]) -> Result<Resolved> {
     let narrowed = pinned(pipeline, pins)?;
     let smallest = best_effort(&narrowed, 0.0, &mut Budget::live());
     let broken = Plan::of(&narrowed, 0.0, &smallest).broken_limits(&narrowed);
-    match broken.iter().find(|field| field.starts_with("limits.")) {
+    let is_the_pipelines = |limit: &Limit| limit.is_on_resources() || *limit == Limit::Accuracy;
+    match broken.into_iter().find(is_the_pipelines).map(Limit::field) {
         Some(field) => {
             Err(Error::field("stages", format!("would break `{field}`; ease that limit first")))
         }

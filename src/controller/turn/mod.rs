@@ -10,7 +10,7 @@ use super::{Decision, Event, StageDecision, State, menu, moment};
 use crate::error::Result;
 use crate::numbers::{brief, tidy};
 use crate::pipeline::{Choice, Resolved, ResolvedStage};
-use crate::planner::Plan;
+use crate::planner::{Limit, Plan};
 use crate::reason::{Code, Reason};
 
 /// Replicas found running, or kept through a gap in the data, stay at least this long.
@@ -121,7 +121,7 @@ impl Turn {
         let Some(mut sized) = incumbent(&self.pipeline, &self.fleets) else { return };
         let too_large = |sized: &[Choice]| {
             let broken = Plan::of(&self.pipeline, 0.0, sized).broken_limits(&self.pipeline);
-            broken.iter().any(|field| field.starts_with("limits.max"))
+            broken.into_iter().any(Limit::is_on_resources)
         };
         while too_large(&sized) {
             let stages = sized.iter_mut().zip(&self.pipeline.stages);

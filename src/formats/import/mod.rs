@@ -139,7 +139,8 @@ fn has_several<'a>(mut names: impl Iterator<Item = &'a str>) -> bool {
     names.next().is_some_and(|first| names.any(|name| name != first))
 }
 
-/// The watts of the GPUs that worked, from each GPU's utilisation and watts. Tools list idle ones too.
+/// The watts of the GPUs that worked, from each GPU's utilisation and watts. Tools list idle ones
+/// too.
 fn working_watts(gpus: &[(Option<f64>, f64)]) -> Option<f64> {
     if let [(_, watts)] = gpus {
         return Some(*watts).filter(|&watts| watts > 0.0);

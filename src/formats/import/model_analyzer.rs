@@ -49,7 +49,8 @@ pub fn read(files: &[&str], options: &Options) -> Result<Parsed<Measurement>> {
         }
     }
     if !has_timings {
-        let message = "this is Model Analyzer's GPU or server file, which has no timings; send it together with metrics-model-inference.csv.";
+        let message = "this is Model Analyzer's GPU or server file, which has no timings; send it \
+                       together with metrics-model-inference.csv.";
         return Err(Error::invalid(format!("{message} {}", parsed.notes.join(" ")).trim_end()));
     }
     let watts = |run: &Run| {
@@ -58,7 +59,11 @@ pub fn read(files: &[&str], options: &Options) -> Result<Parsed<Measurement>> {
         working_watts(&Vec::from_iter(listed.values().copied()))
     };
     if !gpus.is_empty() && !runs.iter().any(|run| gpus.contains_key(&run.join)) {
-        parsed.notes.push("No row of the GPU file matches a run, so power is unknown. Are the files from one run?".to_owned());
+        parsed.notes.push(
+            "No row of the GPU file matches a run, so power is unknown. Are the files from one \
+             run?"
+                .to_owned(),
+        );
     }
     let hardware = options.required_hardware()?;
     let several_models = has_several(runs.iter().map(|run| run.model.as_str()));
@@ -100,7 +105,8 @@ fn join_of(table: &Table, row: &Row) -> Result<Join> {
     let model = row.required(table.column(&["model"]))?;
     if model.contains(',') {
         return Err(Error::invalid(
-            "these models ran together and slowed each other, which gives a profile of neither; profile each alone",
+            "these models ran together and slowed each other, which gives a profile of neither; \
+             profile each alone",
         ));
     }
     let config = row.named("model_config_path").unwrap_or_default().to_owned();
@@ -172,7 +178,8 @@ impl Run {
             Some(mean_ms) => (mean_ms, "at so light a rate, requests ran one at a time"),
             None => (
                 self.p99_ms?,
-                "at so light a rate, requests ran one at a time; with no mean in the file, the p99 stands in",
+                "at so light a rate, requests ran one at a time; with no mean in the file, the \
+                 p99 stands in",
             ),
         };
         (latency_ms > 0.0 && self.rate_rps? * latency_ms / 1000.0 < LIGHT_LOAD)
@@ -245,7 +252,8 @@ fn why_skipped(run: &Run, has_service_time: bool) -> &'static str {
     } else if run.concurrency.is_none() {
         "at this rate requests may queue, and the throughput is only what was offered"
     } else if !has_service_time {
-        "its latency includes queueing, and its instance group and batch size have no run at concurrency 1"
+        "its latency includes queueing, and its instance group and batch size have no run at \
+         concurrency 1"
     } else if run.merges {
         "its latency includes queueing, and the server may have merged requests into larger batches"
     } else {

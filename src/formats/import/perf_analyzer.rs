@@ -153,7 +153,8 @@ fn service_ms(
         }
         Some(_) => (
             cycle_ms,
-            "concurrency 1: batch / throughput, as the server's mean is longer than a whole request and so holds a warm-up",
+            "concurrency 1: batch / throughput, as the server's mean is longer than a whole \
+             request and so holds a warm-up",
         ),
         None => (
             times.mean.unwrap_or(cycle_ms),

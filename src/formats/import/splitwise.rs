@@ -1,6 +1,7 @@
 //! Splitwise's `perf_model.csv`: whole batches of a language model, in milliseconds.
 //!
-//! Its power columns are undocumented. They read as fractions of a GPU's TDP, with 0 for unmeasured.
+//! Its power columns are undocumented. They read as fractions of a GPU's TDP, with 0 for
+//! unmeasured.
 
 use super::{OTHER_MODEL, Options, has_several};
 use crate::bounds::{MAX_UPLOAD_ROWS, check_range};
@@ -57,7 +58,8 @@ fn judge(run: &mut Measurement, tokens: u32) -> &'static str {
     let ratio = phases_ms.zip(run.latency_ms).map_or(1.0, |(phases, whole)| phases / whole);
     if ratio > MISMATCH {
         (run.latency_ms, run.estimated) = (phases_ms.map(tidy), true);
-        "stored as an estimate from its phases, because its whole time is too short for so many tokens"
+        "stored as an estimate from its phases, because its whole time is too short for so many \
+         tokens"
     } else if run.estimated {
         "stored as an estimate, because power-capped rows were derived from others"
     } else if ratio < 1.0 / MISMATCH {

@@ -1,3 +1,5 @@
+//! What one replica took for one batch: the record that every importer and the profiler make.
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -13,7 +15,9 @@ const MAX_GPUS: usize = 256;
 /// The time one replica took for one batch, without queueing, or the error it hit.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-#[schema(example = json!({"model": "bert-large", "hardware": "a30", "batch": 8, "latency_ms": 51.2}))]
+#[schema(example = json!({
+    "model": "bert-large", "hardware": "a30", "batch": 8, "latency_ms": 51.2
+}))]
 pub struct Measurement {
     pub model: String,
     pub hardware: String,
@@ -34,7 +38,8 @@ pub struct Measurement {
     /// What the replica drew while it ran.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub power_w: Option<f64>,
-    /// For a language model: the time of the batch's prompt phase, and of one step of its token phase.
+    /// For a language model: the time of the batch's prompt phase, and of one step of its token
+    /// phase.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt_ms: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -49,7 +54,8 @@ pub struct Measurement {
     pub utilization: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peak_memory_mib: Option<f64>,
-    /// Where and when it ran. On upload, telemetry gives it `power_w`, `utilization` and `peak_memory_mib`.
+    /// Where and when it ran. On upload, telemetry gives it `power_w`, `utilization` and
+    /// `peak_memory_mib`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub window: Option<Box<Window>>,
     /// Why the run failed. "OOM" or "out of memory" also rules out every larger batch.
@@ -111,7 +117,7 @@ impl Measurement {
     }
 
     /// Every figure, for what is done to all alike.
-    pub(super) fn figures(&self) -> [Option<f64>; 10] {
+    pub(crate) fn figures(&self) -> [Option<f64>; 10] {
         [
             self.latency_ms,
             self.latency_p99_ms,
@@ -127,7 +133,7 @@ impl Measurement {
     }
 
     /// In the same order.
-    pub(super) fn figures_mut(&mut self) -> [&mut Option<f64>; 10] {
+    pub(crate) fn figures_mut(&mut self) -> [&mut Option<f64>; 10] {
         [
             &mut self.latency_ms,
             &mut self.latency_p99_ms,
