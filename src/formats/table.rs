@@ -90,7 +90,8 @@ impl<'a> Table<'a> {
     pub fn rows<T>(&self, most: usize, mut read: impl FnMut(&Row) -> Result<T>) -> Result<Vec<T>> {
         let mut reader = reader(self.text, self.separator);
         let mut row = Row { table: self, record: StringRecord::new() };
-        let mut rows = Vec::new();
+        // Room for every line spares a large file its copies.
+        let mut rows = Vec::with_capacity(count(self.text, b'\n').min(most));
         while reader
             .read_record(&mut row.record)
             .map_err(|error| Error::invalid(error.to_string()))?

@@ -8,13 +8,14 @@ use utoipa::ToSchema;
 use super::edit::to_json;
 use super::{Change, Edit};
 use crate::bounds::check_rows;
-use crate::catalog::{Hardware, Measurement, Model, SeriesKey, by_series};
+use crate::catalog::{Catalog, Hardware, Measurement, Model, Series, SeriesKey, by_series};
 use crate::error::{Error, Result};
 use crate::numbers::brief;
 use crate::profile::Profile;
 
 /// Runs in one stored row, which bounds the work of paging through history.
 const RUNS_PER_PART: usize = 1000;
+const FITS_WORTH_A_THREAD: usize = 256;
 /// Beyond these ratios to a profile in use, a mix-up of files or units is likelier than a change.
 const FASTEST_RATIO: f64 = 0.5;
 const SLOWEST_RATIO: f64 = 10.0;
@@ -52,6 +53,46 @@ impl Upload {
     }
 }
 
+/// One series with an upload's runs laid over it.
+struct Fitted {
+    series: Arc<Series>,
+    is_news: bool,
+    oddity: Option<String>,
+    parts: Vec<Part>,
+}
+
+impl Fitted {
+    fn of(catalog: &Catalog, upload: i64, key: &SeriesKey, runs: &[Measurement]) -> Self {
+        let mut series = catalog.series.get(key).map(|old| Series::clone(old)).unwrap_or_default();
+        let is_news = series.absorb(upload, runs);
+        let fresh = series.current().filter(|run| run.upload == Some(upload));
+        let oddity = series.profile.as_ref().and_then(|old| oddity(old, fresh));
+        series.refit();
+        let part =
+            |runs: &[Measurement]| Part { key: key.clone(), runs: runs.len(), json: to_json(runs) };
+        let parts = runs.chunks(RUNS_PER_PART).map(part).collect();
+        Self { series: Arc::new(series), is_news, oddity, parts }
+    }
+}
+
+/// Maps `items`, keeping their order. A short list is not worth a thread.
+fn on_all_cores<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    if items.len() < FITS_WORTH_A_THREAD {
+        return items.iter().map(work).collect();
+    }
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| {
+        let shares = items.chunks(items.len().div_ceil(cores));
+        let threads = Vec::from_iter(
+            shares.map(|share| scope.spawn(|| Vec::from_iter(share.iter().map(&work)))),
+        );
+        threads
+            .into_iter()
+            .flat_map(|thread| thread.join().expect("a fit does not panic"))
+            .collect()
+    })
+}
+
 impl Edit {
     /// Stores and fits the upload, and creates the models and hardware that it names first.
     pub fn upload(
@@ -62,29 +103,15 @@ impl Edit {
     ) -> Result<UploadSummary> {
         let id = self.snapshot.revision;
         let measurements = upload.series.iter().map(|(_, runs)| runs.len()).sum();
-        let mut updated = Vec::with_capacity(upload.series.len());
-        let mut any_news = false;
-        for (key, runs) in &upload.series {
-            let mut series = self
-                .snapshot
-                .catalog
-                .series
-                .get(key)
-                .map(|old| (**old).clone())
-                .unwrap_or_default();
-            any_news |= series.absorb(id, runs);
-            let fresh = series.current().filter(|run| run.upload == Some(id));
-            if let Some(oddity) =
-                series.profile.as_ref().filter(|_| !replace).and_then(|old| oddity(old, fresh))
-            {
-                self.refuse_if_in_use(key, &oddity)?;
-            }
-            updated.push(series);
+        let catalog = &self.snapshot.catalog;
+        let fitted = on_all_cores(&upload.series, |(key, runs)| Fitted::of(catalog, id, key, runs));
+        for ((key, _), fitted) in upload.series.iter().zip(&fitted).filter(|_| !replace) {
+            fitted.oddity.iter().try_for_each(|oddity| self.refuse_if_in_use(key, oddity))?;
         }
-        if !any_news {
+        if !fitted.iter().any(|fitted| fitted.is_news) {
             return Ok(UploadSummary { upload: None, measurements, profiles: 0 });
         }
-        for ((key, runs), mut series) in upload.series.iter().zip(updated) {
+        for ((key, _), Fitted { series, parts, .. }) in upload.series.iter().zip(fitted) {
             if !self.snapshot.catalog.models.contains_key(&key.model) {
                 changes.push(self.put(&Model { name: key.model.clone(), ..Model::default() })?);
             }
@@ -93,14 +120,8 @@ impl Edit {
                     self.put(&Hardware { name: key.hardware.clone(), ..Hardware::default() })?,
                 );
             }
-            series.refit();
-            Arc::make_mut(&mut self.snapshot.catalog).series.insert(key.clone(), Arc::new(series));
-            let part = |runs: &[Measurement]| Part {
-                key: key.clone(),
-                runs: runs.len(),
-                json: to_json(runs),
-            };
-            self.writes.parts.extend(runs.chunks(RUNS_PER_PART).map(part));
+            Arc::make_mut(&mut self.snapshot.catalog).series.insert(key.clone(), series);
+            self.writes.parts.extend(parts);
         }
         Ok(UploadSummary { upload: Some(id), measurements, profiles: upload.series.len() })
     }

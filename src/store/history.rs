@@ -72,15 +72,19 @@ impl Store {
         first: Position,
         least: usize,
     ) -> Result<Vec<(Position, Measurement)>> {
-        let select = "select upload, part, runs from measurements join uploads on id = upload
-            where (upload, part) >= ($1, $2) and (upload = $3 or ($3 is null and not reverted))
-            and model = coalesce($4, model) and hardware = coalesce($5, hardware)
-            and input = coalesce($6, input)
+        let select = "
+            select upload, part, runs from measurements
+            where (upload, part) >= ($1, $2) and ($3::int8 is null or upload = $3)
+            and ($3 is not null or not (select reverted from uploads where id = upload))
+            and ($4::text is null or model = $4) and ($5::text is null or hardware = $5)
+            and ($6::text is null or input = $6)
             order by upload, part limit 200";
         let mut found = Vec::new();
         let mut next = (first.0, first.1);
         while found.len() < least {
-            let query = sqlx::query_as(select).bind(next.0).bind(next.1).bind(filter.upload);
+            // A plan that is made for no filter in particular sorts the whole table for each page.
+            let query = sqlx::query_as(select).persistent(false);
+            let query = query.bind(next.0).bind(next.1).bind(filter.upload);
             let query = query.bind(filter.model).bind(filter.hardware).bind(filter.input);
             let parts: Vec<(i64, i32, String)> = query.fetch_all(&self.pool()).await?;
             if parts.is_empty() {

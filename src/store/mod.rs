@@ -56,7 +56,7 @@ impl Store {
         let pool = PgPoolOptions::new()
             .max_connections(CONNECTIONS)
             .acquire_timeout(ACQUIRE_TIMEOUT)
-            .after_connect(|connection, _| Box::pin(set_timeouts(connection)));
+            .after_connect(|connection, _| Box::pin(configure(connection)));
         Ok(Self::new(pool.connect_lazy_with(options), false))
     }
 
@@ -117,10 +117,11 @@ async fn migrate(mut connection: PgConnection) -> anyhow::Result<()> {
     Ok(connection.close().await?)
 }
 
-/// An instance that hangs inside a transaction must not hold the others up for long.
-async fn set_timeouts(connection: &mut PgConnection) -> sqlx::Result<()> {
+/// An instance that hangs inside a transaction must not hold the others up for long. And compiling
+/// a query takes longer than any of ours runs.
+async fn configure(connection: &mut PgConnection) -> sqlx::Result<()> {
     let settings = "select set_config('lock_timeout', '20s', false),
-        set_config('statement_timeout', '5min', false),
+        set_config('statement_timeout', '5min', false), set_config('jit', 'off', false),
         set_config('idle_in_transaction_session_timeout', '15s', false)";
     sqlx::query(settings).execute(connection).await.map(drop)
 }

@@ -68,7 +68,7 @@ impl Store {
             return Ok(connection);
         }
         let mut connection = PgConnection::connect_with(&self.pool().connect_options()).await?;
-        super::set_timeouts(&mut connection).await?;
+        super::configure(&mut connection).await?;
         write().execute(&mut connection).await?;
         Ok(connection)
     }
