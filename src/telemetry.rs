@@ -1,11 +1,14 @@
 //! Readings of GPUs and MIG slices, and what they say of a window of time.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::bounds::check_name;
+use crate::error::Result;
 use crate::numbers::{mean, tidy};
 
 pub const POWER: &str = "power_w";
@@ -27,13 +30,12 @@ pub fn board_of(gpu: &str) -> &str {
 }
 
 /// One GPU's readings at one time. A field that is left out is a gap, never zero.
-#[derive(Debug, Clone, PartialEq, Serialize, ToSchema, sqlx::FromRow)]
+#[derive(Debug, Clone, PartialEq, Serialize, ToSchema)]
 #[schema(as = TelemetrySample)]
 pub struct Sample {
     /// Its UUID. A MIG slice is `UUID/mig-3`, and its board's power stands under the UUID alone.
     pub gpu: String,
     pub at: DateTime<Utc>,
-    #[sqlx(json)]
     pub readings: BTreeMap<String, f64>,
 }
 
@@ -58,6 +60,17 @@ impl Readings {
     /// Returns the value that was there already, if any.
     pub fn add(&mut self, gpu: &str, at: DateTime<Utc>, field: &str, value: f64) -> Option<f64> {
         self.samples.entry((gpu.to_owned(), at)).or_default().insert(field.to_owned(), tidy(value))
+    }
+
+    /// A GPU keeps the labels that it first came with.
+    pub fn label(&mut self, gpu: String, host: Option<&str>, model: Option<&str>) -> Result<()> {
+        if let Entry::Vacant(entry) = self.labels.entry(gpu) {
+            for text in [Some(entry.key().as_str()), host, model].into_iter().flatten() {
+                check_name("label", text)?;
+            }
+            entry.insert(Labels { host: host.map(str::to_owned), model: model.map(str::to_owned) });
+        }
+        Ok(())
     }
 
     pub fn keep_only(&mut self, fields: &[String]) {

@@ -5,9 +5,7 @@ use prometheus_parse::{Sample, Scrape, Value};
 
 use crate::bounds::{MAX_UPLOAD_ROWS, check_moment, check_name};
 use crate::error::{Error, Result};
-use crate::telemetry::{
-    self, ENERGY, ENGINE_ACTIVE, Labels, MEMORY_USED, POWER, Readings, UTILIZATION,
-};
+use crate::telemetry::{self, ENERGY, ENGINE_ACTIVE, MEMORY_USED, POWER, Readings, UTILIZATION};
 
 pub const PREFIX: &str = "DCGM_FI_";
 const MAX_FIELDS: usize = 500;
@@ -110,16 +108,7 @@ fn take(line: &str, at: DateTime<Utc>, readings: &mut Readings) -> Result<Option
     check_moment("timestamp", own_time)?;
     check_name("field", &field)?;
     readings.add(&gpu, own_time.unwrap_or(at), &field, value * scale.unwrap_or(1.0));
-    if !readings.labels.contains_key(&gpu) {
-        let host = label(&["Hostname", "hostname"]);
-        [Some(gpu.as_str()), host, model]
-            .into_iter()
-            .flatten()
-            .try_for_each(|text| check_name("label", text))?;
-        readings
-            .labels
-            .insert(gpu, Labels { host: host.map(str::to_owned), model: model.map(str::to_owned) });
-    }
+    readings.label(gpu, label(&["Hostname", "hostname"]), model)?;
     Ok(Some(field))
 }
 

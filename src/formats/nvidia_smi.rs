@@ -3,9 +3,9 @@
 use chrono::{DateTime, FixedOffset, Utc};
 
 use super::{Row, Table};
-use crate::bounds::{AMOUNT, MAX_UPLOAD_ROWS, check_moment, check_name, check_range};
+use crate::bounds::{AMOUNT, MAX_UPLOAD_ROWS, check_moment, check_range};
 use crate::error::{Error, Result};
-use crate::telemetry::{Labels, MEMORY_USED, POWER, Readings, UTILIZATION};
+use crate::telemetry::{MEMORY_USED, POWER, Readings, UTILIZATION};
 
 /// The columns that a field may stand in, its unit in a cell, our name, and the factor to our unit.
 const FIELDS: [(&[&str], &str, &str, f64); 12] = [
@@ -69,15 +69,7 @@ pub fn read(text: &str, origin: Origin) -> Result<Readings> {
                 ));
             }
         }
-        let model = row.named("name");
-        [Some(gpu.as_str()), origin.host, model]
-            .into_iter()
-            .flatten()
-            .try_for_each(|text| check_name("label", text))?;
-        let labels =
-            || Labels { host: origin.host.map(str::to_owned), model: model.map(str::to_owned) };
-        readings.labels.entry(gpu).or_insert_with(labels);
-        Ok(())
+        readings.label(gpu, origin.host, row.named("name"))
     })?;
     if time.is_some() && origin.utc_offset.is_none() {
         readings

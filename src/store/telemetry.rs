@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use sqlx::PgConnection;
+use sqlx::postgres::PgRow;
+use sqlx::types::Json;
+use sqlx::{FromRow, PgConnection, Row};
 use utoipa::ToSchema;
 
 use super::Store;
@@ -52,7 +54,7 @@ impl NewTelemetry {
 }
 
 /// The newest value of each field. A later gap does not hide it.
-#[derive(Debug, Serialize, ToSchema, sqlx::FromRow)]
+#[derive(Debug, Serialize, ToSchema, FromRow)]
 #[schema(as = LatestTelemetry)]
 pub struct Latest {
     pub gpu: String,
@@ -70,12 +72,19 @@ pub struct Reading {
 }
 
 /// A sample, with its places in the order of time and of arrival.
-#[derive(Debug, sqlx::FromRow)]
+#[derive(Debug)]
 pub struct Placed {
-    #[sqlx(flatten)]
     pub sample: Sample,
     pub source: String,
     pub arrival: i64,
+}
+
+impl FromRow<'_, PgRow> for Placed {
+    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
+        let Json(readings) = row.try_get("readings")?;
+        let sample = Sample { gpu: row.try_get("gpu")?, at: row.try_get("at")?, readings };
+        Ok(Self { sample, source: row.try_get("source")?, arrival: row.try_get("arrival")? })
+    }
 }
 
 /// A sample that is there already takes the new fields, and arrives anew only if that changes it.

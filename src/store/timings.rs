@@ -81,7 +81,7 @@ impl Store {
     pub async fn timings(&self, filters: &[Key], first: &str, most: usize) -> Result<Vec<Timing>> {
         // A sum of numerics is exact, so the mean does not depend on the order of the results.
         let select = "
-            select * from (
+            select to_jsonb(chosen) || to_jsonb(totals) || to_jsonb(latest) from (
                 select * from operators where key @> any ($1) and id >= $2 order by id limit $3
             ) as chosen, lateral (
                 select count(duration_us) as count, avg(duration_us::numeric)::float8 as mean_us,
@@ -93,8 +93,9 @@ impl Store {
                 from operator_results where operator = chosen.id
                 order by measured_at desc, id limit 1
             ) as latest order by id";
-        let query = sqlx::query_as(select).bind(Vec::from_iter(filters.iter().map(Json)));
-        Ok(query.bind(first).bind(most as i64).fetch_all(&self.pool()).await?)
+        let query = sqlx::query_scalar(select).bind(Vec::from_iter(filters.iter().map(Json)));
+        let found = query.bind(first).bind(most as i64).fetch_all(&self.pool()).await?;
+        Ok(found.into_iter().map(|Json(timing)| timing).collect())
     }
 
     /// Single results with their places in the list, from the place `first` on.

@@ -166,12 +166,13 @@ impl Outcome {
 }
 
 /// All the results of one key.
-#[derive(Debug, Clone, Serialize, ToSchema, sqlx::FromRow)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[schema(as = OperatorTiming)]
 pub struct Timing {
-    #[serde(skip)]
+    /// Its place in a list.
+    #[serde(skip_serializing)]
+    #[schema(ignore)]
     pub id: String,
-    #[sqlx(json)]
     pub key: Key,
     /// Successful results, which the mean is over.
     pub count: i64,

@@ -85,7 +85,7 @@ async fn resources_round_trip_and_are_kept_while_in_use() {
     for path in in_use {
         server.delete(path).await.refused(409, "`demo`");
     }
-    for path in ["/v1/pipelines/demo"].into_iter().chain(in_use) {
+    for path in ["/v1/pipelines/demo", "/v1/pipelines/demo-live"].into_iter().chain(in_use) {
         assert_eq!(server.delete(path).await.status, 204);
     }
     server.delete("/v1/models/bert-6l").await.refused(404, "bert-6l");

@@ -17,7 +17,7 @@ def test_the_examples_lead_from_a_csv_to_a_plan_a_replay_and_manifests(
     blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)
     examples = "".join(block for block in blocks if "curl " in block)
     # Any refusal ends the script, and a form feed ends each answer.
-    strict = r'set -e; curl() { command curl -sS --fail-with-body -w "\f" "$@"; }'
+    strict = 'set -e; curl() { command curl -sS --fail-with-body -w "\f" "$@"; }'
     script = f"{strict}\n{examples.replace('localhost:8080', service.url)}"
     done = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, text=True)
 

@@ -42,11 +42,12 @@ pub async fn page(
     let pipeline = app.snapshot().resolved(&name)?;
     // Without the database there is no log, but the rest is still worth seeing.
     let log = app.decision_log(&name, i64::MAX, DRAWN_CHANGES).await.unwrap_or_default();
-    let (service, load) = (Arc::clone(&app), app.recent_load(&name));
+    let (service, mut load) = (Arc::clone(&app), app.recent_load(&name));
     let draw = move || {
         let (decision, now) = (committed.state.decision.as_ref(), seconds(Utc::now()));
         let changes: Vec<&Decision> = log.iter().map(|entry| &entry.decision).collect();
         let load_rps = decision.and_then(|decision| decision.rate_rps);
+        load.extend(load_rps.map(|rps| (now, rps)));
         let rate_rps = chosen_rps.or(load_rps.map(f64::ceil)).unwrap_or(FIRST_RATE_RPS);
         let plans = planner::frontier(&pipeline, rate_rps, &mut Budget::live()).plans;
         let body = html! {
