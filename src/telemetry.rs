@@ -65,9 +65,9 @@ impl Readings {
     /// A GPU keeps the labels that it first came with.
     pub fn label(&mut self, gpu: String, host: Option<&str>, model: Option<&str>) -> Result<()> {
         if let Entry::Vacant(entry) = self.labels.entry(gpu) {
-            for text in [Some(entry.key().as_str()), host, model].into_iter().flatten() {
-                check_name("label", text)?;
-            }
+            check_name("uuid", entry.key())?;
+            host.iter().try_for_each(|host| check_name("host", host))?;
+            model.iter().try_for_each(|model| check_name("name", model))?;
             entry.insert(Labels { host: host.map(str::to_owned), model: model.map(str::to_owned) });
         }
         Ok(())

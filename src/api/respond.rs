@@ -72,7 +72,10 @@ impl<K: Serialize + DeserializeOwned> Paging<K> {
                 .and_then(|json| serde_json::from_slice(&json).ok());
             key.ok_or_else(|| Error::field("cursor", "is not a `next_cursor` of this list"))
         };
-        Ok(Self { first: cursor.map(decode).transpose()?, limit: limit as usize })
+        Ok(Self {
+            first: cursor.filter(|cursor| !cursor.is_empty()).map(decode).transpose()?,
+            limit: limit as usize,
+        })
     }
 
     /// How many items `page` needs to know whether another page follows.

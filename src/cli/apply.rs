@@ -34,14 +34,17 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let (manifest, Parsed { records, notes, rows }) = read(&arguments)?;
+    let manifest = manifest.and(Manifest::of(records));
+    let options = ApplyOptions { dry_run: arguments.dry_run, replace: arguments.replace };
+    let request = arguments.connection.open()?.post("/v1/apply").query(&options);
+    // Nothing is printed before this, so a reader that hangs up cannot stop the write.
+    let applied = answer(request.json(&manifest)).await;
     rows.iter().for_each(print_rows);
     notes.iter().for_each(|note| eprintln!("{note}"));
     if arguments.dry_run {
-        print_preview(&records);
+        print_preview(&manifest.measurements);
     }
-    let options = ApplyOptions { dry_run: arguments.dry_run, replace: arguments.replace };
-    let request = arguments.connection.open()?.post("/v1/apply").query(&options);
-    print_outcome(&answer(request.json(&manifest.and(Manifest::of(records)))).await?);
+    print_outcome(&applied?);
     if arguments.dry_run {
         println!("Dry run: nothing was stored.");
     }

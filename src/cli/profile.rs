@@ -15,6 +15,7 @@ use crate::catalog::{Gaps, Grid, Measurement, Window};
 use crate::clients::exporter::Exporter;
 use crate::clients::inference::InferenceServer;
 use crate::clients::trimtab::{Trimtab, answer, send};
+use crate::formats::{self, dcgm};
 use crate::numbers::brief;
 use crate::profiler::{Effort, Inputs, measure};
 
@@ -103,6 +104,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         return Ok(());
     }
     let session = Session::open(arguments, trimtab.clone()).await?;
+    session.check_gpus().await?;
     let mut done = HashSet::new();
     while let Some(point) = gaps.missing.iter().find(|point| !done.contains(&point.batch)) {
         let left = gaps.missing.iter().filter(|point| !done.contains(&point.batch)).count();
@@ -139,6 +141,20 @@ impl Session {
             ProgressStyle::with_template("{spinner} [{bar:30}] {pos}/{len} {prefix}: {msg}")?;
         let progress = ProgressBar::no_length().with_style(style.progress_chars("=> "));
         Ok(Self { trimtab, server, inputs, exporter: exporter.transpose()?, progress, arguments })
+    }
+
+    /// A size that was stored without its power would not be measured again.
+    async fn check_gpus(&self) -> anyhow::Result<()> {
+        let Some(exporter) = &self.exporter else { return Ok(()) };
+        let scrape = exporter.scrape().await.context("cannot read the exporter")?;
+        let known = dcgm::read(&formats::text(&scrape)?, Utc::now())?.labels;
+        if let Some(gpu) = self.arguments.gpu.iter().find(|gpu| !known.contains_key(*gpu)) {
+            bail!(
+                "the exporter has no GPU `{gpu}`, only {}",
+                Vec::from_iter(known.into_keys()).join(", ")
+            );
+        }
+        Ok(())
     }
 
     fn effort(&self) -> Effort {

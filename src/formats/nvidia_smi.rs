@@ -23,6 +23,9 @@ const FIELDS: [(&[&str], &str, &str, f64); 12] = [
     (&["clocks_current_memory_mhz", "clocks_mem_mhz"], "MHz", "memory_clock_mhz", 1.0),
 ];
 
+/// The columns that say which GPU, and when.
+const KEYS: [&str; 5] = ["timestamp", "uuid", "index", "pci_bus_id", "name"];
+
 /// What the file itself may not say.
 #[derive(Debug, Clone, Copy)]
 pub struct Origin<'a> {
@@ -65,12 +68,24 @@ pub fn read(text: &str, origin: Origin) -> Result<Readings> {
             let earlier = readings.add(&gpu, at.unwrap_or(origin.at), field, value * scale);
             if earlier.is_some_and(|earlier| (earlier - value * scale).abs() > 1e-6) {
                 return Err(Error::invalid(
-                    "another row has the same GPU and time; query `uuid` and `timestamp` too",
+                    "another row has the same GPU and time; each needs a `uuid`, and a `timestamp` with its seconds",
                 ));
             }
         }
         readings.label(gpu, origin.host, row.named("name"))
     })?;
+    if readings.labels.is_empty() {
+        return Err(Error::invalid("the CSV has no rows"));
+    }
+    let is_read = |name: &&String| {
+        name.is_empty() || names.contains(&name.as_str()) || KEYS.contains(&name.as_str())
+    };
+    let ignored = Vec::from_iter(table.columns.iter().filter(|name| !is_read(name)));
+    if let Some(first) = ignored.first() {
+        readings
+            .notes
+            .push(format!("Columns ignored: {}, starting with `{first}`.", ignored.len()));
+    }
     if time.is_some() && origin.utc_offset.is_none() {
         readings
             .notes

@@ -90,7 +90,7 @@ pub fn hardware(text: &str) -> Result<Parsed<Hardware>> {
     let records = table.rows(MAX_UPLOAD_ROWS, |row| {
         let hardware = Hardware {
             name: row.required(name)?.to_owned(),
-            cost_per_hour: row.number(cost)?,
+            cost_per_hour: row.quantity(cost, "$")?,
             cpus: row.number(cpus)?,
             gpus: row.number(gpus)?,
             idle_power_w: row.number(idle)?,

@@ -211,10 +211,13 @@ impl Row<'_> {
         Ok(self.quantity(column, "%")?.map(|value| value / scale))
     }
 
-    /// A number that may be followed by its unit.
+    /// A number that may have its unit beside it.
     pub fn quantity(&self, column: Option<usize>, unit: &str) -> Result<Option<f64>> {
         self.parsed(column, |cell| {
-            let digits = cell.strip_suffix(unit).map_or(cell, str::trim_end);
+            let digits = cell
+                .strip_suffix(unit)
+                .or(cell.strip_prefix(unit).filter(|_| unit == "$"))
+                .map_or(cell, str::trim);
             // Semicolons are the sign of a locale in which a point groups thousands.
             let usual = (self.table.separator != b';' && !digits.contains(',')).then_some('.');
             cells::number(digits, || self.table.decimal_mark().or(usual))

@@ -19,6 +19,8 @@ use crate::numbers::{mean, tidy};
 
 /// A point is called an outlier when it is this many times off the trend of the others.
 const OUTLIER_RATIO: f64 = 1.5;
+/// A line through a point misses it by this much in floating point, which is no adjustment.
+const ROUNDING: f64 = 1e-12;
 
 #[derive(Debug, Clone)]
 pub struct Profile {
@@ -92,7 +94,9 @@ impl Profile {
             max_batch,
             measured_batches: batches_where(&|_| true),
             estimated_batches: batches_where(&|at| runs[at].estimated),
-            adjusted_batches: batches_where(&|at| used[at].1 != measured[at].1),
+            adjusted_batches: batches_where(&|at| {
+                (used[at].1 / measured[at].1 - 1.0).abs() > ROUNDING
+            }),
             outlier_batches: batches_where(&off_trend),
             failed_batches: failures.iter().map(|run| run.batch).collect(),
             out_of_memory_batch,

@@ -82,6 +82,8 @@ pub struct Baselines {
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Replay {
+    /// The warm-up before this second is not scored.
+    pub scored_from_s: usize,
     pub summary: Summary,
     pub baselines: Option<Baselines>,
     pub timeline: Vec<Moment>,
@@ -151,7 +153,7 @@ impl Experiment<'_> {
     pub fn replay(self, baseline_target: Option<f64>) -> Result<Replay> {
         let (summary, timeline) = self.trimtab(|_, _| {})?;
         let baselines = baseline_target.map(|target| self.baselines(target)).transpose()?;
-        Ok(Replay { summary, baselines, timeline })
+        Ok(Replay { scored_from_s: self.warmup_s(), summary, baselines, timeline })
     }
 
     /// `on_event` is shown all that the controller is told, with its time.
@@ -192,6 +194,12 @@ impl Experiment<'_> {
         })
     }
 
+    /// None at all if no load would be left to score.
+    fn warmup_s(self) -> usize {
+        let mut later = self.trace.counts.iter().skip(self.settings.warmup_s);
+        if later.any(|&count| count > 0) { self.settings.warmup_s } else { 0 }
+    }
+
     fn check_size(self) -> Result<()> {
         let items_each = self.pipeline.graph.items_per_request();
         let busiest = self.trace.counts.iter().copied().max().unwrap_or(0);
@@ -209,8 +217,7 @@ impl Experiment<'_> {
     fn score(self, policy: &mut impl Policy) -> Result<Summary> {
         self.check_size()?;
         let Self { pipeline, trace, settings } = self;
-        let has_load_later = trace.counts.iter().skip(settings.warmup_s).any(|&count| count > 0);
-        let warmup_s = if has_load_later { settings.warmup_s } else { 0 };
+        let warmup_s = self.warmup_s();
         let mut cluster = Cluster::new(pipeline, settings.seed);
         let mut random = Random::seed_from_u64(!settings.seed);
         let mut on_their_way = VecDeque::new();

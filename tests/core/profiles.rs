@@ -98,3 +98,10 @@ fn a_measured_throughput_overrides_batch_over_latency() {
     let point = Profile::fit([overlapped].iter()).unwrap().point(8).unwrap();
     assert_eq!((point.latency_ms, point.throughput_rps), (20.0, 1000.0));
 }
+
+#[test]
+fn rounding_is_no_adjustment() {
+    let demo = crate::world::demo();
+    let mut profiles = demo.series.values().filter_map(|series| series.profile.as_ref());
+    assert!(profiles.all(|profile| profile.fit.adjusted_batches.is_empty()));
+}

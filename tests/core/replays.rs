@@ -41,7 +41,7 @@ fn cutting_a_trace_short_leaves_the_earlier_decisions_unchanged() {
 
 #[test]
 fn switching_in_place_rides_out_a_burst_that_the_peers_miss() {
-    let Replay { summary, baselines, timeline } = replay(&pipeline("in_place", 0.0), &burst());
+    let Replay { summary, baselines, timeline, .. } = replay(&pipeline("in_place", 0.0), &burst());
     let peers = baselines.unwrap();
     assert!(
         summary.missed_pct < 2.5 && peers.hpa.missed_pct > 15.0 && peers.knative.missed_pct > 10.0,

@@ -88,6 +88,8 @@ async fn wrong_inputs_store_nothing_and_a_sample_with_an_exporter_gives_power() 
         "--batches 3 --sample tests/files/sample_request.json --exporter {url} --gpu g \
          --refresh-s 1"
     );
+    let mistyped = profile(&server, &url, &options.replace("--gpu g", "--gpu h"));
+    assert!(String::from_utf8_lossy(&mistyped.stderr).contains("no GPU `h`, only g"));
     assert!(profile(&server, &url, &options).status.success());
     assert_eq!(server.all("/v1/measurements?model=m").await[0]["power_w"], 150.0);
 }

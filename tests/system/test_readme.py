@@ -27,4 +27,4 @@ def test_the_examples_lead_from_a_csv_to_a_plan_a_replay_and_manifests(
     *_, replicas, manifests, _ = done.stdout.split("\f")
     assert yaml.safe_load(replicas)["replicas"] > 1
     names = [manifest["metadata"]["name"] for manifest in yaml.safe_load_all(manifests)]
-    assert names == ["rank-small", "rank-large"]
+    assert names == ["rank-l4"]

@@ -87,7 +87,7 @@ async fn show(
                 p.hint {
                     "Every request is simulated. The HPA and Knative are their published rules at "
                     "70% utilisation, not their binaries, and the fixed size suits the busiest ten "
-                    "seconds. If load follows, the first five minutes are not scored."
+                    "seconds. Scores count from second " (replay.scored_from_s) "."
                 }
             }
             (history.draw())

@@ -59,7 +59,7 @@ pub struct Options {
 pub fn measurements(files: &[(&str, &str)], options: &Options) -> Result<Parsed<Measurement>> {
     let (mut all, mut analyzer_files) = (Parsed::default(), Vec::new());
     for &(name, text) in files {
-        let format = options.format.unwrap_or_else(|| detect(text));
+        let format = options.format.map_or_else(|| detect(text), Ok)?;
         let parsed = options.check_fit(format).and_then(|()| match format {
             Format::Trimtab if json::starts_as_json(text) => {
                 json::parse::<Vec<_>>(text).map(Parsed::from)
@@ -82,7 +82,7 @@ pub fn measurements(files: &[(&str, &str)], options: &Options) -> Result<Parsed<
     Ok(all)
 }
 
-fn detect(text: &str) -> Format {
+fn detect(text: &str) -> Result<Format> {
     let marks: [(Format, &[&str]); 4] = [
         (Format::Trimtab, &["latency_ms"]),
         (Format::PerfAnalyzer, &["inferences_second"]),
@@ -90,10 +90,13 @@ fn detect(text: &str) -> Format {
         (Format::Splitwise, &["e2e_time"]),
     ];
     if json::starts_as_json(text) {
-        return Format::Trimtab;
+        return Ok(Format::Trimtab);
     }
     let found = marks.into_iter().find(|(_, columns)| Table::find(text, &[columns]).is_ok());
-    found.map_or(Format::Trimtab, |(format, _)| format)
+    if found.is_none() && Table::find(text, &[&["input_shapes"]]).is_ok() {
+        return Err(Error::invalid("these are timings of operators; POST them to /v1/operators"));
+    }
+    Ok(found.map_or(Format::Trimtab, |(format, _)| format))
 }
 
 impl Options {

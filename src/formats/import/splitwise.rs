@@ -13,7 +13,7 @@ use crate::numbers::tidy;
 const COLUMNS: [&str; 7] =
     ["model", "hardware", "tensor_parallel", "prompt_size", "token_size", "batch_size", "e2e_time"];
 /// The phases add up to the whole time within this factor, unless something went wrong.
-const MISMATCH: f64 = 1.5;
+const MISMATCH: f64 = 1.2;
 const TDP_W: [(&str, f64); 2] = [("a100", 400.0), ("h100", 700.0)];
 
 pub fn read(text: &str, options: &Options) -> Result<Parsed<Measurement>> {
@@ -63,7 +63,7 @@ fn judge(run: &mut Measurement, tokens: u32) -> &'static str {
     } else if run.estimated {
         "stored as an estimate, because power-capped rows were derived from others"
     } else if ratio < 1.0 / MISMATCH {
-        "the time of one whole batch, though its phases add up to much less"
+        "the time of one whole batch, though its phases add up to less"
     } else {
         "the time of one whole batch"
     }
