@@ -7,7 +7,10 @@ use std::sync::LazyLock;
 
 use chrono::DateTime;
 use trimtab::formats::import::{self, Format, Options};
-use trimtab::formats::{self, ascend, autotvm, dcgm, nvidia_smi, prometheus, records, trace};
+use trimtab::formats::manifest::Manifest;
+use trimtab::formats::{
+    self, ascend, autotvm, backup, dcgm, nvidia_smi, prometheus, records, trace,
+};
 use trimtab::profiler::Inputs;
 use trimtab::snapshot::{Edit, Snapshot, Upload};
 use trimtab::telemetry::Readings;
@@ -56,6 +59,16 @@ fn read(text: &str) {
             assert!(value.into_iter().all(|value| value.is_finite() && value >= 0.0));
         }
         "sample_request" => drop(Inputs::from_sample(text).and_then(|inputs| inputs.request(3))),
+        "backup" => {
+            let mut reader = backup::Reader::default();
+            drop(
+                text.lines().try_for_each(|line| reader.take(line).map(drop)).and(reader.finish()),
+            );
+        }
+        "manifest" => {
+            let pipelines = Manifest::from_yaml(text).into_iter().flat_map(|file| file.pipelines);
+            pipelines.for_each(|pipeline| drop(pipeline.validate()));
+        }
         other => panic!("there is no parser `{other}`"),
     }
 }

@@ -7,7 +7,7 @@ seconds=${1:-600}
 parsers=("${@:2}")
 if [ ${#parsers[@]} -eq 0 ]; then
   parsers=(perf_analyzer model_analyzer dcgm nvidia_smi autotvm ascend splitwise records trace
-    prometheus sample_request)
+    prometheus sample_request backup manifest)
 fi
 
 RUSTC_WORKSPACE_WRAPPER=$PWD/tests/fuzz/instrument.sh \
