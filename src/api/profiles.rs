@@ -53,7 +53,7 @@ pub async fn list_profiles(
     Path(name): Path<String>,
     Params(pages): Params<Pages>,
 ) -> Answer<Tagged<Page<ProfileView>>> {
-    let paging = Paging::<(String, Option<String>)>::new(pages.cursor.as_deref(), pages.limit)?;
+    let paging: Paging<(String, Option<String>)> = pages.paging()?;
     let snapshot = app.snapshot();
     Model::get(&snapshot, &name)?;
     let views = snapshot.catalog.series_of(&name).filter_map(|(key, series)| {

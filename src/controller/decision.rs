@@ -63,11 +63,7 @@ impl Decision {
         model: Option<&str>,
         hardware: Option<&str>,
     ) -> Result<u32> {
-        let decided = self
-            .stages
-            .iter()
-            .find(|decided| decided.name == stage.name && !decided.pools.is_empty());
-        let pools = &decided.ok_or_else(undecided)?.pools;
+        let pools = pools_in(&self.stages, &stage.name).ok_or_else(undecided)?;
         // An in-place Deployment holds every variant, so a switch must not take its replicas away.
         let model = model.filter(|_| stage.switching == Switching::Restart);
         let mut deployments = BTreeMap::new();
@@ -85,14 +81,17 @@ impl Decision {
     }
 }
 
+/// The pools of the stage with this name. None while nothing is decided for it.
+pub fn pools_in<'a>(decided: &'a [StageDecision], stage: &str) -> Option<&'a [PoolDecision]> {
+    let found = decided.iter().find(|decided| decided.name == stage)?;
+    (!found.pools.is_empty()).then_some(&found.pools)
+}
+
 /// For each stage, the rate at the entry that saturates its pools with traffic. None if that is
 /// unknown.
 pub fn capacities_rps(pipeline: &Resolved, decided: &[StageDecision]) -> Vec<Option<f64>> {
     let capacity = |(index, stage): (usize, &ResolvedStage)| {
-        let pools = &decided
-            .iter()
-            .find(|decided| decided.name == stage.name() && !decided.pools.is_empty())?
-            .pools;
+        let pools = pools_in(decided, stage.name())?;
         let of_pool = |pool: &PoolDecision| {
             let curve = &stage.offer(&pool.model, &pool.hardware)?.profile.curve;
             Some(f64::from(pool.replicas) * curve.throughput_rps(pool.batch))

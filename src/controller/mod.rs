@@ -23,7 +23,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use decision::{Decision, PoolDecision, StageDecision, capacities_rps, undecided};
+pub use decision::{Decision, PoolDecision, StageDecision, capacities_rps, pools_in, undecided};
 pub use observation::{
     Event, Observation, Override, RunningPool, StageObservation, moment, seconds,
 };

@@ -1,6 +1,6 @@
 //! Between pools and Deployments: what a decision asks of a target, and what a target runs.
 
-use super::{Decision, PoolDecision, RunningPool};
+use super::{Decision, PoolDecision, RunningPool, pools_in};
 use crate::error::Result;
 use crate::pipeline::{Stage, Switching, Target};
 
@@ -19,8 +19,7 @@ impl Decision {
 
     /// The pool that the target is to end up running. None if it is to be idle.
     pub fn pool_of(&self, stage: &Stage, target: &Target) -> Option<&PoolDecision> {
-        let decided = self.stages.iter().find(|decided| decided.name == stage.name)?;
-        decided.pools.iter().find(|pool| {
+        pools_in(&self.stages, &stage.name)?.iter().find(|pool| {
             let same_variant = stage.switching == Switching::InPlace || target.serves(&pool.model);
             pool.replicas > 0 && pool.hardware == target.hardware && same_variant
         })

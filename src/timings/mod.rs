@@ -75,32 +75,20 @@ impl Key {
 
     /// This key, with the parts that it leaves out taken from `other`.
     pub fn or(&self, other: &Self) -> Self {
-        let (own, other) = (self.parts(), other.parts());
-        let [
-            hardware,
-            driver,
-            toolkit,
-            jit,
-            core,
-            kind,
-            input_shapes,
-            output_shapes,
-            dtype,
-            attributes,
-            config,
-        ] = std::array::from_fn(|at| own[at].as_ref().or(other[at].as_ref()).cloned());
+        let either =
+            |own: &Option<String>, other: &Option<String>| own.clone().or_else(|| other.clone());
         Self {
-            hardware,
-            driver,
-            toolkit,
-            jit,
-            core,
-            kind,
-            input_shapes,
-            output_shapes,
-            dtype,
-            attributes,
-            config,
+            hardware: either(&self.hardware, &other.hardware),
+            driver: either(&self.driver, &other.driver),
+            toolkit: either(&self.toolkit, &other.toolkit),
+            jit: either(&self.jit, &other.jit),
+            core: either(&self.core, &other.core),
+            kind: either(&self.kind, &other.kind),
+            input_shapes: either(&self.input_shapes, &other.input_shapes),
+            output_shapes: either(&self.output_shapes, &other.output_shapes),
+            dtype: either(&self.dtype, &other.dtype),
+            attributes: either(&self.attributes, &other.attributes),
+            config: either(&self.config, &other.config),
         }
     }
 
@@ -226,13 +214,13 @@ impl<'a> Index<'a> {
 
     fn matching(&self, key: &Key) -> Vec<&'a Timing> {
         let near = match key {
-            Key { config: Some(_), .. } => self.by_config.get(&key.config).cloned(),
+            Key { config: Some(_), .. } => self.by_config.get(&key.config),
             Key { input_shapes: Some(_), .. } => {
-                self.by_shapes.get(&(&key.kind, &key.input_shapes)).cloned()
+                self.by_shapes.get(&(&key.kind, &key.input_shapes))
             }
-            _ => self.by_kind.get(&key.kind).cloned(),
+            _ => self.by_kind.get(&key.kind),
         };
-        near.into_iter().flatten().filter(|timing| key.matches(&timing.key)).collect()
+        near.into_iter().flatten().copied().filter(|timing| key.matches(&timing.key)).collect()
     }
 
     pub fn look_up(&self, key: Key) -> Lookup {
