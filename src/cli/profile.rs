@@ -1,11 +1,10 @@
 //! `trimtab profile`. Each batch size is stored as soon as it is measured, so a run can be
 //! interrupted and started again.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use chrono::Utc;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
@@ -17,7 +16,7 @@ use crate::clients::inference::InferenceServer;
 use crate::clients::trimtab::{Trimtab, answer, send};
 use crate::formats::{self, dcgm};
 use crate::numbers::brief;
-use crate::profiler::{Effort, Inputs, measure};
+use crate::profiler::{Effort, Inputs, distortions, measure};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -100,26 +99,32 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         gaps.known.len(),
         gaps.failed.len()
     );
-    if gaps.missing.is_empty() {
-        return Ok(());
-    }
-    let session = Session::open(arguments, trimtab.clone()).await?;
-    session.check_gpus().await?;
-    let mut done = HashSet::new();
-    while let Some(point) = gaps.missing.iter().find(|point| !done.contains(&point.batch)) {
-        let left = gaps.missing.iter().filter(|point| !done.contains(&point.batch)).count();
-        session.progress.set_length((done.len() + left) as u64);
-        let run = session.profile(point.batch).await;
-        let run = run
-            .with_context(|| format!("at batch {}; the sizes before it are stored", point.batch))?;
-        done.insert(run.batch);
-        if run.ran_out_of_memory() {
-            grid.batches.retain(|&batch| batch <= run.batch);
+    if let Some(smallest) = gaps.missing.iter().map(|point| point.batch).min() {
+        let session = Session::open(arguments, trimtab.clone()).await?;
+        session.check_gpus().await?;
+        session.progress.set_message("looking for a cache and for a wait");
+        distortions::check(&session.server, &session.inputs, smallest).await?;
+        let mut done = Vec::<Measurement>::new();
+        loop {
+            let is_left = |batch: &u32| done.iter().all(|run| run.batch != *batch);
+            let left = Vec::from_iter(gaps.missing.iter().map(|point| point.batch).filter(is_left));
+            let Some(&batch) = left.first() else { break };
+            session.progress.set_length((done.len() + left.len()) as u64);
+            let run = session.profile(batch, &done).await;
+            let run = run.with_context(|| format!("at batch {batch}"))?;
+            if run.ran_out_of_memory() {
+                grid.batches.retain(|&batch| batch <= run.batch);
+            }
+            done.push(run);
+            session.progress.inc(1);
+            gaps = ask(&grid).await?;
         }
-        session.progress.inc(1);
-        gaps = ask(&grid).await?;
+        session.progress.finish_and_clear();
     }
-    session.progress.finish_and_clear();
+    ensure!(
+        !gaps.known.is_empty(),
+        "no size could be measured; put the cause right, and run it again with --retry-failed"
+    );
     Ok(())
 }
 
@@ -129,10 +134,17 @@ impl Session {
         let timeout = Duration::from_secs(arguments.max_seconds.into());
         let server =
             InferenceServer::new(&arguments.server, name, arguments.server_token.clone(), timeout)?;
-        let inputs = match &arguments.sample {
-            None => Inputs::from_metadata(&server.metadata().await?, arguments.length)?,
-            Some(file) => read_file(file, Inputs::from_sample)?,
+        let metadata = server.metadata().await;
+        let (mut inputs, metadata) = match &arguments.sample {
+            Some(file) => (read_file(file, Inputs::from_sample)?, metadata.unwrap_or_default()),
+            None => {
+                let metadata = metadata?;
+                (Inputs::from_metadata(&metadata, arguments.length)?, metadata)
+            }
         };
+        if server.takes_binary_tensors().await {
+            inputs.send_halves_as_bytes(&metadata);
+        }
         let exporter = arguments
             .exporter
             .as_deref()
@@ -169,8 +181,8 @@ impl Session {
         }
     }
 
-    /// Measures one size and stores the outcome.
-    async fn profile(&self, batch: u32) -> anyhow::Result<Measurement> {
+    /// Measures one size and stores the outcome. `done` are this session's earlier ones.
+    async fn profile(&self, batch: u32, done: &[Measurement]) -> anyhow::Result<Measurement> {
         self.progress.set_prefix(format!("batch {batch}"));
         let request = self.inputs.request(batch)?;
         let outcome = tokio::select! {
@@ -199,28 +211,59 @@ impl Session {
             }
             Err(failure) => {
                 run.error = Some(failure.message.clone());
-                if failure.blames_request && !run.ran_out_of_memory() {
+                if !run.ran_out_of_memory() {
                     self.check_inputs_are_sound().await?;
                 }
                 format!("failed: {}", failure.message)
             }
         };
+        self.check_none_waited(&run, done).await?;
         let upload = self.trimtab.post("/v1/measurements").query(&[("replace", replace)]);
         let applied: Value = answer(upload.json(&[&run])).await?;
         self.progress.suspend(|| {
             println!("batch {batch}: {line}");
             print_notes(&applied);
         });
-        Ok(run)
+        Ok(Measurement { upload: applied["upload"].as_i64(), ..run })
     }
 
-    /// A request that is wrong at any size says nothing of this one, and must not be held against
-    /// it.
+    /// A full batch does not wait, so it can show that the smaller ones did. They are taken back.
+    async fn check_none_waited(
+        &self,
+        run: &Measurement,
+        done: &[Measurement],
+    ) -> anyhow::Result<()> {
+        for other in done {
+            let (small, large) = if other.batch < run.batch { (other, run) } else { (run, other) };
+            let Some((small_ms, large_ms)) = small.latency_ms.zip(large.latency_ms) else {
+                continue;
+            };
+            if distortions::shows_a_wait(small_ms, large_ms) {
+                for upload in done.iter().filter_map(|run| run.upload) {
+                    send(self.trimtab.post(&format!("/v1/uploads/{upload}/revert"))).await?;
+                }
+                bail!(
+                    "batch {} takes {} ms and batch {} only {} ms, so the server waits for batches \
+                     to fill, and nothing of this run is kept; {}",
+                    small.batch,
+                    brief(small_ms),
+                    large.batch,
+                    brief(large_ms),
+                    distortions::HOW_TO_STOP_WAITING
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// A request or a server that fails at any size says nothing of this one, and must not be held
+    /// against it.
     async fn check_inputs_are_sound(&self) -> anyhow::Result<()> {
         match self.server.infer(&self.inputs.request(1)?).await? {
             Ok(_) => Ok(()),
             Err(failure) => bail!(
-                "the server refuses even one item ({}); give a valid request with --sample",
+                "the server fails on even one item ({}); see its log, or give a valid request \
+                 with --sample",
                 failure.message
             ),
         }

@@ -11,6 +11,7 @@ use super::{address, below, http_client, unanswered};
 use crate::formats::path_segment;
 
 pub struct InferenceServer {
+    server_url: String,
     model_url: String,
     token: Option<String>,
     timeout: Duration,
@@ -21,7 +22,14 @@ pub struct InferenceServer {
 #[derive(Debug)]
 pub struct Failure {
     pub message: String,
-    pub blames_request: bool,
+}
+
+/// The body of an inference request.
+#[derive(Debug, Clone)]
+pub struct Payload {
+    pub body: Bytes,
+    /// Where the JSON ends, if binary tensors follow it.
+    pub json_length: Option<usize>,
 }
 
 impl InferenceServer {
@@ -31,19 +39,36 @@ impl InferenceServer {
         token: Option<String>,
         timeout: Duration,
     ) -> anyhow::Result<Self> {
-        let model_url =
-            below(&address("--server", url)?, &format!("/v2/models/{}", path_segment(model)));
-        Ok(Self { model_url, token, timeout, client: http_client() })
+        let server_url = below(&address("--server", url)?, "/v2");
+        let model_url = format!("{server_url}/models/{}", path_segment(model));
+        Ok(Self { server_url, model_url, token, timeout, client: http_client() })
     }
 
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request =
-            self.client.request(method, format!("{}{path}", self.model_url)).timeout(self.timeout);
+    fn request(&self, method: Method, url: &str) -> RequestBuilder {
+        let request = self.client.request(method, url).timeout(self.timeout);
         self.token.iter().fold(request, RequestBuilder::bearer_auth)
     }
 
+    /// What only some servers have. Null if this one does not.
+    async fn optional(&self, url: &str) -> Value {
+        let answer = async { self.request(Method::GET, url).send().await?.json().await };
+        answer.await.unwrap_or_default()
+    }
+
+    /// Only a server that lists its extensions, and not this one, is taken to lack it.
+    pub async fn takes_binary_tensors(&self) -> bool {
+        let extensions = self.optional(&self.server_url).await["extensions"].take();
+        extensions.as_array().is_none_or(|all| all.iter().any(|one| one == "binary_tensor_data"))
+    }
+
+    /// By Triton's configuration of the model.
+    pub async fn says_it_caches(&self) -> bool {
+        self.optional(&format!("{}/config", self.model_url)).await["response_cache"]["enable"]
+            == true
+    }
+
     pub async fn metadata(&self) -> anyhow::Result<Value> {
-        let response = self.request(Method::GET, "").send().await.map_err(unanswered);
+        let response = self.request(Method::GET, &self.model_url).send().await.map_err(unanswered);
         let response = response.context("cannot reach the inference server")?;
         let (status, body) = (response.status(), response.bytes().await.map_err(unanswered)?);
         if !status.is_success() {
@@ -57,17 +82,23 @@ impl InferenceServer {
     }
 
     /// The time from sending a request until the last byte of its answer.
-    pub async fn infer(&self, request: &Bytes) -> anyhow::Result<Result<Duration, Failure>> {
-        let request = self.request(Method::POST, "/infer").body(request.clone());
+    pub async fn infer(&self, payload: &Payload) -> anyhow::Result<Result<Duration, Failure>> {
+        let request = self.request(Method::POST, &format!("{}/infer", self.model_url));
+        let request = match payload.json_length {
+            None => request.header(header::CONTENT_TYPE, "application/json"),
+            Some(length) => request
+                .header(header::CONTENT_TYPE, "application/octet-stream")
+                .header("Inference-Header-Content-Length", length),
+        };
         let started = Instant::now();
         let exchange = async {
-            let response = request.header(header::CONTENT_TYPE, "application/json").send().await?;
+            let response = request.body(payload.body.clone()).send().await?;
             reqwest::Result::Ok((response.status(), response.bytes().await?))
         };
         let (status, body) = match exchange.await {
             Err(error) if error.is_timeout() && !error.is_connect() => {
                 let message = format!("no answer in {} s", self.timeout.as_secs());
-                return Ok(Err(Failure { message, blames_request: false }));
+                return Ok(Err(Failure { message }));
             }
             outcome => outcome.map_err(unanswered).context("the inference server is gone")?,
         };
@@ -76,10 +107,7 @@ impl InferenceServer {
             401 | 403 | 404 | 429 | 502 | 503 => {
                 bail!("the inference server is not serving: {}", complaint(status, &body))
             }
-            _ => Ok(Err(Failure {
-                message: complaint(status, &body),
-                blames_request: status.is_client_error(),
-            })),
+            _ => Ok(Err(Failure { message: complaint(status, &body) })),
         }
     }
 }

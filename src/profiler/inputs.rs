@@ -1,25 +1,30 @@
 //! Inference requests of any batch size, from a model's metadata or from a sample request.
 
 use anyhow::{Context, bail, ensure};
-use axum::body::Bytes;
+use half::{bf16, f16};
+use rand::{Rng, RngExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::clients::inference::Payload;
+
 /// Values in one request. More would measure JSON, not the model.
 const MAX_VALUES: usize = 50_000_000;
+/// The values that are changed to make a request new.
+const VARIED_VALUES: usize = 32;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Tensor<D = Value> {
     name: String,
     shape: Vec<i64>,
     datatype: String,
-    #[serde(default)]
-    data: D,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data: Option<D>,
     #[serde(skip_serializing_if = "Option::is_none")]
     parameters: Option<Value>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 struct Request<T> {
     inputs: Vec<T>,
     #[serde(flatten)]
@@ -27,10 +32,17 @@ struct Request<T> {
 }
 
 /// Tensors whose `data` is a flat list of values, to be repeated until they fill the shape.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Inputs {
     sample: Request<Tensor<Vec<Value>>>,
     is_batched: bool,
+    is_made_up: bool,
+    /// Whether 16-bit floats go as bytes. Triton takes and gives them in no other way.
+    halves_as_bytes: bool,
+}
+
+fn is_half(datatype: &str) -> bool {
+    matches!(datatype, "FP16" | "BF16")
 }
 
 impl Inputs {
@@ -60,9 +72,10 @@ impl Inputs {
                 name if name.contains("INT") => json!(1),
                 _ => json!(0.5),
             };
-            inputs.push(Tensor { name, shape, datatype, data: vec![value], parameters });
+            inputs.push(Tensor { name, shape, datatype, data: Some(vec![value]), parameters });
         }
-        Ok(Self { sample: Request { inputs, rest: Map::new() }, is_batched })
+        let sample = Request { inputs, rest: Map::new() };
+        Ok(Self { sample, is_batched, is_made_up: true, halves_as_bytes: false })
     }
 
     /// The first dimension of each input is the batch. Its items are repeated in turn.
@@ -72,7 +85,7 @@ impl Inputs {
         let mut inputs = Vec::new();
         for Tensor { name, shape, datatype, data, parameters } in given {
             let mut flat = Vec::new();
-            flatten(data, &mut flat);
+            flatten(data.unwrap_or_default(), &mut flat);
             let fits =
                 !shape.is_empty() && !flat.is_empty() && elements(&shape) == Some(flat.len());
             ensure!(
@@ -80,18 +93,55 @@ impl Inputs {
                 "`{name}` has {} values, which is not what its shape {shape:?} holds",
                 flat.len()
             );
-            inputs.push(Tensor { name, shape, datatype, data: flat, parameters });
+            inputs.push(Tensor { name, shape, datatype, data: Some(flat), parameters });
         }
-        Ok(Self { sample: Request { inputs, rest }, is_batched: true })
+        let sample = Request { inputs, rest };
+        Ok(Self { sample, is_batched: true, is_made_up: false, halves_as_bytes: false })
     }
 
-    pub fn request(&self, batch: u32) -> anyhow::Result<Bytes> {
+    /// Uses the binary tensor extension, if these inputs or the model's outputs need it.
+    pub fn send_halves_as_bytes(&mut self, metadata: &Value) {
+        let outputs = metadata["outputs"].as_array().into_iter().flatten();
+        let inputs = self.sample.inputs.iter().map(|input| input.datatype.as_str());
+        let mut datatypes = inputs.chain(outputs.filter_map(|output| output["datatype"].as_str()));
+        self.halves_as_bytes = datatypes.any(is_half);
+        if self.halves_as_bytes {
+            let parameters = self.sample.rest.entry("parameters").or_insert(json!({}));
+            set(parameters, "binary_data_output", true.into());
+        }
+    }
+
+    /// The same inputs with a few other values, which no cache has seen. Integers may be indices,
+    /// so they stay among those that are known to be valid.
+    pub fn varied(&self, random: &mut impl Rng) -> Self {
+        let mut varied = self.clone();
+        let Tensor { datatype, data, .. } = &mut varied.sample.inputs[0];
+        let data = data.get_or_insert_default();
+        if self.is_made_up {
+            *data = vec![data[0].clone(); VARIED_VALUES];
+        }
+        for at in 0..data.len().min(VARIED_VALUES) {
+            data[at] = match &data[at] {
+                Value::String(text) => {
+                    json!(format!("{text}{}", " ".repeat(random.random_range(0..64))))
+                }
+                Value::Number(number) if datatype.contains('F') => {
+                    json!(number.as_f64().unwrap_or(0.0) + random.random_range(0.0..0.25))
+                }
+                Value::Number(_) if self.is_made_up => json!(random.random_range(0..=1)),
+                _ => data[random.random_range(0..data.len())].clone(),
+            };
+        }
+        varied
+    }
+
+    pub fn request(&self, batch: u32) -> anyhow::Result<Payload> {
         if !self.is_batched && batch > 1 {
             bail!("the model's inputs have no batch dimension; give --batches 1");
         }
-        let mut inputs = Vec::new();
+        let (mut inputs, mut bytes) = (Vec::new(), Vec::new());
         for Tensor { name, shape, datatype, data, parameters } in &self.sample.inputs {
-            let mut shape = shape.clone();
+            let (mut shape, mut parameters) = (shape.clone(), parameters.clone());
             if self.is_batched {
                 shape[0] = batch.into();
             }
@@ -99,11 +149,35 @@ impl Inputs {
                 elements(&shape).filter(|&count| count <= MAX_VALUES / self.sample.inputs.len());
             let count = count
                 .with_context(|| format!("a batch of {batch} has over {MAX_VALUES} values"))?;
-            let data: Vec<&Value> = data.iter().cycle().take(count).collect();
-            let (name, datatype, parameters) = (name.clone(), datatype.clone(), parameters.clone());
+            let values = data.iter().flatten().cycle().take(count);
+            let data = if self.halves_as_bytes && is_half(datatype) {
+                bytes.extend(values.flat_map(|value| half_bytes(datatype, value)));
+                set(parameters.get_or_insert(json!({})), "binary_data_size", (2 * count).into());
+                None
+            } else {
+                Some(Vec::from_iter(values))
+            };
+            let (name, datatype) = (name.clone(), datatype.clone());
             inputs.push(Tensor { name, shape, datatype, data, parameters });
         }
-        Ok(serde_json::to_vec(&Request { inputs, rest: self.sample.rest.clone() })?.into())
+        let mut body = serde_json::to_vec(&Request { inputs, rest: self.sample.rest.clone() })?;
+        let json_length = (!bytes.is_empty()).then_some(body.len());
+        body.extend(bytes);
+        Ok(Payload { body: body.into(), json_length })
+    }
+}
+
+fn half_bytes(datatype: &str, value: &Value) -> [u8; 2] {
+    let value = value.as_f64().unwrap_or_default();
+    match datatype {
+        "BF16" => bf16::from_f64(value).to_le_bytes(),
+        _ => f16::from_f64(value).to_le_bytes(),
+    }
+}
+
+fn set(parameters: &mut Value, name: &str, value: Value) {
+    if let Some(parameters) = parameters.as_object_mut() {
+        parameters.insert(name.to_owned(), value);
     }
 }
 

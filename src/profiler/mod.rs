@@ -1,5 +1,6 @@
 //! Measures one batch size on a live server, one request at a time so that nothing queues.
 
+pub mod distortions;
 mod inputs;
 
 use std::time::{Duration, Instant};
@@ -9,7 +10,7 @@ use indicatif::ProgressBar;
 
 pub use inputs::Inputs;
 
-use crate::clients::inference::{Failure, InferenceServer};
+use crate::clients::inference::{Failure, InferenceServer, Payload};
 use crate::numbers::{mean, quantile, tidy};
 
 /// The first requests of a new shape compile kernels and grow buffers.
@@ -39,7 +40,7 @@ pub struct Timed {
 
 pub async fn measure(
     server: &InferenceServer,
-    request: &axum::body::Bytes,
+    request: &Payload,
     effort: Effort,
     progress: &ProgressBar,
 ) -> anyhow::Result<Result<Timed, Failure>> {

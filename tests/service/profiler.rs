@@ -1,14 +1,17 @@
 //! `trimtab profile` against a server of the Open Inference Protocol that sleeps.
 
+use std::collections::HashSet;
 use std::process::Output;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use axum::body::Bytes;
 use axum::extract::State;
-use axum::http::StatusCode;
-use axum::routing::{get, post};
+use axum::http::{HeaderMap, StatusCode};
+use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use crate::server::{Server, serve_on_loopback};
 
@@ -92,4 +95,71 @@ async fn wrong_inputs_store_nothing_and_a_sample_with_an_exporter_gives_power() 
     assert!(String::from_utf8_lossy(&mistyped.stderr).contains("no GPU `h`, only g"));
     assert!(profile(&server, &url, &options).status.success());
     assert_eq!(server.all("/v1/measurements?model=m").await[0]["power_w"], 150.0);
+}
+
+/// A server whose one input has this type, and which answers with `infer`.
+async fn serving(datatype: &str, infer: MethodRouter) -> String {
+    let metadata = json!({"inputs": [{"name": "x", "datatype": datatype, "shape": [-1, 40]}]});
+    let router = Router::new().route("/v2/models/m", get(Json(metadata)));
+    serve_on_loopback(router.route("/v2/models/m/infer", infer)).await
+}
+
+async fn assert_refused(infer: MethodRouter, cause: &str) {
+    let server = Server::start();
+    let output = profile(&server, &serving("FP32", infer).await, "--batches 1,2");
+    let printed = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && printed.contains(cause), "{printed}");
+    assert!(server.all("/v1/measurements?model=m").await.is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_server_that_fails_at_every_size_is_an_error() {
+    let fails = post(async || (StatusCode::INTERNAL_SERVER_ERROR, "no weights"));
+    assert_refused(fails, "no weights").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cache_is_not_taken_for_the_model() {
+    let cache = Arc::new(Mutex::new(HashSet::new()));
+    let cached = post(async move |body: String| {
+        if cache.lock().unwrap().insert(body) {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        "{}"
+    });
+    assert_refused(cached, "cache").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wait_for_a_batch_to_fill_is_not_taken_for_the_model() {
+    let next_batch = Arc::new(Mutex::new(Instant::now()));
+    let waits = post(async move || {
+        let starts = {
+            let mut next = next_batch.lock().unwrap();
+            if *next < Instant::now() {
+                *next = Instant::now() + Duration::from_millis(200);
+            }
+            *next
+        };
+        tokio::time::sleep_until(starts + Duration::from_millis(11)).await;
+        "{}"
+    });
+    assert_refused(waits, "waits for batches to fill").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn half_precision_inputs_go_as_bytes() {
+    // As Triton does, it takes FP16 in no other way.
+    let strict = post(async |headers: HeaderMap, body: Bytes| {
+        let length =
+            headers.get("inference-header-content-length").ok_or(StatusCode::BAD_REQUEST)?;
+        let (json, bytes) = body.split_at(length.to_str().unwrap().parse().unwrap());
+        let input = &serde_json::from_slice::<Value>(json).unwrap()["inputs"][0];
+        let size = 2 * 40 * input["shape"][0].as_u64().unwrap() as usize;
+        let fits = input["parameters"]["binary_data_size"] == size && bytes.len() == size;
+        fits.then_some("{}").ok_or(StatusCode::BAD_REQUEST)
+    });
+    let server = Server::start();
+    assert!(profile(&server, &serving("FP16", strict).await, "--batches 2").status.success());
+    assert!(server.all("/v1/measurements?model=m").await[0]["latency_ms"].is_number());
 }
