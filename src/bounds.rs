@@ -11,6 +11,11 @@ use crate::error::{Error, Result};
 pub const MAX_BODY_BYTES: usize = 2 << 20;
 pub const MAX_FILE_BYTES: usize = 64 << 20;
 pub const MAX_UPLOAD_ROWS: usize = 500_000;
+/// What may be stored in all. Every instance keeps it in memory.
+pub const MAX_MODELS: usize = 20_000;
+pub const MAX_HARDWARE: usize = 10_000;
+pub const MAX_PROFILES: usize = 100_000;
+pub const MAX_PIPELINES: usize = 100_000;
 pub const MAX_NAME_BYTES: usize = 200;
 pub const MAX_STAGES: usize = 32;
 pub const MAX_VARIANTS: usize = 64;
@@ -56,6 +61,15 @@ pub fn check_rows(count: usize) -> Result<()> {
     if count > MAX_UPLOAD_ROWS {
         return Err(Error::invalid(format!(
             "an upload holds at most {MAX_UPLOAD_ROWS} rows; split it"
+        )));
+    }
+    Ok(())
+}
+
+pub fn check_stored(what: &str, count: usize, most: usize) -> Result<()> {
+    if count > most {
+        return Err(Error::invalid(format!(
+            "the limit on stored {what} is {most}; is a column of names a run's number or time?"
         )));
     }
     Ok(())

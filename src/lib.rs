@@ -10,6 +10,7 @@
 
 pub mod api;
 pub mod bounds;
+pub mod cancel;
 pub mod catalog;
 pub mod cli;
 pub mod clients;

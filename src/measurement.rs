@@ -1,5 +1,7 @@
 //! What one replica took for one batch: the record that every importer and the profiler make.
 
+use std::sync::Arc;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -66,6 +68,13 @@ pub struct Measurement {
     pub estimated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub measured_at: Option<DateTime<Utc>>,
+    /// True takes back the measurement that counts at this batch size. It needs no figures.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub withdrawn: bool,
+    /// The file that it was applied from. Ignored when sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub file: Option<Arc<str>>,
     /// The upload that holds it. Ignored when sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upload: Option<i64>,
@@ -167,7 +176,7 @@ impl Measurement {
         check_range("peak_memory_mib", self.peak_memory_mib, AMOUNT)?;
         self.window.iter().try_for_each(|window| window.validate())?;
         match &self.error {
-            None if self.latency_ms.is_none() => Err(Error::field(
+            None if self.latency_ms.is_none() && !self.withdrawn => Err(Error::field(
                 "latency_ms",
                 "is required, unless `error` says why the run failed",
             )),

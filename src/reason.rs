@@ -38,6 +38,7 @@ pub enum Code {
     Backlog,
     Held,
     NoData,
+    Stalled,
     Drift,
     Pending,
     AdviceNotApplied,

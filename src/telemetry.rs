@@ -51,6 +51,8 @@ pub struct Labels {
 pub struct Readings {
     pub samples: BTreeMap<(String, DateTime<Utc>), BTreeMap<String, f64>>,
     pub labels: BTreeMap<String, Labels>,
+    /// The file's name for each column or metric that was read, with the field that it became.
+    pub fields: BTreeMap<String, String>,
     /// Blank values, which are not stored.
     pub gaps: usize,
     pub notes: Vec<String>,

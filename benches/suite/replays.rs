@@ -133,11 +133,8 @@ pub fn run(folder: Option<&Path>, seed: u64) -> bool {
         let pipeline = world.pipeline(Terms { in_place, ..USUAL });
         for ((name, rates), (missed_pct, cost, accuracy)) in world.traces.iter().zip(targets) {
             let (trace, started) = (trace(rates, 1.0, seed), Instant::now());
-            let experiment = Experiment {
-                pipeline: &pipeline,
-                trace: &trace,
-                settings: Settings { seed, ..Settings::default() },
-            };
+            let settings = Settings { seed, ..Settings::default() };
+            let experiment = Experiment::new(&pipeline, &trace, settings);
             let replay = experiment.replay(in_place.then_some(0.7)).unwrap();
             let ours = &replay.summary;
             println!(
@@ -186,8 +183,8 @@ pub fn run_variations(folder: Option<&Path>) -> bool {
         let is_slow = settings.window_s == SLOW.window_s;
         pipeline.actuation_delay_s = if is_slow { 15.0 } else { 0.0 };
         for (name, rates) in &world.traces {
-            let experiment =
-                Experiment { pipeline: &pipeline, trace: &trace(rates, terms.scale, 0), settings };
+            let trace = trace(rates, terms.scale, 0);
+            let experiment = Experiment::new(&pipeline, &trace, settings);
             let ours = experiment.replay(None).unwrap().summary;
             let peer = tuned_hpa(experiment, if is_slow { ours.missed_pct } else { 1.0 });
             println!("{title}, {name}: {}; tuned HPA {peer}", cell(&ours));

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use rand::RngExt;
 use serde_json::{Value, json};
+use trimtab::cancel::Cancel;
 use trimtab::catalog::Catalog;
 use trimtab::numbers::{mean, median, quantile};
 use trimtab::pipeline::Resolved;
@@ -27,7 +28,9 @@ impl Trial {
     fn run(pipeline: &Resolved, rate_rps: f64) -> Option<Self> {
         let choices = optimize(pipeline, rate_rps, &mut Budget::full())?.choices;
         let plan = Plan::of(pipeline, rate_rps, &choices);
-        let simulated = |requests| simulate(pipeline, &choices, rate_rps, requests, 1).unwrap();
+        let simulated = |requests| {
+            simulate(pipeline, &choices, rate_rps, requests, 1, Cancel::never()).unwrap()
+        };
         let mut result = simulated(200_000);
         if result.latency_ms > 0.9 * pipeline.slo_ms {
             // A close call deserves a longer look.
@@ -149,7 +152,7 @@ fn simulator_speed(catalog: &Catalog) {
         let pipeline = chain(&json!([[model]]), 200.0, &json!(queueing), catalog);
         let choices = optimize(&pipeline, 5000.0, &mut Budget::full()).unwrap().choices;
         let started = Instant::now();
-        simulate(&pipeline, &choices, 5000.0, 10_000_000, 1).unwrap();
+        simulate(&pipeline, &choices, 5000.0, 10_000_000, 1, Cancel::never()).unwrap();
         let speed = 10.0 / started.elapsed().as_secs_f64();
         println!(
             "simulator, one stage of {} replicas, {queueing}: {speed:.1} million requests a second",

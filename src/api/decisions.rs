@@ -1,6 +1,5 @@
 //! Observations in, decisions out. A GET never decides.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -15,8 +14,8 @@ use super::extract::{Body, Params};
 use super::problem::Answer;
 use super::respond::{Page, Pages, Tagged};
 use crate::bounds::check_range;
-use crate::controller::{Decision, Event, Observation, Override, undecided};
-use crate::error::{Error, Result};
+use crate::controller::{Decision, Event, Observation, Override};
+use crate::error::{Error, Kind, Result};
 use crate::pipeline::Stage;
 use crate::planner::Pin;
 use crate::service::LogEntry;
@@ -35,8 +34,8 @@ pub async fn observe(
     Path(name): Path<String>,
     Body(observation): Body<Observation>,
 ) -> Answer<Json<Decision>> {
-    let committed = app.step(&name, Event::Observation(observation), Utc::now()).await?;
-    Ok(Json(app.decision(&committed)?))
+    app.step(&name, Event::Observation(observation), Utc::now()).await?;
+    Ok(Json(app.status(&name)?.decision()?))
 }
 
 #[derive(Debug, Deserialize, IntoParams)]
@@ -69,8 +68,7 @@ pub async fn get_decision(
         let patience = Duration::from_secs_f64(wait.wait_s.unwrap_or(30.0));
         app.shutdown.run_until_cancelled(tokio::time::timeout(patience, changed)).await;
     }
-    let committed = Arc::clone(&watch.borrow());
-    Ok(Tagged(app.decision(&committed)?))
+    Ok(Tagged(app.status(&name)?.decision()?))
 }
 
 #[derive(Debug, Deserialize, IntoParams)]
@@ -104,7 +102,7 @@ impl Deployment {
 pub struct Replicas {
     #[schema(example = 5)]
     replicas: u32,
-    /// Present while the database is away, and this is the last count that was seen.
+    /// Present while the count is only being held. The decision says why.
     #[serde(skip_serializing_if = "Option::is_none")]
     stale: Option<bool>,
 }
@@ -112,8 +110,9 @@ pub struct Replicas {
 /// Get a stage's replica count
 ///
 /// 409 until something is known, so that an autoscaler holds. A variant or hardware that the
-/// stage could use but does not answers 0; one that it does not have answers 404. 503 once the
-/// database has been away for five minutes.
+/// stage could use but does not answers 0; one that it does not have answers 404. A target that
+/// was removed is drained, and then answers 0. 503 once the
+/// pipeline has not been decided for five minutes.
 #[utoipa::path(
     get, path = "/v1/pipelines/{name}/stages/{stage}/replicas", tag = "decisions",
     params(
@@ -130,18 +129,24 @@ pub async fn get_replicas(
     let snapshot = app.snapshot();
     let spec = snapshot.entry(&name)?.spec.stages.iter().find(|spec| spec.name == stage);
     let spec = spec.ok_or_else(|| Error::not_found("stage", &stage))?;
-    let (model, hardware) = wanted.within(spec)?;
-    app.check_advice_is_usable()?;
-    let committed = app.committed(&name)?;
-    let decision = committed.state.decision.as_ref().ok_or_else(undecided);
-    let replicas = decision.and_then(|decision| decision.replicas(spec, model, hardware));
+    let status = app.status(&name)?;
+    let stale = status.is_stale().then_some(true);
+    let (model, hardware) = match wanted.within(spec) {
+        Err(error) if error.kind == Kind::NotFound => {
+            let name = wanted.deployment.as_deref().unwrap_or_default();
+            let replicas = status.committed.state.replicas_of_removed(spec, name).ok_or(error)?;
+            return Ok(Json(status.advice().map(|_| Replicas { replicas, stale })?));
+        }
+        outcome => outcome?,
+    };
+    let replicas = status.advice().and_then(|decision| decision.replicas(spec, model, hardware));
     if wanted.deployment.is_none()
         && (model.is_some() || hardware.is_some())
         && !matches!(replicas, Ok(1..))
     {
         snapshot.check_stage_has(spec, model, hardware)?;
     }
-    Ok(Json(Replicas { replicas: replicas?, stale: app.store.away_for().map(|_| true) }))
+    Ok(Json(Replicas { replicas: replicas?, stale }))
 }
 
 /// List changes of decision, the newest first
@@ -176,7 +181,8 @@ pub struct OverrideRequest {
 
 /// Override decisions for a time
 ///
-/// The pins bind until the override expires, even with no data. The pipeline's `limits` still hold.
+/// The pins bind until the override expires, even with no data. The pipeline's `limits` and each
+/// stage's `max_replicas` still hold.
 #[utoipa::path(
     put, path = "/v1/pipelines/{name}/override", tag = "decisions", request_body = OverrideRequest,
     params(("name" = String, Path, example = "demo")), responses((status = OK, body = Override)),

@@ -8,10 +8,10 @@ use utoipa::IntoParams;
 use super::extract::{File, text_of};
 use super::problem::Answer;
 use super::respond::{Page, Paging, Tagged};
-use crate::bounds::check_rows;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::formats::Parsed;
-use crate::service::{Applied, Lane, Service};
+use crate::formats::manifest::{Manifest, SourceFile};
+use crate::service::{Applied, ApplyOptions, Lane, Service};
 use crate::snapshot::{Action, Document};
 
 #[derive(Debug, Deserialize, IntoParams)]
@@ -95,27 +95,13 @@ pub async fn merge<D: Document>(
     file: File,
     dry_run: bool,
     from_csv: fn(&str) -> Result<Parsed<D>>,
+    as_file: fn(Vec<D>) -> SourceFile,
 ) -> Answer<Json<Applied>> {
     let _room = file.clone();
-    let Parsed { records, notes, .. } =
+    let Parsed { records, notes, read, .. } =
         service.executor.run(Lane::Catalog, move || file.parse::<Vec<D>, _>(from_csv)).await?;
-    check_rows(records.len())?;
-    let changes = service.write(dry_run, move |edit| {
-        let merged = records
-            .iter()
-            .map(|given| overlay(D::get(&edit.snapshot, given.name()).unwrap_or(given), given));
-        let merged: Vec<D> = merged
-            .collect::<serde_json::Result<_>>()
-            .map_err(|error| Error::invalid(error.to_string()))?;
-        edit.put_all(&merged)
-    });
-    Ok(Json(Applied { dry_run, changes: changes.await?, notes, ..Applied::default() }))
-}
-
-fn overlay<D: Document>(stored: &D, given: &D) -> serde_json::Result<D> {
-    let fields =
-        |document| serde_json::from_value::<serde_json::Map<_, _>>(serde_json::to_value(document)?);
-    let mut merged = fields(stored)?;
-    merged.extend(fields(given)?);
-    serde_json::from_value(merged.into())
+    let options = ApplyOptions { dry_run, ..ApplyOptions::default() };
+    let mut applied = service.apply(Manifest::of_file(as_file(records)), options).await?;
+    applied.notes.extend(notes);
+    Ok(Json(Applied { read, ..applied }))
 }

@@ -1,15 +1,23 @@
 //! What every request passes through: the access rules, conditional reads, and the log.
 
+use std::any::Any;
 use std::time::Instant;
 
 use axum::extract::{Request, State};
 use axum::http::{Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use tower_http::catch_panic::CatchPanicLayer;
 
 use super::extract::text_of;
 use super::problem::{self, Problem};
 use super::{App, access};
+use crate::service::error_of_panic;
+
+/// Answers a handler's panic with a 500, which is counted and logged like any other.
+pub fn panic_guard() -> CatchPanicLayer<fn(Box<dyn Any + Send>) -> Response> {
+    CatchPanicLayer::custom(|panic| Problem::from(error_of_panic(&*panic)).into_response())
+}
 
 pub async fn handle(State(app): State<App>, request: Request, next: Next) -> Response {
     let started = Instant::now();
@@ -60,4 +68,23 @@ async fn as_problem(response: Response, method: &Method, path: &str) -> Response
         .headers_mut()
         .extend(parts.headers.get(header::ALLOW).map(|allow| (header::ALLOW, allow.clone())));
     rewritten
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_handlers_panic_is_answered_as_a_problem() {
+        let panics = axum::routing::get(async || -> () { panic!("out of bounds") });
+        let router = axum::Router::new().route("/", panics).layer(panic_guard());
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, router).into_future());
+
+        let answer = crate::clients::http_client().get(url).send().await.unwrap();
+        assert_eq!(answer.status(), 500);
+        assert_eq!(answer.headers()[header::CONTENT_TYPE], problem::CONTENT_TYPE);
+        assert!(answer.text().await.unwrap().contains("out of bounds"));
+    }
 }

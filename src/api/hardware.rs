@@ -10,6 +10,7 @@ use super::extract::{Body, File, Params};
 use super::problem::Answer;
 use super::respond::{Page, Tagged};
 use crate::catalog::Hardware;
+use crate::formats::manifest::SourceFile;
 use crate::formats::records;
 use crate::service::Applied;
 
@@ -42,7 +43,8 @@ pub async fn merge_hardware(
     Params(options): Params<DryRun>,
     file: File,
 ) -> Answer<Json<Applied>> {
-    documents::merge(&app, file, options.dry_run, records::hardware).await
+    let as_file = |hardware| SourceFile { hardware, ..SourceFile::default() };
+    documents::merge(&app, file, options.dry_run, records::hardware, as_file).await
 }
 
 /// Get one hardware

@@ -14,10 +14,15 @@ use super::extract::Params;
 use super::problem::Answer;
 use super::respond::Page;
 use crate::clients::address;
+use crate::error::{Error, Result};
 use crate::formats::keda;
-use crate::service::QueryOutcome;
+use crate::pipeline::{Pipeline, Target};
+use crate::service::{QueryOutcome, Status};
+use crate::snapshot::Snapshot;
 
 const USUAL_SECRET: &str = "trimtab-keda";
+const NOT_READY: &str = "# Trimtab has not yet seen this pipeline's pods and decided for them. \
+                         `&ready=true` refuses until it has.\n";
 
 #[derive(Debug, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -32,11 +37,15 @@ pub struct KedaQuery {
     /// False leaves the HPA's `tolerance` out, for versions of KEDA that do not know the field.
     #[param(default = true)]
     tolerance: Option<bool>,
+    /// Answer 409 until every stage is decided and its pods have been seen. Applied before that,
+    /// the manifests wake idle Deployments, or stop one that serves.
+    ready: Option<bool>,
 }
 
 /// Generate KEDA's manifests
 ///
-/// A ScaledObject for each of the pipeline's `targets`, ready for `kubectl apply`.
+/// A ScaledObject for each of the pipeline's `targets`, and for each removed one that is still
+/// draining. All have the label `trimtab/pipeline`, to prune by.
 #[utoipa::path(
     get, path = "/v1/pipelines/{name}/keda", tag = "kubernetes",
     params(("name" = String, Path, example = "demo-live"), KedaQuery),
@@ -49,16 +58,49 @@ pub async fn keda_manifests(
 ) -> Answer<impl IntoResponse> {
     let url = address("url", &query.url)?;
     let usual_secret = app.settings.access.needs_tokens().then_some(USUAL_SECRET);
+    let (snapshot, status) = (app.snapshot(), app.status(&name)?);
+    let (pipeline, state) = (&snapshot.entry(&name)?.spec, &status.committed.state);
+    let removed = state.decision.iter().flat_map(|decision| &decision.removed_targets);
+    let removed = removed.filter(|removed| !is_a_target(&snapshot, pipeline, &removed.target));
     let options = keda::Options {
         url: url.as_str(),
         secret: query.secret.as_deref().or(usual_secret),
         sets_tolerance: query.tolerance != Some(false),
+        removed: &Vec::from_iter(removed),
     };
-    let snapshot = app.snapshot();
-    let yaml = keda::manifests(&snapshot.entry(&name)?.spec, options)?;
+    let mut yaml = keda::manifests(pipeline, options)?;
     // A target that no profile covers would never get an answer.
     snapshot.resolved_for_decisions(&name)?;
+    match check_ready(pipeline, &status) {
+        Ok(()) => {}
+        Err(error) if query.ready == Some(true) => return Err(error.into()),
+        Err(_) => yaml.insert_str(0, NOT_READY),
+    }
     Ok(([(header::CONTENT_TYPE, "application/yaml")], yaml))
+}
+
+/// Whether any pipeline in the same namespace has taken the Deployment over.
+fn is_a_target(snapshot: &Snapshot, beside: &Pipeline, removed: &Target) -> bool {
+    let namespace = |pipeline: &Pipeline| Some(pipeline.kubernetes.as_ref()?.namespace.clone());
+    let names_it = |pipeline: &Pipeline| {
+        pipeline.targets().any(|(_, target)| target.deployment == removed.deployment)
+    };
+    let mut all = snapshot.pipelines.values().map(|entry| &*entry.spec);
+    all.any(|other| names_it(other) && namespace(other) == namespace(beside))
+}
+
+fn check_ready(pipeline: &Pipeline, status: &Status) -> Result<()> {
+    let decision = status.advice()?;
+    for stage in &pipeline.stages {
+        decision.replicas(stage, None, None)?;
+        if !status.committed.state.knows_pods_of(&stage.name) {
+            return Err(Error::conflict(format!(
+                "the pods of stage `{}` have not been seen; the pipeline's /queries says why",
+                stage.name
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Try the pipeline's Prometheus queries

@@ -13,7 +13,7 @@ use super::respond::{Page, Paging, Tagged};
 use crate::bounds::check_name;
 use crate::catalog::{Gaps, Grid, Measurement, SeriesKey};
 use crate::error::{Error, Result};
-use crate::formats::manifest::Manifest;
+use crate::formats::manifest::{Manifest, SourceFile};
 use crate::formats::{Parsed, import};
 use crate::service::{Applied, ApplyOptions, Lane};
 use crate::store::HistoryFilter;
@@ -41,13 +41,13 @@ pub async fn upload_measurements(
     Split(options, given): Split<ApplyOptions, import::Options>,
     Files(files): Files,
 ) -> Answer<(StatusCode, Json<Applied>)> {
-    let _room = files.clone();
+    let (_room, name) = (files.clone(), given.file.clone());
     let parse = move || {
         let texts = files.iter().map(|(_, file)| file.text()).collect::<Result<Vec<_>>>()?;
         let named = files.iter().zip(&texts).map(|((name, _), text)| (name.as_str(), &**text));
         import::measurements(&Vec::from_iter(named), &given)
     };
-    let Parsed { records, notes, rows } = app.executor.run(Lane::Catalog, parse).await?;
+    let Parsed { records, notes, rows, read } = app.executor.run(Lane::Catalog, parse).await?;
     if records.is_empty() {
         return Err(Error::invalid(
             "there are no measurements in the body; with curl, send a file as --data-binary @FILE",
@@ -56,7 +56,11 @@ pub async fn upload_measurements(
     }
     let shown = if options.dry_run || !rows.is_empty() { PREVIEWED } else { 0 };
     let preview = records.iter().take(shown).cloned().collect();
-    let mut applied = Applied { rows, preview, ..app.apply(Manifest::of(records), options).await? };
+    let manifest = match name.is_some() || !read.is_empty() {
+        true => Manifest::of_file(SourceFile { name, measurements: records, ..Default::default() }),
+        false => Manifest::of(records),
+    };
+    let mut applied = Applied { read, rows, preview, ..app.apply(manifest, options).await? };
     applied.notes.extend(notes);
     let status = if applied.upload.upload.is_some() { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, Json(applied)))

@@ -13,10 +13,10 @@ use prometheus_client::registry::Registry;
 
 use super::App;
 use super::problem::Answer;
-use crate::controller::Decision;
+use crate::controller::{Decision, RemovedTarget};
 use crate::pipeline::Pipeline;
 use crate::reason::Code;
-use crate::service::{Committed, Lane, Service};
+use crate::service::{Lane, Service, Status};
 
 /// Metrics for Prometheus
 #[utoipa::path(
@@ -39,7 +39,7 @@ fn render(service: &Service) -> String {
         ("revision", "The last write that this instance has seen", snapshot.revision),
         ("pipelines", "Stored pipelines", snapshot.pipelines.len() as i64),
         ("profiles", "Measured profiles", snapshot.catalog.series.len() as i64),
-        ("database_up", "1 while Postgres answers", i64::from(service.store.away_for().is_none())),
+        ("database_up", "1 while Postgres takes writes", service.store.outage().is_none().into()),
     ];
     for (name, help, value) in gauges {
         registry.register(name, help, ConstGauge::new(value));
@@ -51,11 +51,15 @@ fn render(service: &Service) -> String {
         "Prometheus queries that gave no value",
         counters.query_failures.clone(),
     );
+    registry.register(
+        "task_failing",
+        "1 while a background task's last round failed",
+        counters.failing_tasks.clone(),
+    );
     let pipelines = snapshot.pipelines.values().filter_map(|entry| {
-        Some((Arc::clone(&entry.spec), service.committed(&entry.spec.name).ok()?))
+        Some((Arc::clone(&entry.spec), service.status(&entry.spec.name).ok()?))
     });
-    let is_advice = service.check_advice_is_usable().is_ok();
-    registry.register_collector(Box::new(Decisions { pipelines: pipelines.collect(), is_advice }));
+    registry.register_collector(Box::new(Decisions { pipelines: pipelines.collect() }));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)
         .expect("a String takes any text");
@@ -64,36 +68,42 @@ fn render(service: &Service) -> String {
 
 #[derive(Debug)]
 struct Decisions {
-    pipelines: Vec<(Arc<Pipeline>, Arc<Committed>)>,
-    /// False once the replicas endpoint fails too.
-    is_advice: bool,
+    pipelines: Vec<(Arc<Pipeline>, Status)>,
 }
 
-type Figure = fn(&Pipeline, &crate::controller::State) -> Option<f64>;
+type Figure = fn(&Pipeline, &Status) -> Option<f64>;
 
-const BY_PIPELINE: [(&str, &str, Figure); 5] = [
-    ("rate_rps", "The load, smoothed", |_, state| state.decision.as_ref()?.rate_rps),
-    ("cost_per_hour", "What the decision costs", |_, state| {
-        Some(state.decision.as_ref()?.cost_per_hour)
+fn decision(status: &Status) -> Option<&Decision> {
+    status.committed.state.decision.as_ref()
+}
+
+/// 1 or 0 for a pipeline that is meant to be running, and nothing for one that only plans.
+fn if_running(pipeline: &Pipeline, status: &Status, holds: bool) -> Option<f64> {
+    (status.committed.is_live() || pipeline.queries.is_some()).then_some(f64::from(holds))
+}
+
+const BY_PIPELINE: [(&str, &str, Figure); 6] = [
+    ("rate_rps", "The load, smoothed", |_, status| decision(status)?.rate_rps),
+    ("cost_per_hour", "What the decision costs", |_, status| Some(decision(status)?.cost_per_hour)),
+    ("load_stale", "1 while the sizes are only being held", |pipeline, status| {
+        if_running(pipeline, status, status.is_stale())
     }),
-    ("load_stale", "1 while no fresh rate is known", |pipeline, state| match &state.decision {
-        Some(decision) => Some(f64::from(decision.stale)),
-        None => pipeline.queries.is_some().then_some(1.0),
+    ("stalled", "1 while the pipeline is not being decided", |pipeline, status| {
+        if_running(pipeline, status, status.stall.is_some())
     }),
-    ("infeasible", "1 while nothing within the limits holds the SLO", |_, state| {
-        Some(f64::from(state.decision.as_ref()?.has_reason(Code::Infeasible)))
+    ("infeasible", "1 while nothing within the limits holds the SLO", |_, status| {
+        Some(f64::from(decision(status)?.has_reason(Code::Infeasible)))
     }),
-    ("advice_not_applied", "1 while what runs differs from the decision", |_, state| {
-        state.decision.as_ref().map(|_| f64::from(state.differs_from_advice()))
+    ("advice_not_applied", "1 while what runs differs from the decision", |_, status| {
+        decision(status).map(|_| f64::from(status.committed.state.differs_from_advice()))
     }),
 ];
 
 impl Decisions {
+    /// A count goes from here when the replicas endpoint fails too.
     fn advice(&self) -> impl Iterator<Item = (&Pipeline, &Decision)> {
-        let usable = self.pipelines.iter().filter(|_| self.is_advice);
-        usable.filter_map(|(pipeline, committed)| {
-            Some((&**pipeline, committed.state.decision.as_ref()?))
-        })
+        let pipelines = self.pipelines.iter();
+        pipelines.filter_map(|(pipeline, status)| Some((&**pipeline, status.advice().ok()?)))
     }
 }
 
@@ -109,12 +119,8 @@ impl Collector for Decisions {
     fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
         for (name, help, figure) in BY_PIPELINE {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for (pipeline, committed) in &self.pipelines {
-                sample(
-                    &mut family,
-                    &[("pipeline", &pipeline.name)],
-                    figure(pipeline, &committed.state),
-                )?;
+            for (pipeline, status) in &self.pipelines {
+                sample(&mut family, &[("pipeline", &pipeline.name)], figure(pipeline, status))?;
             }
         }
         let help = "The replicas that a stage should run, in all";
@@ -143,6 +149,11 @@ impl Collector for Decisions {
                     &labels,
                     decision.replicas_of(stage, target).ok().map(f64::from),
                 )?;
+            }
+            for RemovedTarget { stage, target, replicas } in &decision.removed_targets {
+                let (name, deployment) = (pipeline.name.as_str(), target.deployment.as_str());
+                let labels = [("pipeline", name), ("stage", stage), ("deployment", deployment)];
+                sample(&mut family, &labels, Some(f64::from(*replicas)))?;
             }
         }
         Ok(())

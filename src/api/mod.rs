@@ -106,6 +106,7 @@ pub fn router(service: Arc<Service>) -> Router {
     Router::from(route_table())
         .merge(SwaggerUi::new("/docs").url("/openapi.json", openapi()).config(offline))
         .merge(dashboard::routes())
+        .layer(edge::panic_guard())
         .layer(axum::middleware::from_fn_with_state(Arc::clone(&service), edge::handle))
         .with_state(service)
 }

@@ -10,6 +10,7 @@ use super::extract::{Body, File, Params};
 use super::problem::Answer;
 use super::respond::{Page, Tagged};
 use crate::catalog::Model;
+use crate::formats::manifest::SourceFile;
 use crate::formats::records;
 use crate::service::Applied;
 
@@ -41,7 +42,8 @@ pub async fn merge_models(
     Params(options): Params<DryRun>,
     file: File,
 ) -> Answer<Json<Applied>> {
-    documents::merge(&app, file, options.dry_run, records::models).await
+    let as_file = |models| SourceFile { models, ..SourceFile::default() };
+    documents::merge(&app, file, options.dry_run, records::models, as_file).await
 }
 
 /// Get one model

@@ -12,7 +12,7 @@ use super::problem::Answer;
 use super::respond::{Page, Pages, Paging, Tagged};
 use crate::error::Error;
 use crate::formats::timings::{Source, read};
-use crate::formats::{Parsed, Rows};
+use crate::formats::{FileReading, Rows};
 use crate::service::Lane;
 use crate::store::NewTimings;
 use crate::timings::{Key, Outcome, Timing};
@@ -35,7 +35,9 @@ pub struct TimingsAdded {
     /// Those that were not stored already.
     new_results: u64,
     keys: usize,
+    read: Vec<FileReading>,
     rows: Vec<Rows>,
+    notes: Vec<String>,
 }
 
 /// Upload operator timings
@@ -57,13 +59,15 @@ pub async fn upload_timings(
 ) -> Answer<Json<TimingsAdded>> {
     let _room = file.clone();
     let parse = move || {
-        let Parsed { records, rows, .. } = read(&file.text()?, options.format, &given)?;
-        Ok((NewTimings::of(&records, Utc::now()), records.len(), rows))
+        let mut parsed = read(&file.text()?, options.format, &given)?;
+        let records = std::mem::take(&mut parsed.records);
+        Ok((NewTimings::of(&records, Utc::now()), records.len(), parsed))
     };
-    let (new, results, rows) = app.executor.run(Lane::Catalog, parse).await?;
+    let (new, results, parsed) = app.executor.run(Lane::Catalog, parse).await?;
     let dry_run = options.dry_run == Some(true);
     let new_results = app.ask(app.store.add_timings(&new, dry_run)).await?;
-    Ok(Json(TimingsAdded { dry_run, results, new_results, keys: new.key_count(), rows }))
+    let (keys, read, rows, notes) = (new.key_count, parsed.read, parsed.rows, parsed.notes);
+    Ok(Json(TimingsAdded { dry_run, results, new_results, keys, read, rows, notes }))
 }
 
 /// List operator timings

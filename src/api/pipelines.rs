@@ -77,7 +77,7 @@ pub async fn put_pipeline(
 ) -> Answer<Stored<Pipeline>> {
     let stored = documents::put(&app, &name, &headers, options.dry_run, pipeline).await?;
     if app.committed(&name).is_ok_and(|committed| committed.state.decision.is_some()) {
-        app.reconsider(&name).await?;
+        app.reconsider(&name).await;
     }
     Ok(stored)
 }

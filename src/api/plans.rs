@@ -9,6 +9,7 @@ use super::App;
 use super::extract::{Body, Params};
 use super::problem::Answer;
 use crate::bounds::{RATE_RPS, check_range};
+use crate::cancel::Cancel;
 use crate::pipeline::{Limits, Objective, Pipeline, Queueing, Resolved, Slo};
 use crate::planner::{self, Breakpoints, Budget, Evaluation, Frontier, Pin, Plan};
 use crate::service::Lane;
@@ -158,9 +159,10 @@ pub async fn evaluate(
                 .await
         }
         Method::Simulation => {
-            let simulate =
-                move || Evaluation::by_simulation(&pipeline, rate_rps, &choices, requests, seed);
-            app.executor.run(Lane::Simulations, simulate).await
+            let simulate = move |cancel: &Cancel| {
+                Evaluation::by_simulation(&pipeline, rate_rps, &choices, requests, seed, cancel)
+            };
+            app.executor.simulate(simulate).await
         }
     };
     Ok(Json(evaluation?))

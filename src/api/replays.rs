@@ -2,21 +2,22 @@
 
 use axum::Json;
 use axum::extract::{Path, State};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::App;
 use super::extract::{File, Params};
 use super::problem::Answer;
 use crate::bounds::{check_count, check_range};
+use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::formats;
+use crate::formats::json;
+use crate::formats::trace::{self, RowsAre, TraceReading};
 use crate::pipeline::Resolved;
 use crate::replay::{Experiment, Replay, Settings, Trace, USUAL_BASELINE_TARGET};
-use crate::service::Lane;
 
-/// A trace, as `requests` or as `rates_rps`, and how to replay it. With CSV, the settings go in
-/// the query.
+/// A trace, as `requests` or as `rates_rps`, and how to replay it. With a file, the settings go
+/// in the query.
 #[derive(Debug, Default, Deserialize, ToSchema, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -32,6 +33,11 @@ pub struct ReplayRequest {
     rates_rps: Option<Vec<f64>>,
     /// The length of a step: by default 1, or what a CSV's time column says.
     step_s: Option<f64>,
+    /// What a file's rows hold, if its header does not say.
+    #[param(inline)]
+    rows_are: Option<RowsAre>,
+    /// The columns or series of a file to add up, separated by commas, or `*` for all.
+    series: Option<String>,
     /// How often the load is reported: by default every 2 s.
     interval_s: Option<u32>,
     /// The time that each reported rate covers: by default the interval.
@@ -49,21 +55,19 @@ pub struct ReplayRequest {
     seed: Option<u64>,
 }
 
-enum Input {
-    Json(ReplayRequest),
-    Csv(Trace),
-}
-
-impl From<ReplayRequest> for Input {
-    fn from(request: ReplayRequest) -> Self {
-        Self::Json(request)
-    }
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Replayed {
+    trace: TraceReading,
+    #[serde(flatten)]
+    replay: Replay,
 }
 
 impl ReplayRequest {
     fn or(self, query: Self) -> Self {
         Self {
             step_s: self.step_s.or(query.step_s),
+            rows_are: self.rows_are.or(query.rows_are),
+            series: self.series.or(query.series),
             interval_s: self.interval_s.or(query.interval_s),
             window_s: self.window_s.or(query.window_s),
             observation_delay_s: self.observation_delay_s.or(query.observation_delay_s),
@@ -76,16 +80,24 @@ impl ReplayRequest {
         }
     }
 
-    fn trace(&self) -> Result<Trace> {
-        let step_s = self.step_s.unwrap_or(1.0);
+    fn trace_options(&self) -> trace::Options<'_> {
+        let (series, seed) = (self.series.as_deref(), self.seed.unwrap_or(0));
+        trace::Options { step_s: self.step_s, rows_are: self.rows_are, series, seed }
+    }
+
+    fn own_trace(&self) -> Result<(Trace, TraceReading)> {
+        if self.rows_are.is_some() || self.series.is_some() {
+            return Err(Error::invalid("`rows_are` and `series` apply only to a file"));
+        }
+        let options = self.trace_options();
         match (&self.requests, &self.rates_rps) {
-            (Some(counts), None) => Trace::from_counts(counts, step_s),
-            (None, Some(rates)) => Trace::from_rates(rates, step_s, self.seed.unwrap_or(0)),
+            (Some(counts), None) => trace::of_list("requests", counts, RowsAre::Counts, options),
+            (None, Some(rates)) => trace::of_list("rates_rps", rates, RowsAre::Rates, options),
             _ => Err(Error::field("requests", "or else `rates_rps` is required")),
         }
     }
 
-    fn run(&self, pipeline: &Resolved, trace: &Trace) -> Result<Replay> {
+    fn run(&self, pipeline: &Resolved, trace: &Trace, cancel: &Cancel) -> Result<Replay> {
         let seconds = |field, given: Option<u32>, default: usize, range| {
             given.map_or(Ok(default), |given| {
                 check_count(field, given, range).map(|()| given as usize)
@@ -111,7 +123,7 @@ impl ReplayRequest {
         let pipeline = &Resolved { actuation_delay_s, ..pipeline.clone() };
         let target = (self.baselines != Some(false))
             .then(|| self.baseline_target.unwrap_or(USUAL_BASELINE_TARGET));
-        Experiment { pipeline, trace, settings }.replay(target)
+        Experiment { pipeline, trace, settings, cancel }.replay(target)
     }
 }
 
@@ -119,7 +131,8 @@ impl ReplayRequest {
 ///
 /// Simulates every request under the controller that runs live, and under its peers' rules. No
 /// live state changes. A CSV has a `requests` or `rate_rps` column, with or without `t_s`, or a
-/// `timestamp` for each request.
+/// `timestamp` for each request. Locust's history and the reply of Prometheus's `query_range` are
+/// read too. The answer's `trace` says how the body was read.
 #[utoipa::path(
     post, path = "/v1/pipelines/{name}/replays", tag = "decisions",
     params(("name" = String, Path, example = "demo"), ReplayRequest),
@@ -127,26 +140,25 @@ impl ReplayRequest {
         (ReplayRequest = "application/json"),
         (String = "text/csv", example = "t_s,rate_rps\n0,400\n60,1500\n120,450\n"),
     )),
-    responses((status = OK, body = Replay)),
+    responses((status = OK, body = Replayed)),
 )]
 pub async fn replay(
     State(app): State<App>,
     Path(name): Path<String>,
     Params(query): Params<ReplayRequest>,
     file: File,
-) -> Answer<Json<Replay>> {
+) -> Answer<Json<Replayed>> {
     let pipeline = app.snapshot().resolved_for_decisions(&name)?;
-    let job = move || {
-        let csv = |text: &str| {
-            formats::trace::read(text, query.step_s, query.seed.unwrap_or(0)).map(Input::Csv)
-        };
-        match file.parse::<ReplayRequest, _>(csv)? {
-            Input::Csv(trace) => query.run(&pipeline, &trace),
-            Input::Json(request) => {
-                let request = request.or(query);
-                request.run(&pipeline, &request.trace()?)
-            }
-        }
+    let job = move |cancel: &Cancel| {
+        let text = file.text()?;
+        let ((trace, reading), request) =
+            if json::starts_as_json(&text) && !trace::is_range_reply(&text) {
+                let request = json::parse::<ReplayRequest>(&text)?.or(query);
+                (request.own_trace()?, request)
+            } else {
+                (trace::read(&text, query.trace_options())?, query)
+            };
+        Ok(Replayed { trace: reading, replay: request.run(&pipeline, &trace, cancel)? })
     };
-    Ok(Json(app.executor.run(Lane::Simulations, job).await?))
+    Ok(Json(app.executor.simulate(job).await?))
 }

@@ -1,5 +1,7 @@
 //! /v1/telemetry
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use axum::extract::State;
 use chrono::{DateTime, FixedOffset, TimeDelta, Utc};
@@ -61,6 +63,8 @@ pub struct TelemetryAdded {
     gpus: usize,
     samples: usize,
     readings: usize,
+    /// Each column or metric that was read, with the field that it is stored as.
+    fields: BTreeMap<String, String>,
     /// Blank and N/A values, which are not stored.
     gaps: usize,
     /// The oldest samples that went, because a GPU had more than `max_samples`.
@@ -91,13 +95,14 @@ pub async fn post_telemetry(
         let read = origin.read(&file.text()?, now)?;
         let (new, readings) =
             (NewTelemetry::of(&read), read.samples.values().map(|sample| sample.len()).sum());
-        let Readings { samples, labels, gaps, notes } = read;
+        let Readings { samples, labels, fields, gaps, notes } = read;
         Ok((
             new,
             TelemetryAdded {
                 gpus: labels.len(),
                 samples: samples.len(),
                 readings,
+                fields,
                 gaps,
                 dropped: 0,
                 notes,

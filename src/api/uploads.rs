@@ -40,7 +40,8 @@ pub async fn get_upload(
 
 /// Revert an upload
 ///
-/// The measurements that it replaced count again. To undo this, send the upload again.
+/// The measurements that it replaced count again. To undo this, send the upload again. Refused
+/// if a live pipeline could then not be decided.
 #[utoipa::path(
     post, path = "/v1/uploads/{id}/revert", tag = "measurements",
     params(("id" = i64, Path, example = 1)),
@@ -51,8 +52,7 @@ pub async fn revert_upload(
     Path(id): Path<i64>,
 ) -> Answer<Tagged<StoredUpload>> {
     let upload = app.ask(app.store.upload(id)).await?;
-    app.ask(app.store.revert(id)).await?;
-    app.refresh().await?;
+    app.revert(id).await?;
     Ok(Tagged(StoredUpload { reverted: true, ..upload }))
 }
 

@@ -33,3 +33,8 @@ impl Catalog {
         self.series.range(first..).take_while(move |(key, _)| key.model == model)
     }
 }
+
+/// A name without what people vary by mistake: `A100_80GB` and `a100-80gb` give the same.
+pub fn plain_name(name: &str) -> String {
+    name.to_lowercase().replace(['_', ' '], "-")
+}

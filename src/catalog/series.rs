@@ -1,6 +1,6 @@
 //! Which measurements count: for each batch size, the newest upload's, combined by their median.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -14,6 +14,12 @@ pub struct SeriesKey {
     pub model: String,
     pub hardware: String,
     pub input: Option<String>,
+}
+
+impl SeriesKey {
+    pub fn of(run: &Measurement) -> Self {
+        Self { model: run.model.clone(), hardware: run.hardware.clone(), input: run.input.clone() }
+    }
 }
 
 impl std::fmt::Display for SeriesKey {
@@ -35,9 +41,7 @@ pub fn by_series(runs: Vec<Measurement>) -> Vec<(SeriesKey, Vec<Measurement>)> {
     let lengths: Vec<usize> = runs.chunk_by(same).map(<[_]>::len).collect();
     let (mut runs, mut series) = (runs.into_iter(), BTreeMap::<SeriesKey, Vec<Measurement>>::new());
     for length in lengths {
-        let Measurement { model, hardware, input, .. } = &runs.as_slice()[0];
-        let key =
-            SeriesKey { model: model.clone(), hardware: hardware.clone(), input: input.clone() };
+        let key = SeriesKey::of(&runs.as_slice()[0]);
         series.entry(key).or_default().extend(runs.by_ref().take(length));
     }
     series.into_iter().collect()
@@ -57,6 +61,32 @@ struct Point {
     combined: Measurement,
     /// Tells the same runs, sent again, from other runs with the same median.
     fingerprint: u64,
+    /// The upload that first gave these runs. Later ones may have repeated them.
+    since: i64,
+    /// What counted until a file overwrote it, and counts again if the file drops the row.
+    covered: Option<Box<Point>>,
+}
+
+impl Point {
+    /// Takes the place of `old`. Returns whether that is news.
+    fn replace(mut self, old: &mut Self) -> bool {
+        let (file, is_same) = (&self.combined.file, self.fingerprint == old.fingerprint);
+        let is_of_another_file = file.is_some() && *file != old.combined.file;
+        if self.combined.estimated && !old.combined.estimated {
+            return true;
+        }
+        if is_same {
+            self.since = old.since;
+            self.combined.file = file.clone().or(old.combined.file.take());
+        }
+        let covered = old.covered.take();
+        let old_point = std::mem::replace(old, self);
+        old.covered = match is_of_another_file && !is_same {
+            true => Some(Box::new(old_point)),
+            false => covered.filter(|_| old.combined.file.is_some()),
+        };
+        !is_same || is_of_another_file
+    }
 }
 
 impl Series {
@@ -64,30 +94,43 @@ impl Series {
         self.points.iter().map(|point| &point.combined)
     }
 
+    /// Each measurement that counts, with the upload that first gave it.
+    pub fn current_since(&self) -> impl Iterator<Item = (&Measurement, i64)> {
+        self.points.iter().map(|point| (&point.combined, point.since))
+    }
+
     /// Lays one upload's runs over the current ones. Returns whether any of them was news.
     /// Call `refit` after the last upload.
     pub fn absorb(&mut self, upload: i64, runs: &[Measurement]) -> bool {
-        let mut by_batch: Vec<&Measurement> = runs.iter().collect();
+        let (withdrawn, mut by_batch): (Vec<_>, Vec<_>) =
+            runs.iter().partition(|run| run.withdrawn);
+        let mut news = self.withdraw(&withdrawn.iter().map(|run| run.batch).collect());
         by_batch.sort_by_key(|run| run.batch);
-        let mut news = false;
         let same_batch = || by_batch.chunk_by(|a, b| a.batch == b.batch);
         let known = self.points.len();
         self.points.reserve_exact(same_batch().count().saturating_sub(known));
         for repeats in same_batch() {
-            let point =
-                Point { combined: combine(upload, repeats), fingerprint: fingerprint(repeats) };
+            let (combined, fingerprint) = (combine(upload, repeats), fingerprint(repeats));
             let place = self.points[..known]
-                .binary_search_by_key(&point.combined.batch, |old| old.combined.batch);
-            let old = place.ok().map(|at| &mut self.points[at]);
-            news |= old.as_ref().is_none_or(|old| old.fingerprint != point.fingerprint);
-            match old {
-                None => self.points.push(point),
-                Some(old) if !point.combined.estimated || old.combined.estimated => *old = point,
-                Some(_) => {}
+                .binary_search_by_key(&combined.batch, |old| old.combined.batch);
+            let point = Point { combined, fingerprint, since: upload, covered: None };
+            match place {
+                Ok(at) => news |= point.replace(&mut self.points[at]),
+                Err(_) => self.points.push(point),
             }
         }
         self.points.sort_unstable_by_key(|point| point.combined.batch);
-        news
+        news || self.points.len() > known
+    }
+
+    /// Returns whether any of the sizes had a measurement.
+    fn withdraw(&mut self, batches: &BTreeSet<u32>) -> bool {
+        let chosen = self.points.extract_if(.., |point| batches.contains(&point.combined.batch));
+        let gone: Vec<Point> = chosen.collect();
+        let is_news = !gone.is_empty();
+        self.points.extend(gone.into_iter().filter_map(|point| Some(*point.covered?)));
+        self.points.sort_unstable_by_key(|point| point.combined.batch);
+        is_news
     }
 
     pub fn refit(&mut self) {

@@ -1,14 +1,15 @@
 //! `trimtab apply`
 
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
 use super::common::{Connection, print_notes, read_file};
 use crate::catalog::Measurement;
 use crate::clients::trimtab::answer;
-use crate::formats::manifest::Manifest;
-use crate::formats::{Parsed, Rows, import, json};
+use crate::formats::manifest::{Manifest, SourceFile};
+use crate::formats::records::{self, List};
+use crate::formats::{FileReading, Parsed, Rows, import, json};
 use crate::numbers::brief;
 use crate::service::ApplyOptions;
 
@@ -16,8 +17,8 @@ const PREVIEWED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// YAML or JSON files of resources, and CSV files of measurements: Trimtab's own,
-    /// perf_analyzer's, Model Analyzer's or Splitwise's
+    /// YAML or JSON files of resources, and CSV files of hardware, models or measurements:
+    /// Trimtab's own, perf_analyzer's, Model Analyzer's or Splitwise's
     #[arg(required = true)]
     files: Vec<PathBuf>,
     /// Check everything and show what would change, but store nothing
@@ -33,16 +34,16 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let (manifest, Parsed { records, notes, rows }) = read(&arguments)?;
-    let manifest = manifest.and(Manifest::of(records));
+    let (manifest, Parsed { notes, rows, read, .. }) = read(&arguments)?;
     let options = ApplyOptions { dry_run: arguments.dry_run, replace: arguments.replace };
     let request = arguments.connection.open()?.post("/v1/apply").query(&options);
     // Nothing is printed before this, so a reader that hangs up cannot stop the write.
     let applied = answer(request.json(&manifest)).await;
+    read.iter().for_each(print_reading);
     rows.iter().for_each(print_rows);
     notes.iter().for_each(|note| eprintln!("{note}"));
     if arguments.dry_run {
-        print_preview(&manifest.measurements);
+        print_preview(&Vec::from_iter(manifest.files.iter().flat_map(|file| &file.measurements)));
     }
     print_outcome(&applied?);
     if arguments.dry_run {
@@ -51,25 +52,59 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// The resources, and the account of the tables among the files.
 fn read(arguments: &Arguments) -> anyhow::Result<(Manifest, Parsed<Measurement>)> {
-    let (mut manifest, mut tables) = (Manifest::default(), Vec::new());
-    for file in &arguments.files {
-        let extension = file.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let (mut manifest, mut account, mut tables) = (Manifest::default(), Parsed::default(), vec![]);
+    for path in &arguments.files {
+        let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         let is_table = match extension.as_str() {
             "yaml" | "yml" | "json" => false,
             "csv" | "tsv" => true,
             _ => arguments.import.format.is_some(),
         };
-        if is_table {
-            tables.push((file.display().to_string(), read_file(file, |text| Ok(text.to_owned()))?));
-        } else if extension == "json" {
-            manifest = manifest.and(read_file(file, |text| Ok(json::parse(text)?))?);
-        } else {
-            manifest = manifest.and(read_file(file, |text| Ok(Manifest::from_yaml(text)?))?);
-        }
+        let name = name_of(path);
+        let mut file = SourceFile { name: Some(name.clone()), ..SourceFile::default() };
+        let mut own = read_file(path, |text| {
+            match is_table.then(|| records::list_in(text)) {
+                None if extension == "json" => return Ok(json::parse(text)?),
+                None => return Ok(Manifest::from_yaml(text)?),
+                Some(None) => tables.push((name, text.to_owned())),
+                Some(Some(List::Hardware)) => {
+                    file.hardware = account.take_account(records::hardware(text)?.of_file(&name));
+                }
+                Some(Some(List::Models)) => {
+                    file.models = account.take_account(records::models(text)?.of_file(&name));
+                }
+            }
+            Ok(Manifest::default())
+        })?;
+        file.measurements = std::mem::take(&mut own.measurements);
+        manifest = manifest.and(own).and(Manifest::of_file(file));
     }
     let tables = Vec::from_iter(tables.iter().map(|(name, text)| (name.as_str(), text.as_str())));
-    Ok((manifest, import::measurements(&tables, &arguments.import)?))
+    let runs = account.take_account(import::measurements(&tables, &arguments.import)?);
+    for runs in runs.chunk_by(|a, b| a.file == b.file) {
+        let unmarked = |run: &Measurement| Measurement { file: None, ..run.clone() };
+        let name = runs[0].file.as_deref().map(str::to_owned);
+        let measurements = runs.iter().map(unmarked).collect();
+        manifest.files.push(SourceFile { name, measurements, ..SourceFile::default() });
+    }
+    Ok((manifest, account))
+}
+
+/// What the service knows a file by: its path from the working folder, so that a checkout may be
+/// anywhere.
+fn name_of(path: &Path) -> String {
+    let folder = std::env::current_dir().unwrap_or_default();
+    let parts = path.strip_prefix(folder).unwrap_or(path).components();
+    PathBuf::from_iter(parts.filter(|part| *part != Component::CurDir)).display().to_string()
+}
+
+fn print_reading(reading: &FileReading) {
+    let FileReading { file, format, columns, times_in, rows } = reading;
+    let unit = times_in.map(|unit| format!(", with times in {unit}")).unwrap_or_default();
+    let (file, columns) = (file.as_deref().unwrap_or_default(), columns.join(", "));
+    println!("{file}: {rows} rows read as {format}{unit}, from the columns {columns}");
 }
 
 fn print_rows(rows: &Rows) {
@@ -79,7 +114,7 @@ fn print_rows(rows: &Rows) {
     println!("{} {verb} (line {lines}{more}): {}", rows.count, rows.reason);
 }
 
-fn print_preview(runs: &[Measurement]) {
+fn print_preview(runs: &[&Measurement]) {
     for run in runs.iter().take(PREVIEWED) {
         let figures =
             [(run.latency_ms, "ms"), (run.throughput_rps, "a second"), (run.power_w, "W")];

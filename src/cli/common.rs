@@ -46,6 +46,7 @@ impl Logs {
             true => logs.json().init(),
             false => logs.with_ansi(std::io::stderr().is_terminal()).init(),
         }
+        std::panic::set_hook(Box::new(|panic| tracing::error!(%panic, "a bug in Trimtab")));
     }
 }
 

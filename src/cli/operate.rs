@@ -6,6 +6,7 @@ use anyhow::Context;
 
 use super::common::{Connection, Logs, told_to_stop};
 use crate::operator::Operator;
+use crate::service::contain;
 
 /// A round that hangs is given up, and the next one starts from a fresh read.
 const LONGEST_ROUND: Duration = Duration::from_secs(120);
@@ -45,7 +46,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
 async fn operate(mut operator: Operator, pause: Duration) {
     let mut known = Vec::new();
     loop {
-        let round = tokio::time::timeout(LONGEST_ROUND, operator.round()).await;
+        let round = tokio::time::timeout(LONGEST_ROUND, contain(operator.round())).await;
         let round = round.context("a round took too long").flatten();
         let problems = round.unwrap_or_else(|error| vec![format!("nothing is changed: {error:#}")]);
         for problem in problems.iter().filter(|problem| !known.contains(*problem)) {

@@ -45,10 +45,14 @@ pub struct Arguments {
     /// A file with a bearer token for Prometheus
     #[arg(long, env = "TRIMTAB_PROMETHEUS_TOKEN_FILE", requires = "prometheus_url")]
     prometheus_token_file: Option<PathBuf>,
+    /// More headers for Prometheus, one a line, such as Mimir's `X-Scope-OrgID: team`
+    #[arg(long, env = "TRIMTAB_PROMETHEUS_HEADERS", hide_env_values = true)]
+    #[arg(requires = "prometheus_url")]
+    prometheus_headers: Option<String>,
     /// A YAML file of the dcgm-exporters to scrape, and of how long telemetry is kept
     #[arg(long, env = "TRIMTAB_TELEMETRY")]
     telemetry: Option<PathBuf>,
-    /// How long into a database outage the last replica counts are still given
+    /// How long the last replica counts are still given once a pipeline is not being decided
     #[arg(long, env = "TRIMTAB_STALE_LIMIT_S", default_value_t = USUAL_STALE_LIMIT_S)]
     stale_limit_s: u64,
     #[command(flatten)]
@@ -66,7 +70,9 @@ impl Arguments {
             self.listen
         );
         let url = self.prometheus_url.as_deref().filter(|url| !url.is_empty());
-        let prometheus = url.map(|url| Prometheus::new(url, self.prometheus_token_file.clone()));
+        let headers = self.prometheus_headers.as_deref().unwrap_or_default();
+        let prometheus =
+            url.map(|url| Prometheus::new(url, self.prometheus_token_file.clone(), headers));
         let telemetry = self
             .telemetry
             .as_deref()

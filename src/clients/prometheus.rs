@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+
 use super::{address, below, body_within, http_client, unanswered};
 use crate::bounds::MAX_BODY_BYTES;
 use crate::error::{Error, Result};
@@ -13,19 +15,27 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Prometheus {
     query_url: String,
     token_file: Option<PathBuf>,
+    headers: HeaderMap,
     client: reqwest::Client,
 }
 
 impl Prometheus {
-    pub fn new(url: &str, token_file: Option<PathBuf>) -> Result<Self> {
+    /// `headers` has a `Name: value` on each line.
+    pub fn new(url: &str, token_file: Option<PathBuf>, headers: &str) -> Result<Self> {
         let query_url = below(&address("--prometheus-url", url)?, "/api/v1/query");
-        Ok(Self { query_url, token_file, client: http_client() })
+        let lines = headers.lines().filter(|line| !line.trim().is_empty());
+        // The error does not repeat the line, which may hold a key.
+        let headers = lines.map(header).collect::<Option<_>>().ok_or_else(|| {
+            Error::field("--prometheus-headers", "must be lines like `X-Scope-OrgID: team`")
+        })?;
+        Ok(Self { query_url, token_file, headers, client: http_client() })
     }
 
     pub async fn query(&self, query: &str) -> Result<Vec<Series>> {
         // Prometheus would otherwise repeat a sample for five minutes.
         let form = [("query", query), ("lookback_delta", &format!("{STALE_S}s"))];
-        let mut request = self.client.post(&self.query_url).form(&form).timeout(TIMEOUT);
+        let request = self.client.post(&self.query_url).headers(self.headers.clone());
+        let mut request = request.form(&form).timeout(TIMEOUT);
         if let Some(file) = &self.token_file {
             // Read each time, because Kubernetes rotates such files.
             let token = tokio::fs::read_to_string(file).await.map_err(|error| {
@@ -42,4 +52,11 @@ impl Prometheus {
             series => series,
         }
     }
+}
+
+fn header(line: &str) -> Option<(HeaderName, HeaderValue)> {
+    let (name, value) = line.split_once(':')?;
+    let mut value = HeaderValue::from_str(value.trim()).ok()?;
+    value.set_sensitive(true);
+    Some((name.trim().parse().ok()?, value))
 }

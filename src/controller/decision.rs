@@ -6,6 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::RemovedTarget;
 use crate::error::{Error, Kind, Result};
 use crate::pipeline::{Resolved, ResolvedStage, Stage, Switching};
 use crate::reason::{Code, Reason};
@@ -16,8 +17,8 @@ pub struct Decision {
     /// Rises by one with each change of the pools or their weights.
     pub sequence: i64,
     pub changed_at: DateTime<Utc>,
-    /// True while no fresh rate is known or the database is away, so that the sizes are only being
-    /// held.
+    /// True while the sizes are only being held: no fresh rate is known, or the pipeline is not
+    /// being decided, and a reason with the code `stalled` says why.
     pub stale: bool,
     /// The load, smoothed and summed over fresh sources.
     pub rate_rps: Option<f64>,
@@ -29,6 +30,8 @@ pub struct Decision {
     /// The causes of the last change, then whatever holds now.
     pub reasons: Vec<Reason>,
     pub stages: Vec<StageDecision>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed_targets: Vec<RemovedTarget>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -63,22 +66,30 @@ impl Decision {
         model: Option<&str>,
         hardware: Option<&str>,
     ) -> Result<u32> {
-        let pools = pools_in(&self.stages, &stage.name).ok_or_else(undecided)?;
-        // An in-place Deployment holds every variant, so a switch must not take its replicas away.
-        let model = model.filter(|_| stage.switching == Switching::Restart);
-        let mut deployments = BTreeMap::new();
-        for pool in pools {
-            if model.is_none_or(|model| model == pool.model)
-                && hardware.is_none_or(|name| name == pool.hardware)
-            {
-                // Pools that differ only in batch size are one Deployment before and after
-                // a rollout.
-                let replicas = deployments.entry((&pool.model, &pool.hardware)).or_insert(0);
-                *replicas = pool.replicas.max(*replicas);
-            }
-        }
-        Ok(deployments.values().sum())
+        replicas_in(&self.stages, stage, model, hardware)
     }
+}
+
+pub(super) fn replicas_in(
+    decided: &[StageDecision],
+    stage: &Stage,
+    model: Option<&str>,
+    hardware: Option<&str>,
+) -> Result<u32> {
+    let pools = pools_in(decided, &stage.name).ok_or_else(undecided)?;
+    // An in-place Deployment holds every variant, so a switch must not take its replicas away.
+    let model = model.filter(|_| stage.switching == Switching::Restart);
+    let mut deployments = BTreeMap::new();
+    for pool in pools {
+        if model.is_none_or(|model| model == pool.model)
+            && hardware.is_none_or(|name| name == pool.hardware)
+        {
+            // Pools that differ only in batch size are one Deployment before and after a rollout.
+            let replicas = deployments.entry((&pool.model, &pool.hardware)).or_insert(0);
+            *replicas = pool.replicas.max(*replicas);
+        }
+    }
+    Ok(deployments.values().sum())
 }
 
 /// The pools of the stage with this name. None while nothing is decided for it.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::pipeline::{Config, Offer, ResolvedStage};
+use crate::pipeline::{Config, Offer, ResolvedStage, Weighting};
 use crate::profile::Profile;
 
 /// Beyond these the report or the profile is simply wrong, and should be measured again.
@@ -23,15 +23,52 @@ pub struct Drift {
     updated_at: f64,
 }
 
+/// How many times the profile's time a reported one is, at the least. `mean_batch` is over batches.
+pub fn ratio(config: &Config, service_ms: f64, mean_batch: f64, weighting: Weighting) -> f64 {
+    let (least_ms, most_ms) = match weighting {
+        Weighting::Batch => {
+            let expected_ms = config.offer.profile.curve.at(mean_batch).latency_ms;
+            (expected_ms, expected_ms)
+        }
+        Weighting::Request => range_by_request(config, mean_batch),
+    };
+    service_ms / service_ms.clamp(least_ms, most_ms)
+}
+
+/// The mean time over requests that a server exactly at its profile can show.
+///
+/// Large batches hold more requests, so that mean depends on how the sizes are mixed, which is not
+/// reported. With 10 ms at batch 1 and 38 ms at 8, batches that are all of 2 give 14 ms. Six of 1
+/// and one of 8 have the same mean size, but give (6 x 10 + 8 x 38) / 14 = 26 ms.
+///
+/// The mean is linear in the shares of the sizes, which obey two equations, so its extremes are
+/// mixes of at most two sizes.
+fn range_by_request(config: &Config, mean_batch: f64) -> (f64, f64) {
+    let (curve, largest) = (&config.offer.profile.curve, f64::from(config.batch).max(mean_batch));
+    // Pairs of sizes are tried, so a profile with thousands of them is thinned out.
+    let knots = curve.knots().iter().step_by(curve.knots().len().div_ceil(64));
+    let knots = knots.map(|knot| knot.0).filter(|&size| size < largest);
+    let sizes = Vec::from_iter(knots.chain([1.0, mean_batch, largest]));
+    let total_ms = |size: f64| size * curve.at(size).latency_ms;
+    let mut range = (total_ms(mean_batch) / mean_batch, total_ms(mean_batch) / mean_batch);
+    for &small in sizes.iter().filter(|&&size| size < mean_batch) {
+        for &large in sizes.iter().filter(|&&size| size > mean_batch) {
+            let share = (mean_batch - small) / (large - small);
+            let ms = ((1.0 - share) * total_ms(small) + share * total_ms(large)) / mean_batch;
+            range = (range.0.min(ms), range.1.max(ms));
+        }
+    }
+    range
+}
+
 impl Drift {
-    pub fn record(&mut self, offer: &Offer, service_ms: f64, mean_batch: f64, now: f64) {
+    pub fn record(&mut self, offer: &Offer, ratio: f64, now: f64) {
         let basis = Some((offer.hardware.name.clone(), offer.profile.version));
         if self.basis.as_ref().is_none_or(|(hardware, _)| *hardware != offer.hardware.name) {
             *self = Self { updated_at: now - 5.0, ..Self::default() };
         }
         self.basis = basis;
-        let ratio =
-            (service_ms / offer.profile.curve.at(mean_batch).latency_ms).clamp(BOUNDS.0, BOUNDS.1);
+        let ratio = ratio.clamp(BOUNDS.0, BOUNDS.1);
         let elapsed_s = (now - self.updated_at).clamp(0.0, SMOOTHING_S);
         self.seen += (ratio.ln() - self.seen) * (1.0 - (-elapsed_s / SMOOTHING_S).exp());
         self.updated_at = now;

@@ -142,6 +142,10 @@ impl Fleet {
         self.report.is_some()
     }
 
+    pub fn reported_at(&self) -> Option<f64> {
+        self.report.as_ref().map(|(at, _)| *at)
+    }
+
     pub fn differs_from_advice(&self) -> bool {
         let differs = |pool: &Pool| {
             let surplus = f64::from(pool.present.saturating_sub(pool.replicas));

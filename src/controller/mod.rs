@@ -14,6 +14,7 @@ mod fleet;
 mod headroom;
 mod menu;
 mod observation;
+mod removed;
 mod rollout;
 mod sizing;
 mod targets;
@@ -27,16 +28,18 @@ pub use decision::{Decision, PoolDecision, StageDecision, capacities_rps, pools_
 pub use observation::{
     Event, Observation, Override, RunningPool, StageObservation, moment, seconds,
 };
-pub use targets::{Pods, running_pools};
+pub use removed::RemovedTarget;
+pub use targets::{Pods, draining_targets, running_pools};
 
 use crate::error::Result;
-use crate::pipeline::Resolved;
+use crate::pipeline::{Resolved, Stage};
 use crate::reason::{Code, Reason};
+use decision::replicas_in;
 
 const QUIET_S: f64 = 3.0;
 /// The time between ticks while a rate is fresh or an override runs, and while sizes are only held.
 const TICK_S: f64 = 5.0;
-const HOLDING_TICK_S: f64 = 30.0;
+pub const LONGEST_PAUSE_S: f64 = 30.0;
 
 /// All that the controller remembers of one pipeline. It is stored as JSON, so a new field needs
 /// a default, and any other change a migration.
@@ -48,6 +51,7 @@ pub struct State {
     daily: daily::Daily,
     sizing: sizing::Sizing,
     fleets: BTreeMap<String, fleet::Fleet>,
+    targets: removed::Targets,
     /// How many times the load each stage could carry by switching in place.
     reserves: Vec<f64>,
     cliff: cliff::Cliff,
@@ -66,6 +70,7 @@ pub fn step(state: &State, pipeline: &Resolved, event: &Event, now: f64) -> Resu
     let next = turn::Turn::new(state.clone(), pipeline, now).take(event)?;
     let idle_tick = matches!(event, Event::Tick)
         && next.manual == state.manual
+        && next.targets == state.targets
         && next.advice() == state.advice();
     Ok((!idle_tick).then_some(next))
 }
@@ -79,8 +84,13 @@ impl State {
     /// `ticked_at` is None if the pipeline has changed since the last tick.
     pub fn wants_tick(&self, now: f64, ticked_at: Option<f64>) -> bool {
         let Some(decision) = &self.decision else { return false };
-        let pause_s = if decision.stale && self.manual.is_none() { HOLDING_TICK_S } else { TICK_S };
+        let pause_s =
+            if decision.stale && self.manual.is_none() { LONGEST_PAUSE_S } else { TICK_S };
         now - self.stepped_at >= QUIET_S && ticked_at.is_none_or(|at| now - at >= pause_s)
+    }
+
+    pub fn has_fresh_rate(&self, now: f64) -> bool {
+        self.demand.fresh_level(now).is_some()
     }
 
     pub fn stepped_at(&self) -> f64 {
@@ -100,8 +110,24 @@ impl State {
             || self.fleets.values().any(fleet::Fleet::differs_from_advice)
     }
 
-    fn advice(&self) -> Option<(i64, &[Reason])> {
-        self.decision.as_ref().map(|decision| (decision.sequence, &decision.reasons[..]))
+    /// The count for a Deployment that was among the stage's targets, and is no longer.
+    pub fn replicas_of_removed(&self, stage: &Stage, deployment: &str) -> Option<u32> {
+        self.targets.replicas(stage, deployment, &self.decision.as_ref()?.stages)
+    }
+
+    /// Whether a fresh report shows what runs for the stage.
+    pub fn knows_pods_of(&self, stage: &str) -> bool {
+        self.fleets.get(stage).is_some_and(fleet::Fleet::has_report)
+    }
+
+    /// The last load that was known, however old.
+    pub fn last_rate_rps(&self) -> Option<f64> {
+        self.demand.level.map(|level| level.rate_rps)
+    }
+
+    fn advice(&self) -> Option<(i64, &[Reason], &[RemovedTarget])> {
+        let decision = self.decision.as_ref()?;
+        Some((decision.sequence, &decision.reasons, &decision.removed_targets))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::bounds::{
     check_range,
 };
 use crate::error::{Error, Result};
-use crate::pipeline::{RateKind, Resolved};
+use crate::pipeline::{RateKind, Resolved, Weighting};
 use crate::planner::Pin;
 
 const MAX_POOLS: usize = 32;
@@ -58,6 +58,9 @@ pub struct StageObservation {
     /// The mean time that a batch took, without queueing. With `mean_batch`, it corrects
     /// the profile.
     pub service_ms: Option<f64>,
+    /// What `service_ms` is a mean over: by default `batch`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_weighting: Option<Weighting>,
     pub mean_batch: Option<f64>,
     /// All that runs for the stage. Without it, decisions are assumed to be carried out.
     pub pools: Option<Vec<RunningPool>>,

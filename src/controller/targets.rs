@@ -26,6 +26,17 @@ impl Decision {
     }
 }
 
+/// The removed targets whose pods belong in the stage's report.
+pub fn draining_targets<'a>(
+    stage: &'a Stage,
+    decision: Option<&'a Decision>,
+) -> impl Iterator<Item = &'a Target> {
+    let removed = decision.into_iter().flat_map(|decision| &decision.removed_targets);
+    let own =
+        removed.filter(|removed| removed.stage == stage.name && !removed.is_replaced_in(stage));
+    own.map(|removed| &removed.target)
+}
+
 /// A stage's report. Pods do not show which variant callers use in place, so the advice is assumed.
 pub fn running_pools(
     stage: &Stage,

@@ -49,6 +49,7 @@ pub fn read(text: &str, given: &Key) -> Result<Parsed<Outcome>> {
         }
         Ok(())
     })?;
+    parsed.describe(&table, "ascend", Some("microseconds"));
     parsed.or_refuse("operator timing")
 }
 

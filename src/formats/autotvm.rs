@@ -4,7 +4,7 @@ use chrono::DateTime;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Parsed, json};
+use super::{FileReading, Parsed, json};
 use crate::bounds::MAX_UPLOAD_ROWS;
 use crate::error::{Error, Result};
 use crate::numbers::mean;
@@ -26,7 +26,7 @@ struct Record {
 pub fn read(text: &str, given: &Key) -> Result<Parsed<Outcome>> {
     super::check_line_lengths(text)?;
     let mut parsed = Parsed::default();
-    for (line, text) in (1..).zip(text.lines().map(str::trim)) {
+    for (line, text) in super::numbered_lines(text) {
         if text.is_empty() || text.starts_with('#') {
             continue;
         }
@@ -45,6 +45,8 @@ pub fn read(text: &str, given: &Key) -> Result<Parsed<Outcome>> {
         parsed.used(line, reason);
         parsed.records.push(outcome);
     }
+    let (format, columns, rows) = ("autotvm", Vec::new(), parsed.records.len());
+    parsed.read.push(FileReading { file: None, format, columns, times_in: Some("seconds"), rows });
     parsed.or_refuse("operator timing")
 }
 

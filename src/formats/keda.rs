@@ -1,14 +1,22 @@
 //! KEDA's manifests for a pipeline's targets.
 
+use std::ops::RangeInclusive;
+
 use serde_json::{Value, json};
 
 use super::path_segment;
+use crate::controller::RemovedTarget;
 use crate::error::{Error, Kind, Result};
 use crate::pipeline::{Pipeline, Scaler, Stage, Target, check_object_name};
 
 /// KEDA names its HPA `keda-hpa-` and the ScaledObject's name, in at most 63 bytes.
 const MAX_NAME_BYTES: usize = 54;
 const POLLING_INTERVAL_S: u32 = 5;
+/// KEDA can take a request that times out for a count of 0, until its fallback starts on the
+/// fourth failure in a row. That takes 4 x (5 s + a timeout of 3 s) = 32 s, and no Deployment may
+/// go to zero before it.
+const COOLDOWN_S: u32 = 60;
+const PIPELINE_LABEL: &str = "trimtab/pipeline";
 
 #[derive(Debug, Clone, Copy)]
 pub struct Options<'a> {
@@ -17,6 +25,8 @@ pub struct Options<'a> {
     /// The Secret that holds a token, if the service needs one.
     pub secret: Option<&'a str>,
     pub sets_tolerance: bool,
+    /// They keep their ScaledObjects until they are drained.
+    pub removed: &'a [&'a RemovedTarget],
 }
 
 pub fn manifests(pipeline: &Pipeline, options: Options) -> Result<String> {
@@ -32,31 +42,45 @@ pub fn manifests(pipeline: &Pipeline, options: Options) -> Result<String> {
             ));
         }
     };
+    let label = label_of(&pipeline.name);
+    let object = |kind: &str, name: &str, spec: Value| {
+        let metadata =
+            json!({"name": name, "namespace": namespace, "labels": {PIPELINE_LABEL: label}});
+        json!({"apiVersion": "keda.sh/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec})
+    };
     let mut documents = Vec::new();
     if let Some(secret) = options.secret {
         check_object_name("secret", secret)?;
         let token = json!({"parameter": "token", "name": secret, "key": "token"});
         let spec = json!({"secretTargetRef": [token]});
-        documents.push(object("TriggerAuthentication", secret, namespace, spec));
+        documents.push(object("TriggerAuthentication", &authentication_name(pipeline), spec));
     }
     for stage in &pipeline.stages {
-        for target in &stage.targets {
-            let spec = scaled_object_spec(pipeline, stage, target, options);
-            documents.push(object(
-                "ScaledObject",
-                &short_name(&target.deployment),
-                namespace,
-                spec,
-            ));
+        // Of several Deployments, any one may be idle.
+        let least = if stage.targets.len() > 1 { 0 } else { stage.min_replicas };
+        let removed = options.removed.iter().filter(|removed| removed.stage == stage.name);
+        let present = stage.targets.iter().map(|target| (target, least));
+        for (target, least) in present.chain(removed.map(|removed| (&removed.target, 0))) {
+            let trigger = trigger(pipeline, stage, target, options);
+            let spec = scaled_object_spec(target, least..=stage.max_replicas, trigger, options);
+            documents.push(object("ScaledObject", &short_name(&target.deployment), spec));
         }
     }
     serde_saphyr::to_string_multiple(&documents)
         .map_err(|error| Error::new(Kind::Internal, error.to_string()))
 }
 
-fn object(kind: &str, name: &str, namespace: &str, spec: Value) -> Value {
-    let metadata = json!({"name": name, "namespace": namespace});
-    json!({"apiVersion": "keda.sh/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec})
+/// The pipeline's name, or a digest of one that Kubernetes would not take.
+fn label_of(pipeline: &str) -> String {
+    match check_object_name("name", pipeline) {
+        Ok(()) => short_name(pipeline),
+        Err(_) => super::digest(pipeline.as_bytes()),
+    }
+}
+
+/// Each pipeline has its own, so that all its objects have its label.
+fn authentication_name(pipeline: &Pipeline) -> String {
+    format!("trimtab-{}", label_of(&pipeline.name))
 }
 
 fn short_name(deployment: &str) -> String {
@@ -69,9 +93,9 @@ fn short_name(deployment: &str) -> String {
 }
 
 fn scaled_object_spec(
-    pipeline: &Pipeline,
-    stage: &Stage,
     target: &Target,
+    bounds: RangeInclusive<u32>,
+    trigger: Value,
     options: Options,
 ) -> Value {
     // The decision already waits and limits, so the HPA is to do neither.
@@ -82,14 +106,15 @@ fn scaled_object_spec(
     if options.sets_tolerance {
         at_once["tolerance"] = json!("0");
     }
-    // Of several Deployments, any one may be idle.
-    let least = if stage.targets.len() > 1 { 0 } else { stage.min_replicas };
+    let (least, most) = bounds.into_inner();
     json!({
         "scaleTargetRef": {"name": target.deployment},
         "minReplicaCount": least,
-        "maxReplicaCount": stage.max_replicas,
+        "maxReplicaCount": most,
         "pollingInterval": POLLING_INTERVAL_S,
-        "cooldownPeriod": 2 * POLLING_INTERVAL_S,
+        "cooldownPeriod": COOLDOWN_S,
+        // Until it has once been active, a ScaledObject has only this one.
+        "initialCooldownPeriod": COOLDOWN_S,
         // `replicas` goes unused, but with 0 KEDA would take an error for idleness.
         "fallback": {"failureThreshold": 3, "replicas": least.max(1),
             "behavior": "currentReplicas"},
@@ -97,7 +122,7 @@ fn scaled_object_spec(
             "horizontalPodAutoscalerConfig": {"behavior": {"scaleUp": at_once,
                 "scaleDown": at_once}},
         },
-        "triggers": [trigger(pipeline, stage, target, options)],
+        "triggers": [trigger],
     })
 }
 
@@ -115,9 +140,9 @@ fn trigger(pipeline: &Pipeline, stage: &Stage, target: &Target, options: Options
         "metricType": "AverageValue",
         "metadata": {"url": url, "valueLocation": "replicas", "targetValue": "1"},
     });
-    if let Some(secret) = options.secret {
+    if options.secret.is_some() {
         trigger["metadata"]["authMode"] = json!("bearer");
-        trigger["authenticationRef"] = json!({"name": secret});
+        trigger["authenticationRef"] = json!({"name": authentication_name(pipeline)});
     }
     trigger
 }

@@ -1,11 +1,16 @@
 //! A file of resources that are applied together.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::catalog::{Hardware, Measurement, Model};
 use crate::error::{Error, Result};
 use crate::pipeline::Pipeline;
+
+/// Every run is stored with its file's name.
+const MAX_PATH_BYTES: usize = 512;
 
 /// Resources to store in one transaction. Each needs its `name`; what is not named stays as it is.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -22,11 +27,49 @@ pub struct Manifest {
     pub models: Vec<Model>,
     pub measurements: Vec<Measurement>,
     pub pipelines: Vec<Pipeline>,
+    pub files: Vec<SourceFile>,
+}
+
+/// What one file holds now, as `trimtab apply` sends it. Measurements that it held when it was last
+/// applied, and now lacks, are withdrawn. In hardware and models, a field that is left out keeps its
+/// value.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct SourceFile {
+    pub name: Option<String>,
+    pub hardware: Vec<Hardware>,
+    pub models: Vec<Model>,
+    pub measurements: Vec<Measurement>,
 }
 
 impl Manifest {
     pub fn of(measurements: Vec<Measurement>) -> Self {
         Self { measurements, ..Self::default() }
+    }
+
+    pub fn of_file(file: SourceFile) -> Self {
+        Self { files: vec![file], ..Self::default() }
+    }
+
+    /// Takes all the measurements out, each marked with its file.
+    pub fn take_measurements(&mut self) -> Result<Vec<Measurement>> {
+        let mut all = std::mem::take(&mut self.measurements);
+        all.iter_mut().for_each(|run| run.file = None);
+        for SourceFile { name, measurements, .. } in &mut self.files {
+            if name.as_ref().is_some_and(|name| name.len() > MAX_PATH_BYTES || name.contains('\0'))
+            {
+                let complaint = format!("must be at most {MAX_PATH_BYTES} bytes long, with no NUL");
+                return Err(Error::field("file", complaint));
+            }
+            let name = name.as_deref().map(Arc::from);
+            measurements.iter_mut().for_each(|run| run.file.clone_from(&name));
+            if all.is_empty() {
+                // Spares a large upload a copy.
+                std::mem::swap(&mut all, measurements);
+            }
+            all.append(measurements);
+        }
+        Ok(all)
     }
 
     /// Reads one or more YAML documents.
@@ -49,6 +92,7 @@ impl Manifest {
         self.models.extend(other.models);
         self.measurements.extend(other.measurements);
         self.pipelines.extend(other.pipelines);
+        self.files.extend(other.files);
         self
     }
 }

@@ -8,10 +8,12 @@ pub mod dcgm;
 pub mod import;
 pub mod json;
 pub mod keda;
+pub mod kube_state;
 pub mod manifest;
 pub mod nvidia_smi;
 mod parsed;
 pub mod prometheus;
+pub mod promql;
 pub mod records;
 mod table;
 pub mod timings;
@@ -22,7 +24,7 @@ use std::borrow::Cow;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
-pub use parsed::{Parsed, Rows};
+pub use parsed::{FileReading, Parsed, Rows};
 pub use table::{Row, Table};
 
 use crate::error::{Error, Result};
@@ -58,4 +60,9 @@ fn check_line_lengths(text: &str) -> Result<()> {
         true => Ok(()),
         false => Err(Error::invalid("a line is over the limit of 512 KiB")),
     }
+}
+
+/// Lines with their numbers, whether they end in LF, CRLF or CR.
+fn numbered_lines(text: &str) -> impl Iterator<Item = (u64, &str)> {
+    (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim))
 }

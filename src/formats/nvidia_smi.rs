@@ -77,6 +77,10 @@ pub fn read(text: &str, origin: Origin) -> Result<Readings> {
     if readings.labels.is_empty() {
         return Err(Error::invalid("the CSV has no rows"));
     }
+    for ((_, _, field, _), column) in FIELDS.into_iter().zip(columns) {
+        readings.fields.extend(column.map(|at| (table.columns[at].clone(), field.to_owned())));
+    }
+    readings.notes.extend(table.note_on_totals());
     let is_read = |name: &&String| {
         name.is_empty() || names.contains(&name.as_str()) || KEYS.contains(&name.as_str())
     };

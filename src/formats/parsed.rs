@@ -3,6 +3,7 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::Table;
 use crate::error::{Error, Result};
 
 #[derive(Debug)]
@@ -12,11 +13,26 @@ pub struct Parsed<T> {
     pub notes: Vec<String>,
     /// Empty for Trimtab's own formats, in which every row is used.
     pub rows: Vec<Rows>,
+    pub read: Vec<FileReading>,
+}
+
+/// How one table was read.
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub struct FileReading {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    pub format: &'static str,
+    /// Those that were used, in lower case with `_` between words.
+    pub columns: Vec<String>,
+    /// The unit that its times were taken to have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub times_in: Option<&'static str>,
+    pub rows: usize,
 }
 
 impl<T> From<Vec<T>> for Parsed<T> {
     fn from(records: Vec<T>) -> Self {
-        Self { records, notes: Vec::new(), rows: Vec::new() }
+        Self { records, notes: Vec::new(), rows: Vec::new(), read: Vec::new() }
     }
 }
 
@@ -37,14 +53,39 @@ pub struct Rows {
 }
 
 impl<T> Parsed<T> {
-    pub(super) fn append(&mut self, mut other: Self) {
+    pub(super) fn append(&mut self, other: Self) {
+        let mut records = self.take_account(other);
         if self.records.is_empty() {
             // Spares a large upload a copy.
-            std::mem::swap(&mut self.records, &mut other.records);
+            std::mem::swap(&mut self.records, &mut records);
         }
-        self.records.extend(other.records);
+        self.records.extend(records);
+    }
+
+    /// Adds what `other` says of its reading to this, and returns its records.
+    pub fn take_account<R>(&mut self, other: Parsed<R>) -> Vec<R> {
         self.notes.extend(other.notes);
         self.rows.extend(other.rows);
+        self.read.extend(other.read);
+        other.records
+    }
+
+    /// Says how `table` was read, once its rows have been.
+    pub(super) fn describe(
+        &mut self,
+        table: &Table,
+        format: &'static str,
+        times_in: Option<&'static str>,
+    ) {
+        let columns = table.columns_where_used(true);
+        self.read.push(FileReading { file: None, format, columns, times_in, rows: table.count() });
+        self.notes.extend(table.note_on_totals());
+    }
+
+    /// Marks it as read from this file.
+    pub fn of_file(mut self, name: &str) -> Self {
+        self.read.iter_mut().for_each(|reading| reading.file = Some(name.to_owned()));
+        self
     }
 
     pub(super) fn used(&mut self, line: u64, reason: &'static str) {

@@ -1,7 +1,7 @@
 //! Replies of Prometheus's query API. Whatever is not a fresh, whole number of series is an error,
 //! so that nothing doubtful reads as zero.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
@@ -16,6 +16,9 @@ struct Reply {
     error: Option<String>,
     #[serde(default)]
     warnings: Vec<String>,
+    /// VictoriaMetrics' word for a store that did not answer.
+    #[serde(default, rename = "isPartial")]
+    is_partial: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -23,34 +26,53 @@ struct Reply {
 enum Data {
     Vector(Vec<Series>),
     Scalar((f64, String)),
-    Matrix(serde::de::IgnoredAny),
+    Matrix(Vec<Series>),
     String(serde::de::IgnoredAny),
 }
 
 #[derive(Debug, Deserialize)]
 pub struct Series {
     #[serde(default)]
-    pub metric: HashMap<String, String>,
+    pub metric: BTreeMap<String, String>,
     /// Absent for a native histogram.
     value: Option<(f64, String)>,
+    /// Of a range query.
+    #[serde(default)]
+    pub values: Vec<(f64, String)>,
 }
 
+impl Reply {
+    fn whole(self) -> Result<Option<Data>> {
+        if let Some(error) = self.error {
+            return Err(Error::invalid(format!("Prometheus refused it: {error:.300}")));
+        }
+        // PromQL's own warnings are advice on style. Others mean that a store did not answer.
+        let warning = self.warnings.iter().find(|warning| !warning.starts_with("PromQL"));
+        match warning.map(String::as_str).or(self.is_partial.then_some("a store did not answer")) {
+            Some(cause) => Err(Error::invalid(format!("the reply is partial: {cause:.300}"))),
+            None => Ok(self.data),
+        }
+    }
+}
+
+/// The series of an instant query.
 pub fn series(reply: &[u8]) -> Result<Vec<Series>> {
     let reply: Reply = serde_json::from_slice(reply)
         .map_err(|_| Error::invalid("the reply is not that of a Prometheus query"))?;
-    if let Some(error) = reply.error {
-        return Err(Error::invalid(format!("Prometheus refused it: {error:.300}")));
-    }
-    // PromQL's own warnings are advice on style. Others mean that a store did not answer.
-    if let Some(warning) = reply.warnings.iter().find(|warning| !warning.starts_with("PromQL")) {
-        return Err(Error::invalid(format!("the reply is partial: {warning:.300}")));
-    }
-    match reply.data {
+    match reply.whole()? {
         Some(Data::Vector(series)) => Ok(series),
         Some(Data::Scalar(value)) => {
-            Ok(vec![Series { metric: HashMap::new(), value: Some(value) }])
+            Ok(vec![Series { metric: BTreeMap::new(), value: Some(value), values: Vec::new() }])
         }
         _ => Err(Error::invalid("it gives neither an instant vector nor a scalar")),
+    }
+}
+
+/// The series of a range query.
+pub fn range(reply: &str) -> Result<Vec<Series>> {
+    match super::json::parse::<Reply>(reply)?.whole()? {
+        Some(Data::Matrix(series)) => Ok(series),
+        _ => Err(Error::invalid("the JSON is not a reply of /api/v1/query_range")),
     }
 }
 
@@ -64,6 +86,11 @@ pub fn single(series: &[Series], now: f64) -> Result<f64> {
 }
 
 impl Series {
+    /// Empty if it has none, as in PromQL.
+    pub fn label(&self, name: &str) -> &str {
+        self.metric.get(name).map_or("", String::as_str)
+    }
+
     pub fn value(&self, now: f64) -> Result<f64> {
         let Some((at, text)) = &self.value else {
             return Err(Error::invalid("it gives a histogram, not a number"));

@@ -5,30 +5,49 @@ use crate::bounds::{MAX_UPLOAD_ROWS, check_name};
 use crate::catalog::{Hardware, Measurement, Model};
 use crate::error::Result;
 
-/// Looks columns up, and remembers which were never asked for.
-struct Columns<'a> {
-    table: &'a Table<'a>,
-    used: Vec<usize>,
+const HARDWARE_FIGURES: [&str; 8] = [
+    "cost_per_hour",
+    "cpus",
+    "gpus",
+    "idle_power_w",
+    "busy_power_w",
+    "prompt_power_w",
+    "token_power_w",
+    "server_idle_power_w",
+];
+const HARDWARE_HEADER: &[&[&str]] = &[&["hardware", "name"], &HARDWARE_FIGURES];
+const MODELS_HEADER: &[&[&str]] = &[&["model", "name"], &["accuracy"]];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum List {
+    Hardware,
+    Models,
 }
 
-impl<'a> Columns<'a> {
-    fn of(table: &'a Table<'a>) -> Self {
-        Self { table, used: Vec::new() }
+/// Which list a table is, if it is not one of measurements: those all have a batch size or a load.
+pub fn list_in(text: &str) -> Option<List> {
+    let has = |header| Table::find(text, header).is_ok();
+    if has(&[&["batch", "batch_size", "latency_ms", "inferences_second", "gpu_uuid"]]) {
+        None
+    } else if has(MODELS_HEADER) {
+        Some(List::Models)
+    } else {
+        has(HARDWARE_HEADER).then_some(List::Hardware)
     }
+}
 
-    fn find(&mut self, names: &[&str]) -> Option<usize> {
-        self.table.column(names).inspect(|&column| self.used.push(column))
-    }
-
-    fn with<T>(&self, records: Vec<T>) -> Parsed<T> {
-        let columns = self.table.columns.iter().enumerate();
-        let unused = columns.filter(|(at, name)| !name.is_empty() && !self.used.contains(at));
-        Parsed {
-            records,
-            rows: Vec::new(),
-            notes: unused.map(|(_, name)| format!("The column `{name}` was ignored.")).collect(),
-        }
-    }
+/// Lists the columns that were never asked for, so that a misspelt one does not go unseen.
+fn parsed<T>(
+    table: &Table,
+    records: Vec<T>,
+    format: &'static str,
+    times_in: Option<&'static str>,
+) -> Parsed<T> {
+    let mut parsed = Parsed::from(records);
+    let unused = table.columns_where_used(false);
+    parsed.notes.extend(unused.iter().map(|name| format!("The column `{name}` was ignored.")));
+    parsed.describe(table, format, times_in);
+    parsed
 }
 
 pub fn measurements(text: &str) -> Result<Parsed<Measurement>> {
@@ -36,17 +55,16 @@ pub fn measurements(text: &str) -> Result<Parsed<Measurement>> {
         text,
         &[&["model"], &["hardware"], &["batch", "batch_size"], &["latency_ms", "error"]],
     )?;
-    let mut columns = Columns::of(&table);
-    let batch = columns.find(&["batch", "batch_size"]);
+    let batch = table.column(&["batch", "batch_size"]);
     let [model, hardware, input, error, estimated, measured_at] =
         ["model", "hardware", "input", "error", "estimated", "measured_at"]
-            .map(|name| columns.find(&[name]));
+            .map(|name| table.column(&[name]));
     let [latency, p99, throughput, power] =
         ["latency_ms", "latency_p99_ms", "throughput_rps", "power_w"]
-            .map(|name| columns.find(&[name]));
+            .map(|name| table.column(&[name]));
     let [prompt, token, prompt_power, token_power] =
         ["prompt_ms", "token_ms", "prompt_power_w", "token_power_w"]
-            .map(|name| columns.find(&[name]));
+            .map(|name| table.column(&[name]));
     let records = table.rows(MAX_UPLOAD_ROWS, |row| {
         let measurement = Measurement {
             model: row.required(model)?.to_owned(),
@@ -68,25 +86,14 @@ pub fn measurements(text: &str) -> Result<Parsed<Measurement>> {
         };
         measurement.validate().map(|()| measurement)
     })?;
-    Ok(columns.with(records))
+    Ok(parsed(&table, records, "measurements", Some("milliseconds")))
 }
 
 pub fn hardware(text: &str) -> Result<Parsed<Hardware>> {
-    let figures = [
-        "cost_per_hour",
-        "cpus",
-        "gpus",
-        "idle_power_w",
-        "busy_power_w",
-        "prompt_power_w",
-        "token_power_w",
-        "server_idle_power_w",
-    ];
-    let table = Table::find(text, &[&["hardware", "name"], &figures])?;
-    let mut columns = Columns::of(&table);
-    let name = columns.find(&["hardware", "name"]);
+    let table = Table::find(text, HARDWARE_HEADER)?;
+    let name = table.column(&["hardware", "name"]);
     let [cost, cpus, gpus, idle, busy, prompt, token, server] =
-        figures.map(|name| columns.find(&[name]));
+        HARDWARE_FIGURES.map(|name| table.column(&[name]));
     let records = table.rows(MAX_UPLOAD_ROWS, |row| {
         let hardware = Hardware {
             name: row.required(name)?.to_owned(),
@@ -101,16 +108,15 @@ pub fn hardware(text: &str) -> Result<Parsed<Hardware>> {
         };
         check_name("hardware", &hardware.name).and(hardware.validate()).map(|()| hardware)
     })?;
-    Ok(columns.with(records))
+    Ok(parsed(&table, records, "hardware", None))
 }
 
 pub fn models(text: &str) -> Result<Parsed<Model>> {
-    let table = Table::find(text, &[&["model", "name"], &["accuracy"]])?;
-    let mut columns = Columns::of(&table);
-    let (name, accuracy) = (columns.find(&["model", "name"]), columns.find(&["accuracy"]));
+    let table = Table::find(text, MODELS_HEADER)?;
+    let (name, accuracy) = (table.column(&["model", "name"]), table.column(&["accuracy"]));
     let records = table.rows(MAX_UPLOAD_ROWS, |row| {
         let model = Model { name: row.required(name)?.to_owned(), accuracy: row.number(accuracy)? };
         check_name("model", &model.name).and(model.validate()).map(|()| model)
     })?;
-    Ok(columns.with(records))
+    Ok(parsed(&table, records, "models", None))
 }

@@ -1,6 +1,6 @@
 //! The one CSV reader: any common separator and letter case, with titles and empty rows skipped.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 
 use chrono::{DateTime, FixedOffset, Offset, Utc};
 use csv::StringRecord;
@@ -12,6 +12,9 @@ const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// How far down the header may stand.
 const MOST_TITLE_LINES: usize = 50;
 const MOST_HEADER_BYTES: usize = 1 << 16;
+/// What spreadsheets write at the start of a row that sums up the others.
+const TOTALS: [&str; 9] =
+    ["total", "totals", "grand_total", "subtotal", "sub_total", "sum", "average", "avg", "mean"];
 
 #[derive(Debug)]
 pub struct Table<'a> {
@@ -22,6 +25,17 @@ pub struct Table<'a> {
     /// In lower case, with `_` between words: "Latency (ms)" is `latency_ms`.
     pub columns: Vec<String>,
     decimal_mark: OnceCell<Option<char>>,
+    /// For each column, whether a cell of it was asked for.
+    is_used: Vec<Cell<bool>>,
+    /// Of the last pass over the rows.
+    tally: Cell<Tally>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Tally {
+    rows: usize,
+    totals: usize,
+    first_total_line: Option<u64>,
 }
 
 impl<'a> Table<'a> {
@@ -50,8 +64,10 @@ impl<'a> Table<'a> {
                         text: &text[start..],
                         header_line,
                         separator,
+                        is_used: vec![Cell::new(false); columns.len()],
                         columns,
                         decimal_mark: OnceCell::new(),
+                        tally: Cell::default(),
                     };
                     return table.without_repeated_columns();
                 }
@@ -92,11 +108,17 @@ impl<'a> Table<'a> {
         let mut row = Row { table: self, record: StringRecord::new() };
         // Room for every line spares a large file its copies.
         let mut rows = Vec::with_capacity(count(self.text, b'\n').min(most));
+        let mut tally = Tally::default();
         while reader
             .read_record(&mut row.record)
             .map_err(|error| Error::invalid(error.to_string()))?
         {
             if row.holds_no_data() {
+                continue;
+            }
+            if row.is_a_total() {
+                tally.totals += 1;
+                tally.first_total_line.get_or_insert(row.line());
                 continue;
             }
             if rows.len() == most {
@@ -105,7 +127,27 @@ impl<'a> Table<'a> {
             let result = row.check_width().and_then(|()| read(&row));
             rows.push(result.map_err(|error| error.within(format!("line {}", row.line())))?);
         }
+        self.tally.set(Tally { rows: rows.len(), ..tally });
         Ok(rows)
+    }
+
+    /// The rows that were read.
+    pub fn count(&self) -> usize {
+        self.tally.get().rows
+    }
+
+    /// The named columns whose cells were asked for, or else the others.
+    pub fn columns_where_used(&self, is_used: bool) -> Vec<String> {
+        let columns = self.columns.iter().zip(&self.is_used);
+        let chosen = columns.filter(|(name, used)| !name.is_empty() && used.get() == is_used);
+        chosen.map(|(name, _)| name.clone()).collect()
+    }
+
+    pub fn note_on_totals(&self) -> Option<String> {
+        let Tally { totals, first_total_line, .. } = self.tally.get();
+        let more =
+            if totals > 1 { format!(", as were {} more", totals - 1) } else { String::new() };
+        Some(format!("Line {} is a total or an average, and was skipped{more}.", first_total_line?))
     }
 
     /// The decimal mark that the file's unambiguous numbers agree on.
@@ -139,7 +181,7 @@ fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
         .from_reader(text.as_bytes())
 }
 
-fn column_name(cell: &str) -> String {
+pub fn column_name(cell: &str) -> String {
     let lower = cell.to_lowercase();
     let words: Vec<&str> =
         lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
@@ -177,6 +219,16 @@ impl Row<'_> {
         cells().all(str::is_empty) || is_comment || is_header
     }
 
+    /// A word such as "Total", with only figures beside it.
+    fn is_a_total(&self) -> bool {
+        let mut filled = self.record.iter().map(str::trim).filter(|cell| !cells::is_blank(cell));
+        let label = filled.next().filter(|cell| cell.starts_with(char::is_alphabetic));
+        label.is_some_and(|label| {
+            !filled.any(|cell| cell.contains(char::is_alphabetic))
+                && TOTALS.contains(&column_name(label).as_str())
+        })
+    }
+
     fn check_width(&self) -> Result<()> {
         let named =
             self.table.columns.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
@@ -189,6 +241,7 @@ impl Row<'_> {
     }
 
     pub fn cell(&self, column: Option<usize>) -> Option<&str> {
+        self.table.is_used[column?].set(true);
         Some(self.record.get(column?)?.trim()).filter(|cell| !cells::is_blank(cell))
     }
 

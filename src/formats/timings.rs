@@ -18,8 +18,8 @@ pub enum Source {
 
 /// `given` has the parts of the key that the file lacks.
 pub fn read(text: &str, format: Option<Source>, given: &Key) -> Result<Parsed<Outcome>> {
-    let mut lines = text.lines().map(str::trim_start).filter(|line| !line.starts_with('#'));
-    let detected = match lines.find_map(|line| line.chars().next()) {
+    let mut lines = super::numbered_lines(text).filter(|(_, line)| !line.starts_with('#'));
+    let detected = match lines.find_map(|(_, line)| line.chars().next()) {
         Some('[') => Source::Json,
         Some('{') => Source::Autotvm,
         _ => Source::Ascend,

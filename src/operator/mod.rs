@@ -16,7 +16,9 @@ use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 
 use crate::clients::trimtab::{Trimtab, answer};
-use crate::controller::{Decision, Observation, StageObservation, running_pools};
+use crate::controller::{
+    Decision, Observation, RemovedTarget, StageObservation, draining_targets, running_pools,
+};
 use crate::formats::path_segment;
 use crate::pipeline::{Pipeline, Stage, Target};
 use events::{Events, Note};
@@ -40,6 +42,13 @@ struct Cluster {
     claims: HashMap<String, usize>,
 }
 
+impl Cluster {
+    /// Whether the Deployment exists, and no pipeline has it as a target.
+    fn has_unclaimed(&self, name: &str) -> bool {
+        self.deployments.contains_key(name) && !self.claims.contains_key(name)
+    }
+}
+
 impl Operator {
     pub fn new(trimtab: Trimtab, client: kube::Client, namespace: String, dry_run: bool) -> Self {
         let events = Events::new(client.clone(), dry_run);
@@ -54,7 +63,8 @@ impl Operator {
         if pipelines.is_empty() {
             return Ok(problems);
         }
-        let cluster = self.read_cluster(&pipelines).await.context("cannot read the cluster")?;
+        let cluster = self.read_cluster(&pipelines, &earlier).await;
+        let cluster = cluster.context("cannot read the cluster")?;
         for pipeline in &pipelines {
             let mut note =
                 |error| problems.push(format!("pipeline `{}`: {error:#}", pipeline.name));
@@ -62,9 +72,18 @@ impl Operator {
                 Err(error) => note(error),
                 Ok(decision) => {
                     for (stage, target) in pipeline.targets() {
-                        self.apply(&decision, stage, target, &cluster)
-                            .await
-                            .unwrap_or_else(&mut note);
+                        let batch = decision.pool_of(stage, target).map(|pool| pool.batch);
+                        let applied = match decision.replicas_of(stage, target) {
+                            Ok(replicas) => self.apply(target, replicas, batch, &cluster).await,
+                            Err(error) => Err(error.into()),
+                        };
+                        applied.unwrap_or_else(&mut note);
+                    }
+                    for RemovedTarget { target, replicas, .. } in &decision.removed_targets {
+                        if cluster.has_unclaimed(&target.deployment) {
+                            let applied = self.apply(target, *replicas, None, &cluster).await;
+                            applied.unwrap_or_else(&mut note);
+                        }
                     }
                     self.decisions.insert(pipeline.name.clone(), decision);
                 }
@@ -82,13 +101,19 @@ impl Operator {
         Ok(api.list(&ListParams::default()).await?.items)
     }
 
-    async fn read_cluster(&self, pipelines: &[Pipeline]) -> kube::Result<Cluster> {
+    async fn read_cluster(
+        &self,
+        pipelines: &[Pipeline],
+        earlier: &HashMap<String, Decision>,
+    ) -> kube::Result<Cluster> {
         let deployments = self.list::<Deployment>().await?.into_iter();
         let deployments: HashMap<_, _> =
             deployments.map(|found| (found.name_any(), found)).collect();
         let (mut claims, mut any_rolls) = (HashMap::new(), false);
-        for (_, target) in pipelines.iter().flat_map(Pipeline::targets) {
-            *claims.entry(target.deployment.clone()).or_default() += 1;
+        let targets = || pipelines.iter().flat_map(Pipeline::targets).map(|(_, target)| target);
+        targets().for_each(|target| *claims.entry(target.deployment.clone()).or_default() += 1);
+        let removed = earlier.values().flat_map(|decision| &decision.removed_targets);
+        for target in targets().chain(removed.map(|removed| &removed.target)) {
             let found = deployments.get(&target.deployment);
             any_rolls |= target.is_adjustable() && found.is_some_and(deployment::is_rolling);
         }
@@ -104,7 +129,9 @@ impl Operator {
     ) -> anyhow::Result<Decision> {
         let observe = |stage: &Stage| {
             let mut pods = Vec::new();
-            for target in &stage.targets {
+            let draining = draining_targets(stage, earlier.as_ref());
+            let draining = draining.filter(|target| cluster.has_unclaimed(&target.deployment));
+            for target in stage.targets.iter().chain(draining) {
                 let Some(found) = cluster.deployments.get(&target.deployment) else { continue };
                 let own = deployment::pods(target, found, &cluster.sets);
                 pods.extend(own.into_iter().map(|pods| (target, pods)));
@@ -121,21 +148,21 @@ impl Operator {
 
     async fn apply(
         &mut self,
-        decision: &Decision,
-        stage: &Stage,
         target: &Target,
+        replicas: u32,
+        batch: Option<u32>,
         cluster: &Cluster,
     ) -> anyhow::Result<()> {
         let name = &target.deployment;
         let found = cluster.deployments.get(name);
         let found = found.with_context(|| format!("there is no Deployment `{name}`"))?;
-        let shared = (cluster.claims[name] > 1).then(|| "two pipelines name it".to_owned());
+        let shared =
+            (cluster.claims.get(name) > Some(&1)).then(|| "two pipelines name it".to_owned());
         if let Some(why) = deployment::other_owner(found, &cluster.autoscalers).or(shared) {
             let message = format!("Trimtab leaves this Deployment alone: {why}.");
             return self.events.tell(found, Note::left_alone(message)).await;
         }
-        let batch = decision.pool_of(stage, target).map(|pool| pool.batch);
-        let change = deployment::change(target, found, decision.replicas_of(stage, target)?, batch);
+        let change = deployment::change(target, found, replicas, batch);
         if let Some(patch) = change.patch.filter(|_| !self.dry_run) {
             let api = Api::<Deployment>::namespaced(self.client.clone(), &self.namespace);
             let options =

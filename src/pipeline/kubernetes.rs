@@ -1,5 +1,7 @@
 //! Where a pipeline's Deployments are, and what scales them.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -8,6 +10,7 @@ use crate::bounds::check_name;
 use crate::error::{Error, Result};
 
 const MAX_NAMESPACE_BYTES: usize = 63;
+const MAX_MATCHERS: usize = 16;
 
 /// With this set, an old pool drains only once a report shows its successor ready.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -18,6 +21,14 @@ pub struct Kubernetes {
     pub namespace: String,
     #[serde(default)]
     pub scaler: Scaler,
+    /// Labels that pick this cluster's kube-state-metrics out of a store that holds several.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(example = json!({"cluster": "eu-1"}))]
+    pub matchers: BTreeMap<String, String>,
+    /// The label that has a Deployment's namespace there: by default `exported_namespace` where
+    /// there is one, and otherwise `namespace`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace_label: Option<String>,
 }
 
 /// `keda`: an autoscaler reads the replica counts, and pods are seen through kube-state-metrics.
@@ -31,9 +42,8 @@ pub enum Scaler {
 }
 
 impl Pipeline {
-    pub fn namespace_scaled_by(&self, scaler: Scaler) -> Option<&str> {
-        let kubernetes = self.kubernetes.as_ref().filter(|given| given.scaler == scaler);
-        kubernetes.map(|given| given.namespace.as_str())
+    pub fn scaled_by(&self, scaler: Scaler) -> Option<&Kubernetes> {
+        self.kubernetes.as_ref().filter(|given| given.scaler == scaler)
     }
 
     pub fn targets(&self) -> impl Iterator<Item = (&Stage, &Target)> {
@@ -48,6 +58,7 @@ impl Kubernetes {
             let complaint = format!("must be at most {MAX_NAMESPACE_BYTES} long, with no `.`");
             return Err(Error::field("kubernetes.namespace", complaint));
         }
+        self.validate_labels()?;
         let mut named = std::collections::HashSet::new();
         for stage in stages {
             let in_stage = |error: Error| error.within(format!("stage `{}`", stage.name));
@@ -65,6 +76,27 @@ impl Kubernetes {
         }
         Ok(())
     }
+
+    fn validate_labels(&self) -> Result<()> {
+        let field = "kubernetes.matchers";
+        if self.matchers.len() > MAX_MATCHERS {
+            return Err(Error::field(field, format!("must have at most {MAX_MATCHERS} labels")));
+        }
+        for (label, value) in &self.matchers {
+            check_label(field, label).and(check_name(field, value))?;
+        }
+        let mut own = self.namespace_label.iter();
+        own.try_for_each(|label| check_label("kubernetes.namespace_label", label))
+    }
+}
+
+fn check_label(field: &str, label: &str) -> Result<()> {
+    check_name(field, label)?;
+    let is_plain = label.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if is_plain && !label.starts_with(|c: char| c.is_ascii_digit()) && !label.starts_with("__") {
+        return Ok(());
+    }
+    Err(Error::field(field, format!("has `{label}`, which is not the name of a Prometheus label")))
 }
 
 impl Target {

@@ -15,7 +15,7 @@ pub use crate::queueing::Queueing;
 pub use config::{Choice, Config, Offer};
 pub use graph::{Graph, Node};
 pub use kubernetes::{Kubernetes, Scaler, check_object_name};
-pub use queries::{Queries, RateKind, StageQueries};
+pub use queries::{Queries, RateKind, StageQueries, Weighting};
 pub use resolve::{Estimates, Resolved, ResolvedStage};
 pub use spec::{AccuracyMethod, Goal, GpuLimit, Limits, Objective, Pipeline, Slo};
 pub use stage::{BatchRule, Batches, Stage, Switching, Target};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Batches, Estimates, Goal, Offer, Pipeline, Stage};
-use crate::catalog::{Catalog, Series, SeriesKey};
+use crate::catalog::{Catalog, Series, SeriesKey, plain_name};
 use crate::error::{Error, Result};
 use crate::profile::Profile;
 use crate::reason::{Code, Reason};
@@ -54,10 +54,7 @@ impl Offers<'_> {
                             profile,
                         }));
                     }
-                    None => gaps.push(format!(
-                        "hardware `{}` has no price; give it a `cost_per_hour`",
-                        key.hardware
-                    )),
+                    None => gaps.push(self.no_price(&key.hardware)),
                 }
             }
             if !profiled {
@@ -100,6 +97,17 @@ impl Offers<'_> {
                 accuracy => Ok(accuracy),
             };
         self.stage.variants.iter().map(accuracy).collect()
+    }
+
+    fn no_price(&self, hardware: &str) -> String {
+        let is_alike =
+            |name: &str| name.len() == hardware.len() && plain_name(name) == plain_name(hardware);
+        let mut priced = self.catalog.hardware.values().filter(|all| all.cost_per_hour.is_some());
+        let advice = match priced.find(|other| is_alike(&other.name)) {
+            Some(other) => format!("`{}` has one, but is spelt differently", other.name),
+            None => "give it a `cost_per_hour`".to_owned(),
+        };
+        format!("hardware `{hardware}` has no price; {advice}")
     }
 
     fn no_profile(&self, model: &str) -> String {

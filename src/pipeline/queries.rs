@@ -47,6 +47,15 @@ pub enum RateKind {
     Completed,
 }
 
+/// Whether a mean of batch times counts each `batch` once, or once for each `request` in it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Weighting {
+    #[default]
+    Batch,
+    Request,
+}
+
 /// PromQL for the fields of the same names in a stage's observation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -55,6 +64,9 @@ pub struct StageQueries {
     pub backlog: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service_ms: Option<String>,
+    /// By default `request` for Triton's compute times, which are always so, and otherwise `batch`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_weighting: Option<Weighting>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mean_batch: Option<String>,
 }
@@ -62,7 +74,7 @@ pub struct StageQueries {
 impl Pipeline {
     /// How often Prometheus is asked. None if there is nothing to ask it.
     pub fn poll_interval_s(&self) -> Option<f64> {
-        let has_more = self.namespace_scaled_by(Scaler::Keda).is_some()
+        let has_more = self.scaled_by(Scaler::Keda).is_some()
             || self.stages.iter().any(|stage| stage.queries.is_some());
         let own_s = self.queries.as_ref().map(|queries| queries.interval_s);
         own_s.or(has_more.then_some(USUAL_POLL_INTERVAL_S))
@@ -79,6 +91,11 @@ impl Queries {
 }
 
 impl StageQueries {
+    pub fn weighting(&self) -> Option<Weighting> {
+        let is_tritons = self.service_ms.as_ref()?.contains("nv_inference_compute_");
+        self.service_weighting.or(is_tritons.then_some(Weighting::Request))
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
         check_query("queries.backlog", self.backlog.as_ref())?;
         check_query("queries.service_ms", self.service_ms.as_ref())?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::offers::{Offers, batch_sizes};
 use super::{
     AccuracyMethod, Config, Goal, Graph, Limits, Objective, Offer, Pipeline, Queueing, Scaler,
-    Stage,
+    Stage, Target,
 };
 use crate::bounds::MAX_CONFIGURATIONS;
 use crate::catalog::Catalog;
@@ -27,6 +27,7 @@ pub struct Resolved {
     pub actuation_delay_s: f64,
     /// With one, only a report, and never the passing of time, shows that replicas are ready.
     pub scaler: Option<Scaler>,
+    pub namespace: Option<String>,
     pub graph: Arc<Graph>,
     pub stages: Vec<ResolvedStage>,
     /// Every price is a whole multiple of this, or it is zero.
@@ -94,6 +95,7 @@ impl Resolved {
             queueing: pipeline.queueing,
             actuation_delay_s: pipeline.actuation_delay_s,
             scaler: pipeline.kubernetes.as_ref().map(|kubernetes| kubernetes.scaler),
+            namespace: pipeline.kubernetes.as_ref().map(|given| given.namespace.clone()),
             graph: Arc::new(graph),
             price_step: price_step(&stages),
             stages,
@@ -166,7 +168,7 @@ impl Resolved {
         self.objective.goal == Goal::Energy || self.limits.max_power_w.is_some()
     }
 
-    /// Refuses a target that no priced profile covers.
+    /// Refuses a target that no priced profile covers, and a stage none of whose targets may run.
     pub fn check_targets(&self) -> Result<()> {
         for stage in &self.stages {
             for target in &stage.spec.targets {
@@ -182,6 +184,21 @@ impl Resolved {
                     return Err(Error::field("targets", complaint)
                         .within(format!("stage `{}`", stage.name())));
                 }
+            }
+            let may_run = |target: &Target| {
+                let is_own = |config: &Config| {
+                    config.hardware() == target.hardware && target.serves(config.model())
+                };
+                // A fixed batch size is not chosen, so it need not be among the choices.
+                !target.is_adjustable() || stage.configs.iter().any(is_own)
+            };
+            if !stage.spec.targets.is_empty() && !stage.spec.targets.iter().any(may_run) {
+                let complaint = "has none that `min_replica_rps` and `batches` leave anything to \
+                                 run on; remove those, or add a target on the hardware that they \
+                                 choose";
+                return Err(
+                    Error::field("targets", complaint).within(format!("stage `{}`", stage.name()))
+                );
             }
         }
         Ok(())

@@ -5,6 +5,7 @@ use utoipa::ToSchema;
 
 use super::report::{Plan, highest_rate, holds};
 use crate::bounds::{MAX_REPLICAS, check_count};
+use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::numbers::{brief, tidy};
 use crate::pipeline::{Choice, Config, Resolved, ResolvedStage};
@@ -126,8 +127,9 @@ impl Evaluation {
         choices: &[Choice],
         requests: usize,
         seed: u64,
+        cancel: &Cancel,
     ) -> Result<Self> {
-        let simulated = simulate(pipeline, choices, rate_rps, requests, seed)?;
+        let simulated = simulate(pipeline, choices, rate_rps, requests, seed, cancel)?;
         let mut evaluation = Self::by_model(pipeline, rate_rps, choices);
         let plan = &mut evaluation.plan;
         plan.latency_ms = Some(simulated.latency_ms);

@@ -13,6 +13,7 @@ use utoipa::ToSchema;
 pub use peers::Rule;
 pub use trace::{Trace, sample_load};
 
+use crate::cancel::Cancel;
 use crate::controller::{self, Event, Observation, StageDecision, State, moment, steady_choices};
 use crate::error::{Error, Result};
 use crate::numbers::tidy;
@@ -25,8 +26,8 @@ use cluster::Cluster;
 pub const USUAL_BASELINE_TARGET: f64 = 0.7;
 /// Requests times the items that each brings, over all stages.
 const MAX_ITEMS: f64 = 3e8;
-/// Items in one second, which are all in memory at once.
-const MAX_ITEMS_A_SECOND: f64 = 1e7;
+/// Changes times stages that the timeline keeps. Each takes about a kilobyte.
+const MAX_TIMELINE_ENTRIES: usize = 100_000;
 
 /// How the load is observed and the run is scored. Times are whole seconds.
 #[derive(Debug, Clone, Copy)]
@@ -87,6 +88,13 @@ pub struct Replay {
     pub summary: Summary,
     pub baselines: Option<Baselines>,
     pub timeline: Vec<Moment>,
+    /// Present if the timeline is full and ends early. The scores are still of the whole trace.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub timeline_cut: bool,
+}
+
+fn longest_timeline(pipeline: &Resolved) -> usize {
+    MAX_TIMELINE_ENTRIES / pipeline.stages.len()
 }
 
 trait Policy {
@@ -99,6 +107,7 @@ pub struct Experiment<'a> {
     pub pipeline: &'a Resolved,
     pub trace: &'a Trace,
     pub settings: Settings,
+    pub cancel: &'a Cancel,
 }
 
 struct Trimtab<'a, F> {
@@ -110,7 +119,7 @@ struct Trimtab<'a, F> {
 
 impl<F: FnMut(f64, &Event)> Policy for Trimtab<'_, F> {
     fn decide(&mut self, now_s: usize, cluster: &Cluster) -> Result<Option<Vec<StageDecision>>> {
-        let Experiment { pipeline, trace, settings } = self.experiment;
+        let Experiment { pipeline, trace, settings, .. } = self.experiment;
         if !now_s.is_multiple_of(settings.interval_s) {
             return Ok(None);
         }
@@ -138,22 +147,29 @@ impl<F: FnMut(f64, &Event)> Policy for Trimtab<'_, F> {
         else {
             return Ok(None);
         };
-        self.timeline.push(Moment {
-            t_s: now_s,
-            rate_rps: decision.rate_rps,
-            stages: decision.stages.clone(),
-            reasons: decision.reasons,
-        });
+        if self.timeline.len() < longest_timeline(pipeline) {
+            self.timeline.push(Moment {
+                t_s: now_s,
+                rate_rps: decision.rate_rps,
+                stages: decision.stages.clone(),
+                reasons: decision.reasons,
+            });
+        }
         Ok(Some(decision.stages))
     }
 }
 
-impl Experiment<'_> {
+impl<'a> Experiment<'a> {
+    pub fn new(pipeline: &'a Resolved, trace: &'a Trace, settings: Settings) -> Self {
+        Self { pipeline, trace, settings, cancel: Cancel::never() }
+    }
+
     /// The controller, and with a `baseline_target` its peers at that utilisation too.
     pub fn replay(self, baseline_target: Option<f64>) -> Result<Replay> {
         let (summary, timeline) = self.trimtab(|_, _| {})?;
         let baselines = baseline_target.map(|target| self.baselines(target)).transpose()?;
-        Ok(Replay { scored_from_s: self.warmup_s(), summary, baselines, timeline })
+        let timeline_cut = timeline.len() == longest_timeline(self.pipeline);
+        Ok(Replay { scored_from_s: self.warmup_s(), summary, baselines, timeline, timeline_cut })
     }
 
     /// `on_event` is shown all that the controller is told, with its time.
@@ -202,13 +218,10 @@ impl Experiment<'_> {
 
     fn check_size(self) -> Result<()> {
         let items_each = self.pipeline.graph.items_per_request();
-        let busiest = self.trace.counts.iter().copied().max().unwrap_or(0);
-        if self.trace.requests() as f64 * items_each > MAX_ITEMS
-            || f64::from(busiest) * items_each > MAX_ITEMS_A_SECOND
-        {
+        if self.trace.requests() as f64 * items_each > MAX_ITEMS {
             return Err(Error::invalid(format!(
-                "with its stages and fanout, a replay may have at most {MAX_ITEMS} items, and \
-                 {MAX_ITEMS_A_SECOND} in a second; replay a part"
+                "with its stages and fanout, a replay may have at most {MAX_ITEMS} items; replay \
+                 a part"
             )));
         }
         Ok(())
@@ -216,9 +229,11 @@ impl Experiment<'_> {
 
     fn score(self, policy: &mut impl Policy) -> Result<Summary> {
         self.check_size()?;
-        let Self { pipeline, trace, settings } = self;
+        let Self { pipeline, trace, settings, cancel } = self;
         let warmup_s = self.warmup_s();
         let mut cluster = Cluster::new(pipeline, settings.seed);
+        let busiest = trace.counts.iter().copied().max().unwrap_or(0);
+        cluster.simulator.check_room_for(busiest as usize)?;
         let mut random = Random::seed_from_u64(!settings.seed);
         let mut on_their_way = VecDeque::new();
         let (mut met, mut accuracy, mut cost) = (0_u64, 0.0, 0.0);
@@ -226,6 +241,9 @@ impl Experiment<'_> {
         // The extra round lets the last requests finish.
         for (second, &count) in trace.counts.iter().chain([&0]).enumerate() {
             let (now_s, is_last) = (second as f64, second == trace.counts.len());
+            cancel.check()?;
+            let room = cluster.simulator.check_room_for(count as usize);
+            room.map_err(|error| error.within(format!("second {second}")))?;
             cluster.start_due_replicas(now_s);
             if !is_last && let Some(decision) = policy.decide(second, &cluster)? {
                 on_their_way.push_back((

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Lane, Service};
-use crate::catalog::Measurement;
+use crate::catalog::{Hardware, Measurement, Model};
 use crate::error::Result;
-use crate::formats::Rows;
 use crate::formats::manifest::Manifest;
+use crate::formats::{FileReading, Rows};
 use crate::snapshot::{Change, Upload, UploadSummary};
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, IntoParams)]
@@ -29,6 +29,9 @@ pub struct Applied {
     pub changes: Vec<Change>,
     /// What was passed over, and what a pipeline still lacks.
     pub notes: Vec<String>,
+    /// How each table was read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub read: Vec<FileReading>,
     /// For another tool's file: which rows were used or skipped, and why.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rows: Vec<Rows>,
@@ -38,22 +41,30 @@ pub struct Applied {
 }
 
 impl Service {
-    pub async fn apply(&self, manifest: Manifest, options: ApplyOptions) -> Result<Applied> {
-        let Manifest { hardware, models, mut measurements, pipelines } = manifest;
+    pub async fn apply(&self, mut manifest: Manifest, options: ApplyOptions) -> Result<Applied> {
+        let mut measurements = manifest.take_measurements()?;
+        let Manifest { hardware, models, pipelines, files, .. } = manifest;
         let lacking = self.add_telemetry_to(&mut measurements).await?;
-        let runs = self.executor.run(Lane::Catalog, || Upload::new(measurements)).await?;
+        let mut runs = self.executor.run(Lane::Catalog, || Upload::new(measurements)).await?;
+        runs.is_of_files = !files.is_empty();
         let ApplyOptions { dry_run, replace } = options;
         self.write(dry_run, move |edit| {
             let mut changes = edit.put_all(&hardware)?;
             changes.extend(edit.put_all(&models)?);
+            for file in &files {
+                changes.extend(edit.merge_all(&file.hardware)?);
+                changes.extend(edit.merge_all(&file.models)?);
+            }
             let mut upload = edit.upload(&runs, replace, &mut changes)?;
             upload.upload = upload.upload.filter(|_| !dry_run);
             changes.extend(edit.put_all(&pipelines)?);
+            edit.note_lookalikes::<Hardware>(&changes);
+            edit.note_lookalikes::<Model>(&changes);
             let notes = pipelines.iter().filter_map(|pipeline| {
                 let error = edit.snapshot.resolve_afresh(pipeline).err()?;
                 Some(format!("Pipeline `{}` cannot be planned yet: {error}.", pipeline.name))
             });
-            let notes = lacking.iter().cloned().chain(notes).collect();
+            let notes = lacking.iter().chain(&edit.notes).cloned().chain(notes).collect();
             Ok(Applied { dry_run, upload, changes, notes, ..Applied::default() })
         })
         .await

@@ -52,6 +52,8 @@ impl Service {
 
     pub async fn export(&self) -> Result<File> {
         let Spool(mut file) = Spool::new()?;
+        let _no_writes =
+            if self.store.is_embedded() { Some(self.writing.lock().await) } else { None };
         self.ask(self.store.export(&mut file, no_space)).await?;
         Spool(file).rewound().await
     }

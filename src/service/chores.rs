@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinSet;
 
-use super::Service;
+use super::{Service, contain};
 use crate::error::{Error, Result};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
@@ -23,49 +23,59 @@ struct Chore {
     problem: Option<Error>,
 }
 
-pub struct Chores {
+pub struct Chores<F> {
     kind: &'static str,
+    list: fn(&Service) -> HashMap<String, Duration>,
+    job: fn(Arc<Service>, String) -> F,
+    /// The revision at which `intervals` was listed.
+    listed_at: Option<i64>,
     intervals: HashMap<String, Duration>,
     known: HashMap<String, Chore>,
     running: JoinSet<(String, Result<()>)>,
+    permits: Arc<Semaphore>,
 }
 
-impl Chores {
+impl<F: Future<Output = Result<()>> + Send + 'static> Chores<F> {
     /// `list` gives the jobs' names and intervals. It is asked again after each write.
-    pub fn start<F>(
+    pub fn start(
         service: &Arc<Service>,
         kind: &'static str,
         list: fn(&Service) -> HashMap<String, Duration>,
         job: fn(Arc<Service>, String) -> F,
-    ) where
-        F: Future<Output = Result<()>> + Send + 'static,
-    {
-        let (service, permits) = (Arc::clone(service), Arc::new(Semaphore::new(MOST_AT_ONCE)));
-        let mut chores = Self {
+    ) {
+        let chores = Arc::new(Mutex::new(Self {
             kind,
+            list,
+            job,
+            listed_at: None,
             intervals: HashMap::new(),
             known: HashMap::new(),
             running: JoinSet::new(),
-        };
-        let mut listed_at = None;
-        tokio::spawn(async move {
-            while service.pause(LOOK_INTERVAL).await {
-                let revision = Some(service.snapshot().revision);
-                if std::mem::replace(&mut listed_at, revision) != revision {
-                    chores.intervals = list(&service);
-                    chores.known.retain(|name, _| chores.intervals.contains_key(name));
-                }
-                chores.collect_finished();
-                for name in chores.claim_due(&service).await {
-                    let (work, permits) =
-                        (job(Arc::clone(&service), name.clone()), Arc::clone(&permits));
-                    chores.running.spawn(async move {
-                        let _permit = permits.acquire().await;
-                        (name, work.await)
-                    });
-                }
-            }
+            permits: Arc::new(Semaphore::new(MOST_AT_ONCE)),
+        }));
+        service.repeat(kind, LOOK_INTERVAL, move |service| {
+            let chores = Arc::clone(&chores);
+            async move { chores.lock().await.start_due(&service).await }
         });
+    }
+
+    async fn start_due(&mut self, service: &Arc<Service>) -> Result<()> {
+        let revision = Some(service.snapshot().revision);
+        if self.listed_at != revision {
+            self.intervals = (self.list)(service);
+            self.known.retain(|name, _| self.intervals.contains_key(name));
+            self.listed_at = revision;
+        }
+        self.collect_finished();
+        for name in self.claim_due(service).await? {
+            let work = (self.job)(Arc::clone(service), name.clone());
+            let permits = Arc::clone(&self.permits);
+            self.running.spawn(async move {
+                let _permit = permits.acquire().await;
+                (name, contain(work).await)
+            });
+        }
+        Ok(())
     }
 
     /// Logs a problem when it appears, changes or ends.
@@ -82,7 +92,7 @@ impl Chores {
         }
     }
 
-    async fn claim_due(&mut self, service: &Service) -> Vec<String> {
+    async fn claim_due(&mut self, service: &Service) -> Result<Vec<String>> {
         let (mut due, now) = (Vec::new(), Instant::now());
         for (name, interval) in &self.intervals {
             let is_due = |chore: &Chore| {
@@ -94,12 +104,12 @@ impl Chores {
             }
         }
         if due.is_empty() {
-            return Vec::new();
+            return Ok(Vec::new());
         }
-        let claimed = service.ask(service.store.claim(self.kind, &due)).await.unwrap_or_default();
+        let claimed = service.ask(service.store.claim(self.kind, &due)).await?;
         for name in &claimed {
             self.known.entry(name.clone()).or_default().is_running = true;
         }
-        claimed
+        Ok(claimed)
     }
 }

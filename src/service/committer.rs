@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use tokio::sync::{mpsc, oneshot};
 
+use super::contain;
 use crate::error::{Error, Kind, Result};
 use crate::store::{Store, Swap};
 
@@ -39,11 +40,32 @@ async fn commit(store: &Store, waiting: Vec<Waiting>) {
     let mut seen = HashSet::new();
     let newest = waiting.into_iter().rev().filter(|(swap, _)| seen.insert(swap.pipeline.clone()));
     let (swaps, callers): (Vec<Swap>, Vec<_>) = newest.unzip();
-    let versions = store.unless_away(store.swap_control_states(&swaps)).await;
-    let versions = versions.map(HashMap::<String, i64>::from_iter);
-    for (swap, caller) in swaps.iter().zip(callers) {
-        let version = versions.as_ref().map(|versions| versions.get(&swap.pipeline).copied());
+    for (version, caller) in swap_each(store, &swaps).await.into_iter().zip(callers) {
         // The caller may have hung up.
-        let _ = caller.send(version.map_err(Error::clone));
+        let _ = caller.send(version);
+    }
+}
+
+/// A swap that Postgres refuses must not take the others with it, so then each goes alone.
+async fn swap_each(store: &Store, swaps: &[Swap]) -> Vec<Result<Option<i64>>> {
+    let together = swap_together(store, swaps).await;
+    let is_refused = together[0].as_ref().is_err_and(|error| error.kind == Kind::Internal);
+    if !is_refused || swaps.len() == 1 {
+        return together;
+    }
+    let mut versions = Vec::new();
+    for alone in swaps.chunks(1) {
+        versions.extend(swap_together(store, alone).await);
+    }
+    versions
+}
+
+async fn swap_together(store: &Store, swaps: &[Swap]) -> Vec<Result<Option<i64>>> {
+    match contain(store.unless_away(store.swap_control_states(swaps))).await {
+        Err(error) => vec![Err(error); swaps.len()],
+        Ok(versions) => {
+            let versions = HashMap::<String, i64>::from_iter(versions);
+            swaps.iter().map(|swap| Ok(versions.get(&swap.pipeline).copied())).collect()
+        }
     }
 }

@@ -45,12 +45,10 @@ impl Service {
         while at < now && cluster.report(at).await.is_ok() {
             at += STEP_S;
         }
-        tokio::spawn(async move {
-            while cluster.service.pause(Duration::from_secs_f64(STEP_S)).await {
-                if let Err(error) = cluster.report(seconds(Utc::now())).await {
-                    tracing::debug!(%error, "no demo load");
-                }
-            }
+        let cluster = Arc::new(tokio::sync::Mutex::new(cluster));
+        self.repeat("demo", Duration::from_secs_f64(STEP_S), move |_| {
+            let cluster = Arc::clone(&cluster);
+            async move { cluster.lock().await.report(seconds(Utc::now())).await }
         });
         Ok(())
     }
@@ -66,7 +64,7 @@ struct Cluster {
 impl Cluster {
     async fn report(&mut self, at: f64) -> Result<()> {
         // A pipeline that a user has changed may scale something real.
-        if *self.service.snapshot().entry(LIVE)?.spec != self.pipeline {
+        if !self.service.snapshot().entry(LIVE).is_ok_and(|entry| *entry.spec == self.pipeline) {
             return Ok(());
         }
         let counts = Poisson::new(STEP_S * sample_load(USUAL_RPS, at));

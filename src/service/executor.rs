@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
+use crate::cancel::Cancel;
 use crate::error::{Error, Kind, Result};
 
 /// Jobs that may run or wait in one lane. Any more are refused at once.
 const MOST_WAITING: usize = 256;
+/// Each may take 256 MiB, and a container sees all the cores of its node but little of its memory.
+const MOST_SIMULATIONS: usize = 2;
 
 /// Each lane has threads of its own, so that long jobs never hold up short ones.
 #[derive(Debug, Clone, Copy)]
@@ -41,7 +44,7 @@ impl Default for Executor {
                 lane(Semaphore::MAX_PERMITS, 2 * cores),
                 lane(MOST_WAITING, cores.max(2)),
                 lane(MOST_WAITING, cores.max(2)),
-                lane(16, cores / 2),
+                lane(16, MOST_SIMULATIONS.min(cores / 2)),
                 lane(MOST_WAITING, cores),
                 lane(MOST_WAITING, 1),
             ],
@@ -49,7 +52,25 @@ impl Default for Executor {
     }
 }
 
+struct CancelOnDrop(Arc<Cancel>);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
 impl Executor {
+    /// The job is told to stop if its caller hangs up, or the service exits.
+    pub async fn simulate<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Cancel) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let cancel = Arc::<Cancel>::default();
+        let _while_awaited = CancelOnDrop(Arc::clone(&cancel));
+        self.run(Lane::Simulations, move || job(&cancel)).await
+    }
+
     pub async fn run<T: Send + 'static>(
         &self,
         lane: Lane,

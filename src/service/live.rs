@@ -5,11 +5,10 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 
 use super::slots::Slot;
-use super::{Committed, Lane, LogEntry, MOST_ATTEMPTS, Service};
-use crate::controller::{self, Decision, Event, State, seconds, undecided};
+use super::{Committed, Lane, LogEntry, MOST_ATTEMPTS, Service, contain};
+use crate::controller::{self, Event, State, seconds};
 use crate::error::{Error, Kind, Result};
 use crate::pipeline::Resolved;
-use crate::reason::{Code, Reason};
 use crate::snapshot::to_json;
 use crate::store::Swap;
 
@@ -35,25 +34,53 @@ fn work_out(
 }
 
 impl Service {
-    /// Steps the controller and commits the result, or steps again if another instance was first.
+    /// Steps the controller and commits the result. How that went shows in the pipeline's status.
     pub async fn step(
         &self,
         name: &str,
         event: Event,
         now: DateTime<Utc>,
     ) -> Result<Arc<Committed>> {
-        let pipeline = self.snapshot().resolved_for_decisions(name)?;
+        let snapshot = self.snapshot();
+        snapshot.entry(name)?;
         let (slot, event) = (self.slots.get(name), Arc::new(event));
+        let outcome = contain(async {
+            let pipeline = snapshot.resolved_for_decisions(name)?;
+            self.step_until_first(name, &slot, &pipeline, &event, now).await
+        });
+        let outcome = outcome.await;
+        let error = outcome.as_ref().err();
+        // An outage is told once for all pipelines, and a caller's mistake stops no decision.
+        let is_told_elsewhere = error.is_some_and(|error| match error.kind {
+            Kind::Internal => false,
+            Kind::Unavailable => true,
+            _ => !matches!(*event, Event::Tick),
+        });
+        if !is_told_elsewhere {
+            slot.local().runs.record(name, &event, error, seconds(Utc::now()));
+        }
+        outcome
+    }
+
+    /// Steps again if another instance committed first.
+    async fn step_until_first(
+        &self,
+        name: &str,
+        slot: &Slot,
+        pipeline: &Arc<Resolved>,
+        event: &Arc<Event>,
+        now: DateTime<Utc>,
+    ) -> Result<Arc<Committed>> {
         let _stepping = slot.stepping.lock().await;
         for _ in 0..MOST_ATTEMPTS {
             let before = slot.current();
-            let Some((state, swap)) =
-                self.ask(self.think(name, &before, &pipeline, &event, now)).await?
-            else {
+            before.check_readable()?;
+            let worked_out = self.run_controller(name, &before, pipeline, event, now);
+            let Some((state, swap)) = self.ask(worked_out).await? else {
                 return Ok(before);
             };
             if let Some(version) = self.committer.swap(swap).await? {
-                let committed = Arc::new(Committed { version, state });
+                let committed = Arc::new(Committed { version, state, unreadable: None });
                 slot.install(before.version, &committed);
                 return Ok(committed);
             }
@@ -63,7 +90,7 @@ impl Service {
         Err(Error::new(Kind::Busy, "other instances keep deciding first; try again shortly"))
     }
 
-    async fn think(
+    async fn run_controller(
         &self,
         name: &str,
         before: &Arc<Committed>,
@@ -79,33 +106,12 @@ impl Service {
         if is_small { job() } else { self.executor.run(Lane::Decisions, job).await }
     }
 
-    /// The decision as callers get it: marked stale while the database is away.
-    pub fn decision(&self, committed: &Committed) -> Result<Decision> {
-        let mut decision = committed.state.decision.clone().ok_or_else(undecided)?;
-        if self.store.away_for().is_some() {
-            let message = "The database is away, so this is the last decision that was seen.";
-            decision.reasons.push(Reason::new(Code::NoData, message));
-            decision.stale = true;
-        }
-        Ok(decision)
-    }
-
-    /// After a long outage an error is the honest answer, and lets an autoscaler's fallback act.
-    pub fn check_advice_is_usable(&self) -> Result<()> {
-        match self.store.away_for() {
-            Some(away) if away > self.settings.stale_limit => Err(Error::new(
-                Kind::Unavailable,
-                format!(
-                    "the database has been away for {} s, so there is no advice",
-                    away.as_secs()
-                ),
-            )),
-            _ => Ok(()),
-        }
-    }
-
     /// Lets time pass for the pipelines that no observation has just moved.
     pub(super) async fn tick(&self) -> Result<()> {
+        if self.store.outage().is_some() {
+            // So all are due as soon as it ends.
+            return Ok(());
+        }
         let (snapshot, now) = (self.snapshot(), seconds(Utc::now()));
         let is_due = |name: &str, slot: &Slot| {
             let Some(entry) = snapshot.pipelines.get(name) else { return false };
@@ -118,20 +124,14 @@ impl Service {
             is_due
         };
         for names in self.slots.names(is_due).chunks(TICKS_AT_ONCE) {
-            futures_util::future::try_join_all(names.iter().map(|name| self.reconsider(name)))
-                .await?;
+            futures_util::future::join_all(names.iter().map(|name| self.reconsider(name))).await;
         }
         Ok(())
     }
 
-    /// Brings a decision into line with the time, and with its pipeline as that is now.
-    pub async fn reconsider(&self, name: &str) -> Result<()> {
-        match self.step(name, Event::Tick, Utc::now()).await {
-            Err(error) if error.kind == Kind::Unavailable => return Err(error),
-            // A pipeline that cannot be planned keeps its last decision.
-            Err(error) => tracing::debug!(pipeline = name, %error, "no tick"),
-            Ok(_) => {}
-        }
-        Ok(())
+    /// Brings a decision into line with the time, and with its pipeline as that is now. If that
+    /// fails, the last decision stands, and its status says why.
+    pub async fn reconsider(&self, name: &str) {
+        drop(self.step(name, Event::Tick, Utc::now()).await);
     }
 }

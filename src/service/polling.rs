@@ -1,6 +1,5 @@
 //! Turns a pipeline's Prometheus queries into an observation.
 
-use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,12 +12,19 @@ use super::Service;
 use super::chores::Chores;
 use crate::bounds::{BACKLOG, LATENCY_MS, MEAN_BATCH, RATE_RPS, check_range};
 use crate::clients::prometheus::Prometheus;
-use crate::controller::{Event, Observation, Pods, StageObservation, running_pools, seconds};
+use crate::controller::{
+    Event, Observation, RunningPool, StageObservation, State, draining_targets, running_pools,
+    seconds,
+};
 use crate::error::{Error, Result};
-use crate::formats::prometheus::{STALE_S, single};
-use crate::pipeline::{Pipeline, Scaler, Stage, Target};
+use crate::formats::kube_state::{self, Counts};
+use crate::formats::promql::{self, Checked};
+use crate::pipeline::{Kubernetes, Pipeline, Scaler, Stage};
 
-/// What one query gave: a value, or else the problem.
+const GAP: &str = "samples are missing from its range, as scrapes failed or the store lags, so it \
+                   may be too low; it counts only if it shows a rise";
+
+/// What one query gave: a value, or the problem. A rate that may be too low can have both.
 #[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct QueryOutcome {
     /// The query's field in the pipeline, or `pods` for kube-state-metrics' ready pods.
@@ -31,6 +37,7 @@ pub struct QueryOutcome {
 
 struct Poll<'a> {
     prometheus: &'a Prometheus,
+    state: &'a State,
     outcomes: Vec<QueryOutcome>,
 }
 
@@ -51,6 +58,17 @@ impl Poll<'_> {
         });
     }
 
+    async fn checked(
+        &self,
+        name: &str,
+        query: &str,
+        range: RangeInclusive<f64>,
+    ) -> Result<Checked> {
+        let series = self.prometheus.query(&promql::with_checks(query, name == "rate")).await?;
+        let checked = promql::checked(series, seconds(Utc::now()))?;
+        check_range(name, checked.value, range).map(|()| checked)
+    }
+
     async fn number(
         &mut self,
         name: &'static str,
@@ -58,11 +76,24 @@ impl Poll<'_> {
         query: Option<&String>,
         range: RangeInclusive<f64>,
     ) -> Option<f64> {
-        let series = self.prometheus.query(query?).await;
-        let value = series.and_then(|series| single(&series, seconds(Utc::now())));
-        let value = value.and_then(|value| check_range(name, value, range).map(|()| value));
+        let value = self.checked(name, query?, range).await.map(|checked| checked.value);
         self.record(name, stage, query?, value.clone());
         value.ok()
+    }
+
+    /// A rate with a gap is a lower bound: it may add replicas, but must never take any away.
+    async fn rate(&mut self, query: &str) -> Option<f64> {
+        let (value, problem) = match self.checked("rate", query, RATE_RPS).await {
+            Ok(Checked { value, has_gap: false }) => (Some(value), None),
+            Ok(Checked { value, has_gap: true }) => {
+                let is_a_rise = self.state.last_rate_rps().is_some_and(|last| value >= last);
+                (is_a_rise.then_some(value), Some(GAP.to_owned()))
+            }
+            Err(error) => (None, Some(error.message)),
+        };
+        let query = query.to_owned();
+        self.outcomes.push(QueryOutcome { name: "rate", stage: None, query, value, problem });
+        value
     }
 
     async fn stage(&mut self, stage: &Stage) -> StageObservation {
@@ -71,54 +102,32 @@ impl Poll<'_> {
             let (stage, service_ms) = (Some(stage), queries.service_ms.as_ref());
             seen.backlog = self.number("backlog", stage, queries.backlog.as_ref(), BACKLOG).await;
             seen.service_ms = self.number("service_ms", stage, service_ms, LATENCY_MS).await;
+            seen.service_weighting = queries.weighting();
             seen.mean_batch =
                 self.number("mean_batch", stage, queries.mean_batch.as_ref(), MEAN_BATCH).await;
         }
         seen
     }
 
-    /// The pods of each target, or None if any is unknown: a missing series is not zero pods.
-    async fn pods(&mut self, namespace: &str, stage: &Stage) -> Option<Vec<Pods>> {
-        let query = pods_query(namespace, stage);
-        let pods = self.prometheus.query(&query).await.and_then(|series| {
-            let now = seconds(Utc::now());
-            let mut counts = HashMap::new();
-            for one in &series {
-                let label = |name| one.metric.get(name).map_or("", String::as_str);
-                counts.insert((label("deployment"), label("count")), one.value(now)? as u32);
+    /// What runs for the stage, or None if any target's pods are unknown.
+    async fn pools(&mut self, kubernetes: &Kubernetes, stage: &Stage) -> Option<Vec<RunningPool>> {
+        let decision = self.state.decision.as_ref();
+        let draining = || draining_targets(stage, decision);
+        let targets = Vec::from_iter(stage.targets.iter().chain(draining()));
+        let query = kube_state::query(kubernetes, &targets);
+        let pools = self.prometheus.query(&query).await.and_then(|series| {
+            let (counts, mut pods) = (Counts::of(&series, seconds(Utc::now()))?, Vec::new());
+            for target in &stage.targets {
+                pods.push((target, counts.pods(target)?));
             }
-            let pods_of = |target: &Target| {
-                let name = target.deployment.as_str();
-                let missing =
-                    || Error::invalid(format!("kube-state-metrics has nothing on `{name}`"));
-                let count = |kind| counts.get(&(name, kind)).copied().ok_or_else(missing);
-                let (ready, all) = (count("ready")?, count("spec")?.max(count("status")?));
-                Ok(Pods { batch: target.batch, ready, pending: all.saturating_sub(ready) })
-            };
-            stage.targets.iter().map(pods_of).collect::<Result<Vec<_>>>()
+            // A removed target's Deployment may be gone already.
+            pods.extend(draining().filter_map(|target| Some((target, counts.pods(target).ok()?))));
+            Ok(running_pools(stage, &pods, decision))
         });
-        let ready = pods.clone().map(|pods| pods.iter().map(|pods| f64::from(pods.ready)).sum());
+        let ready = pools.clone().map(|all| all.iter().map(|pool| f64::from(pool.ready)).sum());
         self.record("pods", Some(stage), &query, ready);
-        pods.ok()
+        pools.ok()
     }
-}
-
-/// The names are valid in Kubernetes, so only their dots need care.
-fn pods_query(namespace: &str, stage: &Stage) -> String {
-    let names: Vec<_> =
-        stage.targets.iter().map(|target| target.deployment.replace('.', "[.]")).collect();
-    let labels = format!("{{namespace=\"{namespace}\",deployment=~\"{}\"}}", names.join("|"));
-    let counts = [
-        ("spec", "spec_replicas"),
-        ("status", "status_replicas"),
-        ("ready", "status_replicas_ready"),
-    ];
-    let parts = counts.map(|(count, metric)| {
-        let series = format!("kube_deployment_{metric}{labels}");
-        let fresh = format!("{series} and time() - timestamp({series}) < {STALE_S}");
-        format!("label_replace(max by (deployment) ({fresh}), \"count\", \"{count}\", \"\", \"\")")
-    });
-    parts.join(" or ")
 }
 
 impl Service {
@@ -127,11 +136,12 @@ impl Service {
         let prometheus = self.settings.prometheus.as_ref().ok_or_else(|| {
             Error::conflict("the service has no Prometheus; start it with --prometheus-url")
         })?;
-        let mut poll = Poll { prometheus, outcomes: Vec::new() };
+        let committed = self.committed(&pipeline.name)?;
+        let mut poll = Poll { prometheus, state: &committed.state, outcomes: Vec::new() };
         let mut observation =
             Observation { source: "prometheus".to_owned(), ..Observation::default() };
         if let Some(queries) = &pipeline.queries {
-            observation.rate_rps = poll.number("rate", None, Some(&queries.rate), RATE_RPS).await;
+            observation.rate_rps = poll.rate(&queries.rate).await;
             observation.errors_rps =
                 poll.number("errors", None, queries.errors.as_ref(), RATE_RPS).await;
             observation.rate_kind = queries.rate_kind;
@@ -140,12 +150,8 @@ impl Service {
         for stage in &pipeline.stages {
             let mut seen = poll.stage(stage).await;
             // The operator reports the pods of its own pipelines.
-            if let Some(namespace) = pipeline.namespace_scaled_by(Scaler::Keda)
-                && let Some(pods) = poll.pods(namespace, stage).await
-            {
-                let pods: Vec<_> = stage.targets.iter().zip(pods).collect();
-                let committed = self.committed(&pipeline.name)?;
-                seen.pools = Some(running_pools(stage, &pods, committed.state.decision.as_ref()));
+            if let Some(kubernetes) = pipeline.scaled_by(Scaler::Keda) {
+                seen.pools = poll.pools(kubernetes, stage).await;
             }
             observation.stages.push(seen);
         }
@@ -163,7 +169,7 @@ impl Service {
             })
             .collect();
         self.counters.query_failures.inc_by(problems.len() as u64);
-        if problems.len() < outcomes.len() {
+        if outcomes.iter().any(|outcome| outcome.value.is_some()) {
             self.step(name, Event::Observation(observation), Utc::now()).await?;
         }
         if problems.is_empty() { Ok(()) } else { Err(Error::invalid(problems.join("; "))) }

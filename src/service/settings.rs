@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 
 use super::{Access, TelemetrySettings};
 use crate::clients::prometheus::Prometheus;
@@ -14,7 +15,7 @@ pub struct Settings {
     pub access: Access,
     pub prometheus: Option<Prometheus>,
     pub telemetry: TelemetrySettings,
-    /// How long into a database outage the last replica counts are still given.
+    /// How long into a stall, such as a database outage, the last replica counts are still given.
     pub stale_limit: Duration,
 }
 
@@ -33,4 +34,5 @@ impl Default for Settings {
 pub struct Counters {
     pub requests: Family<[(&'static str, u16); 1], Counter>,
     pub query_failures: Counter,
+    pub failing_tasks: Family<[(&'static str, &'static str); 1], Gauge>,
 }

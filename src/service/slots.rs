@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak};
 
 use tokio::sync::watch;
 
+use super::status::Runs;
 use super::{Lane, Service};
 use crate::controller::State;
-use crate::error::Result;
-use crate::snapshot::{Entry, stored};
+use crate::error::{Error, Kind, Result};
+use crate::snapshot::Entry;
 
 /// States loaded in one query.
 const CHUNK: usize = 256;
@@ -20,6 +21,34 @@ const LOAD_POINTS: usize = 360;
 pub struct Committed {
     pub(super) version: i64,
     pub state: State,
+    /// Why the stored state could not be loaded. It is left as it is, as a newer version of Trimtab
+    /// may have written it.
+    pub(super) unreadable: Option<Error>,
+}
+
+impl Committed {
+    fn of_stored(version: i64, json: &str) -> Self {
+        let advice = "upgrade Trimtab, or delete the pipeline and put it again to start afresh";
+        let explain = |error: serde_json::Error| {
+            let message = format!("the pipeline's stored state cannot be read ({error}); {advice}");
+            Error::new(Kind::Unavailable, message)
+        };
+        match serde_json::from_str(json) {
+            Ok(state) => Self { version, state, unreadable: None },
+            Err(error) => {
+                Self { version, state: State::default(), unreadable: Some(explain(error)) }
+            }
+        }
+    }
+
+    pub(super) fn check_readable(&self) -> Result<()> {
+        self.unreadable.clone().map_or(Ok(()), Err)
+    }
+
+    /// Whether an autoscaler may be following it.
+    pub fn is_live(&self) -> bool {
+        self.state.decision.is_some() || self.unreadable.is_some()
+    }
 }
 
 #[derive(Default)]
@@ -35,6 +64,7 @@ pub(super) struct Slot {
 pub(super) struct Local {
     /// When time was last let pass, and under which version of the pipeline.
     pub ticked: (f64, Weak<Entry>),
+    pub runs: Runs,
     /// Seconds since 1970, and the rate then.
     load: VecDeque<(u32, f32)>,
 }
@@ -89,6 +119,11 @@ impl Slots {
         })
     }
 
+    pub fn is_live(&self, pipeline: &str) -> bool {
+        let by_name = self.by_name.read().unwrap_or_else(PoisonError::into_inner);
+        by_name.get(pipeline).is_some_and(|slot| slot.current().is_live())
+    }
+
     /// The names of the slots that pass `test`.
     pub fn names(&self, test: impl Fn(&str, &Slot) -> bool) -> Vec<String> {
         let by_name = self.by_name.read().unwrap_or_else(PoisonError::into_inner);
@@ -124,9 +159,13 @@ impl Service {
             let seen: Vec<_> = slots.map(|slot| (slot.current().version, slot)).collect();
             let rows = self.ask(self.store.control_states(names)).await?;
             let parse = |(name, version, json): (String, i64, String)| {
-                Ok((name, Arc::new(Committed { version, state: stored(&json)? })))
+                let committed = Committed::of_stored(version, &json);
+                if let Some(error) = &committed.unreadable {
+                    tracing::error!(pipeline = name, %error, "not being decided");
+                }
+                (name, Arc::new(committed))
             };
-            let parse_all = move || rows.into_iter().map(parse).collect();
+            let parse_all = move || Ok(rows.into_iter().map(parse).collect());
             let mut states: HashMap<_, _> = self.executor.run(Lane::Decisions, parse_all).await?;
             for (name, (version, slot)) in names.iter().zip(seen) {
                 slot.install(version, &states.remove(*name).unwrap_or_default());

@@ -15,8 +15,12 @@ pub use requests::Outcome;
 pub use station::Station;
 pub use steady::{Simulated, simulate};
 
+use crate::error::{Error, Result};
 use crate::pipeline::{Queueing, Resolved};
 use requests::Requests;
+
+/// The most memory that the requests in flight may take.
+const MAX_BYTES_IN_FLIGHT: usize = 256 << 20;
 
 pub type Random = rand_xoshiro::Xoshiro256PlusPlus;
 
@@ -42,6 +46,18 @@ impl Simulator {
             requests: Requests::new(&pipeline.graph, drop_after_ms),
             random: Random::seed_from_u64(seed),
         }
+    }
+
+    /// Refuses to take in `count` more requests if that could pass the limit on memory.
+    pub fn check_room_for(&self, count: usize) -> Result<()> {
+        let most = MAX_BYTES_IN_FLIGHT / self.requests.bytes_each();
+        if self.requests.in_flight() + count <= most {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "more than {most} requests would be in this pipeline at once, which is the most that a \
+             simulation holds; lower the rate, or allow the replicas that it needs"
+        )))
     }
 
     /// Adds a request. It must not be born before the last `advance`.

@@ -65,6 +65,18 @@ impl Requests {
         }
     }
 
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.len() - self.free_slots.len()
+    }
+
+    /// The most memory that one request takes. Its items are in an inbox and then in a queue.
+    pub fn bytes_each(&self) -> usize {
+        let items: f64 = self.nodes.iter().map(|node| node.items_per_request).sum();
+        size_of::<(Request, Outcome)>()
+            + self.nodes.len() * size_of::<Visit>()
+            + 2 * items.ceil() as usize * size_of::<Item>()
+    }
+
     pub fn admit(&mut self, born: f64, random: &mut Random) {
         let stages = self.nodes.len();
         let request = self.free_slots.pop().unwrap_or_else(|| {

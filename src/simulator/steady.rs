@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use super::{Random, Simulator, Work};
 use crate::bounds::check_range;
+use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::numbers::{mean, quantile};
 use crate::pipeline::{Choice, Resolved};
@@ -37,6 +38,7 @@ pub fn simulate(
     rate_rps: f64,
     requests: usize,
     seed: u64,
+    cancel: &Cancel,
 ) -> Result<Simulated> {
     check_range("rate_rps", rate_rps, 1e-3..=1e8)?;
     check_range("requests", requests as f64, 100.0..=MAX_SIMULATED_REQUESTS as f64)?;
@@ -55,7 +57,7 @@ pub fn simulate(
     }
     let window = (WINDOW_ITEMS / items_each).ceil() as usize;
     let (mut latencies_ms, duration_ms) =
-        send_poisson(&mut simulator, rate_rps, requests, window, seed);
+        send_poisson(&mut simulator, rate_rps, requests, window, seed, cancel)?;
 
     let mut busy = Vec::new();
     let mut joules = Some(0.0);
@@ -87,13 +89,16 @@ fn send_poisson(
     requests: usize,
     window: usize,
     seed: u64,
-) -> (Vec<f32>, f64) {
+    cancel: &Cancel,
+) -> Result<(Vec<f32>, f64)> {
     let mut random = Random::seed_from_u64(!seed);
     let gap_ms = 1000.0 / rate_rps;
     let warm_from = gap_ms * requests as f64 / 20.0;
     let mut latencies_ms = Vec::with_capacity(requests);
     let mut now = 0.0;
     for sent in (0..requests).step_by(window) {
+        cancel.check()?;
+        simulator.check_room_for(window)?;
         for _ in sent..requests.min(sent + window) {
             now += gap_ms * random.sample::<f64, _>(Exp1);
             simulator.admit(now);
@@ -102,5 +107,5 @@ fn send_poisson(
         let counted = simulator.advance(until).filter(|outcome| outcome.born >= warm_from);
         latencies_ms.extend(counted.map(|outcome| outcome.latency_ms as f32));
     }
-    (latencies_ms, now)
+    Ok((latencies_ms, now))
 }

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Entry, Snapshot};
+use crate::bounds::{MAX_HARDWARE, MAX_MODELS, MAX_PIPELINES, check_stored};
 use crate::catalog::{Hardware, Model, Named, SeriesKey};
 use crate::error::{Error, Result};
 use crate::pipeline::{GpuLimit, Pipeline};
@@ -22,6 +23,8 @@ pub trait Document:
     fn from<'a>(snapshot: &'a Snapshot, first: &str) -> impl Iterator<Item = &'a Self>;
     fn set(snapshot: &mut Snapshot, name: &str, value: Option<Self>);
     fn check(&self, snapshot: &Snapshot) -> Result<()>;
+    /// Refuses one more of this kind if that would pass its limit.
+    fn check_room(snapshot: &Snapshot) -> Result<()>;
 
     fn is_used_by(&self, _pipeline: &Pipeline, _snapshot: &Snapshot) -> bool {
         false
@@ -56,6 +59,10 @@ fn set<T>(map: &mut Named<T>, name: &str, value: Option<Arc<T>>) {
 
 impl Document for Hardware {
     const KIND: &'static str = "hardware";
+
+    fn check_room(snapshot: &Snapshot) -> Result<()> {
+        check_stored("hardware", snapshot.catalog.hardware.len() + 1, MAX_HARDWARE)
+    }
 
     fn name(&self) -> &str {
         &self.name
@@ -96,6 +103,10 @@ impl Document for Hardware {
 impl Document for Model {
     const KIND: &'static str = "model";
 
+    fn check_room(snapshot: &Snapshot) -> Result<()> {
+        check_stored("models", snapshot.catalog.models.len() + 1, MAX_MODELS)
+    }
+
     fn name(&self) -> &str {
         &self.name
     }
@@ -127,6 +138,10 @@ impl Document for Model {
 
 impl Document for Pipeline {
     const KIND: &'static str = "pipeline";
+
+    fn check_room(snapshot: &Snapshot) -> Result<()> {
+        check_stored("pipelines", snapshot.pipelines.len() + 1, MAX_PIPELINES)
+    }
 
     fn name(&self) -> &str {
         &self.name

@@ -1,14 +1,14 @@
 //! A write, worked out against a snapshot before the database is touched. A dry run stops here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Document, Part, Snapshot, etag};
+use super::{Document, News, Part, Snapshot, etag};
 use crate::bounds::{check_name, check_rows};
-use crate::catalog::{Catalog, SeriesKey};
+use crate::catalog::{Catalog, SeriesKey, plain_name};
 use crate::error::{Error, Kind, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
@@ -34,17 +34,21 @@ pub struct Writes {
     pub documents: BTreeMap<(&'static str, String), Option<String>>,
     pub parts: Vec<Part>,
     pub purged: Vec<SeriesKey>,
+    /// An upload that no longer counts, and the models that it measured.
+    pub reverted: Option<(i64, Vec<String>)>,
 }
 
 impl Writes {
     pub fn is_empty(&self) -> bool {
-        self.documents.is_empty() && self.parts.is_empty() && self.purged.is_empty()
+        let changes_runs = !self.parts.is_empty() || !self.purged.is_empty();
+        self.documents.is_empty() && !changes_runs && self.reverted.is_none()
     }
 }
 
 #[derive(Debug)]
 pub struct Edit {
     pub snapshot: Snapshot,
+    pub notes: Vec<String>,
     pub(super) writes: Writes,
     catalog_before: Arc<Catalog>,
 }
@@ -52,7 +56,8 @@ pub struct Edit {
 impl Edit {
     pub fn new(before: &Snapshot) -> Self {
         let snapshot = Snapshot { revision: before.revision + 1, ..before.clone() };
-        Self { snapshot, writes: Writes::default(), catalog_before: Arc::clone(&before.catalog) }
+        let catalog_before = Arc::clone(&before.catalog);
+        Self { snapshot, notes: Vec::new(), writes: Writes::default(), catalog_before }
     }
 
     pub fn finish(mut self) -> (Snapshot, Writes) {
@@ -67,7 +72,7 @@ impl Edit {
         let action = match D::get(&self.snapshot, name) {
             Ok(stored) if stored == document => Action::Unchanged,
             Ok(_) => Action::Updated,
-            Err(_) => Action::Created,
+            Err(_) => D::check_room(&self.snapshot).map(|()| Action::Created)?,
         };
         if action != Action::Unchanged {
             self.writes.documents.insert((D::KIND, name.to_owned()), Some(to_json(document)));
@@ -95,6 +100,38 @@ impl Edit {
         Ok(changes)
     }
 
+    /// A field that is left out keeps its value, so a price list loses no watts.
+    pub fn merge_all<D: Document>(&mut self, documents: &[D]) -> Result<Vec<Change>> {
+        check_rows(documents.len())?;
+        let over_stored =
+            |given: &D| overlay(D::get(&self.snapshot, given.name()).unwrap_or(given), given);
+        let merged: serde_json::Result<Vec<D>> = documents.iter().map(over_stored).collect();
+        self.put_all(&merged.map_err(|error| Error::invalid(error.to_string()))?)
+    }
+
+    /// Notes each new name that differs from another only as a slip of the pen would.
+    pub fn note_lookalikes<D: Document>(&mut self, changes: &[Change]) {
+        let is_new = |change: &&Change| change.kind == D::KIND && change.action == Action::Created;
+        let new: Vec<&str> = changes.iter().filter(is_new).map(|change| &*change.name).collect();
+        if new.is_empty() {
+            return;
+        }
+        let mut alike = HashMap::<String, Vec<&str>>::new();
+        for name in D::from(&self.snapshot, "").map(D::name) {
+            alike.entry(plain_name(name)).or_default().push(name);
+        }
+        for name in new {
+            let Some(names) = alike.remove(&plain_name(name)) else { continue };
+            if let Some(other) = names.iter().find(|other| **other != name) {
+                let kind = D::KIND;
+                self.notes.push(format!(
+                    "The new {kind} `{name}` is not the same as `{other}`. If it is meant to be, \
+                     spell them alike, and delete the one that is left over."
+                ));
+            }
+        }
+    }
+
     /// Deletes it with its measurements, unless a pipeline uses it.
     pub fn delete<D: Document>(&mut self, name: &str) -> Result<()> {
         let document = D::get(&self.snapshot, name)?.clone();
@@ -117,6 +154,17 @@ impl Edit {
         }
         self.purge(chosen);
         Ok(())
+    }
+
+    /// `rest` has the other runs of the upload's models. False if they were read at another
+    /// revision than this edit starts from.
+    pub fn revert(&mut self, upload: i64, rest: &News) -> Result<bool> {
+        if rest.revision + 1 != self.snapshot.revision {
+            return Ok(false);
+        }
+        self.snapshot.catalog = self.snapshot.with(rest)?.catalog;
+        self.writes.reverted = Some((upload, rest.models.clone()));
+        Ok(true)
     }
 
     fn purge(&mut self, chosen: impl Fn(&SeriesKey) -> bool) {
@@ -143,6 +191,14 @@ impl Edit {
         );
         Err(Error::new(Kind::Outdated, message))
     }
+}
+
+fn overlay<D: Document>(stored: &D, given: &D) -> serde_json::Result<D> {
+    let fields =
+        |document| serde_json::from_value::<serde_json::Map<_, _>>(serde_json::to_value(document)?);
+    let mut merged = fields(stored)?;
+    merged.extend(fields(given)?);
+    serde_json::from_value(merged.into())
 }
 
 pub fn to_json(value: &(impl Serialize + ?Sized)) -> String {

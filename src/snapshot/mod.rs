@@ -2,6 +2,7 @@
 //! to the next.
 
 mod document;
+mod dropped;
 mod edit;
 mod upload;
 
@@ -106,7 +107,7 @@ impl Snapshot {
         Resolved::new(pipeline, &self.catalog, Estimates::Allowed)
     }
 
-    pub fn with(&self, news: News) -> Result<Self> {
+    pub fn with(&self, news: &News) -> Result<Self> {
         let mut next = Self { revision: news.revision, ..self.clone() };
         for (kind, name, body) in &news.documents {
             match kind.as_str() {
@@ -148,6 +149,22 @@ impl Snapshot {
                 *entry = Entry::new(Arc::clone(&entry.spec));
             }
         }
+    }
+
+    /// Refuses this snapshot if a live pipeline that `before` could decide could no longer be.
+    pub fn check_it_stops_none(&self, before: &Self, is_live: impl Fn(&str) -> bool) -> Result<()> {
+        for (name, entry) in self.pipelines.iter() {
+            let is_touched = before.pipelines.get(name).is_some_and(|old| !Arc::ptr_eq(old, entry));
+            if is_touched
+                && is_live(name)
+                && let Err(error) = self.resolved_for_decisions(name)
+                && before.resolved_for_decisions(name).is_ok()
+            {
+                let error = Error { kind: Kind::Conflict, ..error };
+                return Err(error.within(format!("this would stop the live pipeline `{name}`")));
+            }
+        }
+        Ok(())
     }
 
     /// Refuses, by their names, if `uses` is true of any pipelines.

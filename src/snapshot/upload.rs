@@ -1,13 +1,15 @@
 //! The one way in for measurements, whatever their format.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::dropped::{Dropped, listed};
 use super::edit::to_json;
 use super::{Change, Edit};
-use crate::bounds::check_rows;
+use crate::bounds::{MAX_MODELS, MAX_PROFILES, check_rows, check_stored};
 use crate::catalog::{Catalog, Hardware, Measurement, Model, Series, SeriesKey, by_series};
 use crate::error::{Error, Result};
 use crate::numbers::brief;
@@ -24,6 +26,8 @@ const SLOWEST_RATIO: f64 = 10.0;
 #[derive(Debug)]
 pub struct Upload {
     series: Vec<(SeriesKey, Vec<Measurement>)>,
+    /// Whether they are a file's rows. A program's list only ever adds.
+    pub is_of_files: bool,
 }
 
 #[derive(Debug)]
@@ -40,6 +44,8 @@ pub struct UploadSummary {
     pub measurements: usize,
     /// How many profiles were fitted anew.
     pub profiles: usize,
+    /// How many measurements no longer count, because their rows have gone from their file.
+    pub withdrawn: usize,
 }
 
 impl Upload {
@@ -49,12 +55,29 @@ impl Upload {
             run.validate().map_err(|error| error.within(format!("measurement {}", index + 1)))?;
             (run.upload, run.repeats) = (None, None);
         }
-        Ok(Self { series: by_series(runs) })
+        check_variety(&runs)?;
+        Ok(Self { series: by_series(runs), is_of_files: false })
     }
+}
+
+/// Refuses, before they take memory, more models or profiles than could be stored.
+fn check_variety(runs: &[Measurement]) -> Result<()> {
+    let (mut models, mut profiles, mut last) = (HashSet::new(), HashSet::new(), None);
+    for run in runs {
+        let key = (&run.model, &run.hardware, &run.input);
+        if last.replace(key) != Some(key) {
+            models.insert(&run.model);
+            profiles.insert(key);
+            check_stored("models", models.len(), MAX_MODELS)?;
+            check_stored("profiles", profiles.len(), MAX_PROFILES)?;
+        }
+    }
+    Ok(())
 }
 
 /// One series with an upload's runs laid over it.
 struct Fitted {
+    key: SeriesKey,
     series: Arc<Series>,
     is_news: bool,
     oddity: Option<String>,
@@ -71,7 +94,7 @@ impl Fitted {
         let part =
             |runs: &[Measurement]| Part { key: key.clone(), runs: runs.len(), json: to_json(runs) };
         let parts = runs.chunks(RUNS_PER_PART).map(part).collect();
-        Self { series: Arc::new(series), is_news, oddity, parts }
+        Self { key: key.clone(), series: Arc::new(series), is_news, oddity, parts }
     }
 }
 
@@ -104,14 +127,17 @@ impl Edit {
         let id = self.snapshot.revision;
         let measurements = upload.series.iter().map(|(_, runs)| runs.len()).sum();
         let catalog = &self.snapshot.catalog;
-        let fitted = on_all_cores(&upload.series, |(key, runs)| Fitted::of(catalog, id, key, runs));
-        for ((key, _), fitted) in upload.series.iter().zip(&fitted).filter(|_| !replace) {
-            fitted.oddity.iter().try_for_each(|oddity| self.refuse_if_in_use(key, oddity))?;
+        let mut fitted =
+            on_all_cores(&upload.series, |(key, runs)| Fitted::of(catalog, id, key, runs));
+        for Fitted { key, oddity, .. } in fitted.iter().filter(|_| !replace) {
+            oddity.iter().try_for_each(|oddity| self.refuse_if_in_use(key, oddity))?;
         }
+        let withdrawn = if upload.is_of_files { self.withdraw(upload, &mut fitted) } else { 0 };
         if !fitted.iter().any(|fitted| fitted.is_news) {
-            return Ok(UploadSummary { upload: None, measurements, profiles: 0 });
+            return Ok(UploadSummary { upload: None, measurements, profiles: 0, withdrawn });
         }
-        for ((key, _), Fitted { series, parts, .. }) in upload.series.iter().zip(fitted) {
+        let (profiles, stored) = (fitted.len(), self.snapshot.catalog.series.len());
+        for Fitted { key, series, parts, .. } in fitted {
             if !self.snapshot.catalog.models.contains_key(&key.model) {
                 changes.push(self.put(&Model { name: key.model.clone(), ..Model::default() })?);
             }
@@ -120,10 +146,45 @@ impl Edit {
                     self.put(&Hardware { name: key.hardware.clone(), ..Hardware::default() })?,
                 );
             }
-            Arc::make_mut(&mut self.snapshot.catalog).series.insert(key.clone(), series);
+            Arc::make_mut(&mut self.snapshot.catalog).series.insert(key, series);
             self.writes.parts.extend(parts);
         }
-        Ok(UploadSummary { upload: Some(id), measurements, profiles: upload.series.len() })
+        check_stored("profiles", self.snapshot.catalog.series.len(), MAX_PROFILES.max(stored))?;
+        Ok(UploadSummary { upload: Some(id), measurements, profiles, withdrawn })
+    }
+
+    /// Takes back the rows that have gone from the upload's files, as part of the upload, so that
+    /// reverting it restores them. Returns how many there were.
+    fn withdraw(&mut self, upload: &Upload, fitted: &mut Vec<Fitted>) -> usize {
+        let (catalog, id) = (&self.snapshot.catalog, self.snapshot.revision);
+        let after = Vec::from_iter(fitted.iter().map(|fitted| &*fitted.series));
+        let Dropped { withdrawn, doubtful } = Dropped::of(catalog, id, &upload.series, &after);
+        if !doubtful.is_empty() {
+            self.notes.push(format!(
+                "These were sent together with rows of this file, and still count: {}. If they \
+                 are wrong, send each with `\"withdrawn\": true`.",
+                listed(&doubtful)
+            ));
+        }
+        if !withdrawn.is_empty() {
+            let note = format!("No longer in the file, and so withdrawn: {}.", listed(&withdrawn));
+            self.notes.push(note);
+        }
+        let withdrawal = |run: &&Measurement| {
+            let SeriesKey { model, hardware, input } = SeriesKey::of(run);
+            let (batch, withdrawn) = (run.batch, true);
+            Measurement { model, hardware, input, batch, withdrawn, ..Measurement::default() }
+        };
+        for (key, mut runs) in by_series(withdrawn.iter().map(withdrawal).collect()) {
+            match upload.series.binary_search_by(|(own, _)| own.cmp(&key)) {
+                Ok(at) => {
+                    runs.extend_from_slice(&upload.series[at].1);
+                    fitted[at] = Fitted::of(catalog, id, &key, &runs);
+                }
+                Err(_) => fitted.push(Fitted::of(catalog, id, &key, &runs)),
+            }
+        }
+        withdrawn.len()
     }
 
     fn refuse_if_in_use(&self, key: &SeriesKey, oddity: &str) -> Result<()> {

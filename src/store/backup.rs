@@ -1,11 +1,10 @@
 //! Everything stored, row by row as JSON, out of one database and into another.
 
-use futures_util::TryStreamExt;
-use sqlx::{AssertSqlSafe, Postgres, Transaction};
+use sqlx::{AssertSqlSafe, PgConnection};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use super::Store;
 use super::telemetry::take_arrivals;
+use super::{ROWS_A_STEP, Store, Transaction};
 use crate::error::{Error, Kind, Result};
 use crate::formats::backup::Writer;
 
@@ -14,6 +13,9 @@ use crate::formats::backup::Writer;
 struct Table {
     name: &'static str,
     columns: &'static str,
+    key: &'static str,
+    /// About how many small rows one of its rows can weigh.
+    weight: usize,
     /// Follows `insert into` and the name. `given` holds the rows; `$2` is a number past all
     /// arrivals.
     restore: &'static str,
@@ -24,49 +26,96 @@ const TABLES: [Table; 9] = [
     Table {
         name: "documents",
         columns: "kind, name, body",
+        key: "kind, name",
+        weight: 2,
         restore: "select kind, name, body, 0 from given where body is not null
             on conflict (kind, name) do update set body = excluded.body",
     },
     Table {
         name: "uploads",
         columns: "id, created_at, measurements, reverted",
+        key: "id",
+        weight: 1,
         restore: "select id, created_at, measurements, reverted from given",
     },
     Table {
         name: "measurements",
         columns: "upload, part, model, hardware, input, runs",
+        key: "upload, part",
+        weight: 40,
         restore: "select upload, part, model, hardware, input, runs from given",
     },
     Table {
         name: "controllers",
         columns: "pipeline, state",
+        key: "pipeline",
+        weight: 10,
         restore: "select pipeline, nextval('controller_versions'), state from given",
     },
     Table {
         name: "decisions",
         columns: "pipeline, sequence, entry",
-        restore: "select pipeline, sequence, entry from given",
+        key: "pipeline, sequence",
+        weight: 4,
+        // While the embedded Postgres was exported, decisions went on. Some may be newer than the
+        // states that were read before them.
+        restore: "select pipeline, sequence, entry from given join (
+                select pipeline, (state::json #>> '{decision,sequence}')::int8 as newest
+                from controllers where pipeline in (select pipeline from given)
+                offset 0
+            ) as states using (pipeline) where sequence <= newest",
     },
-    Table { name: "operators", columns: "id, key", restore: "select id, key from given" },
+    Table {
+        name: "operators",
+        columns: "id, key",
+        key: "id",
+        weight: 1,
+        restore: "select id, key from given",
+    },
     Table {
         name: "operator_results",
         columns: "operator, id, duration_us, error_code, measured_at",
+        key: "operator, id",
+        weight: 1,
         restore: "select operator, id, duration_us, error_code, measured_at from given",
     },
     // The new home may have begun to scrape already.
     Table {
         name: "telemetry_series",
         columns: "gpu, source, labels, fields, max_samples",
+        key: "gpu, source",
+        weight: 1,
         restore: "select gpu, source, labels, fields, 0, max_samples from given
             on conflict do nothing",
     },
     Table {
         name: "telemetry",
         columns: "gpu, at, source, arrival, expires_at, readings",
+        key: "gpu, at, source",
+        weight: 1,
         restore: "select gpu, at, source, arrival + $2, expires_at, readings from given
             on conflict do nothing",
     },
 ];
+
+impl Table {
+    /// The next rows as JSON, in the order of the key.
+    async fn page(&self, view: &mut PgConnection, after: Option<&String>) -> Result<Vec<String>> {
+        let Self { name, columns, key, weight, .. } = self;
+        let last_key = format!("select {key} from json_populate_record(null::{name}, $1::json)");
+        let is_later = match after {
+            Some(_) => format!("({key}) > ({last_key})"),
+            None => "$1::text is null".to_owned(),
+        };
+        let select = format!(
+            "select to_json(stored)::text from (
+                select {columns} from {name} where {is_later} order by {key} limit {}
+            ) as stored",
+            ROWS_A_STEP / weight
+        );
+        Ok(sqlx::query_scalar(AssertSqlSafe(select)).bind(after).fetch_all(view).await?)
+    }
+}
 
 const IS_IN_USE: &str = "
     select exists (select from documents where body is not null) or exists (select from operators)";
@@ -84,12 +133,13 @@ const FINISH: &str = "
 
 /// Stores nothing until it is finished.
 pub struct Restore {
-    transaction: Transaction<'static, Postgres>,
+    transaction: Transaction,
     arrivals: i64,
 }
 
 impl Store {
-    /// Writes what was stored at one instant.
+    /// Writes what was stored at one instant. On the embedded server, the caller must keep the
+    /// catalog from being written meanwhile, and each decision is of the moment that it is read.
     pub async fn export(
         &self,
         out: &mut (impl AsyncWrite + Unpin),
@@ -97,15 +147,19 @@ impl Store {
     ) -> Result<()> {
         let (mut backup, first_line) = Writer::start();
         out.write_all(first_line.as_bytes()).await.map_err(on_fault)?;
-        let mut view =
-            self.pool().begin_with("begin isolation level repeatable read read only").await?;
-        for Table { name, columns, .. } in TABLES {
-            let select = format!(
-                "select to_json(stored)::text from (select {columns} from {name}) as stored"
-            );
-            let mut rows = sqlx::query_scalar::<_, String>(AssertSqlSafe(select)).fetch(&mut *view);
-            while let Some(row) = rows.try_next().await? {
-                out.write_all(backup.row(name, &row).as_bytes()).await.map_err(on_fault)?;
+        let _turn = match self.shared.is_embedded {
+            true => Some(self.shared.bulk_turn.lock().await),
+            false => None,
+        };
+        self.forget_unfinished_upload().await?;
+        let mut view = self.view().await?;
+        for table in &TABLES {
+            let mut page = table.page(&mut view, None).await?;
+            while !page.is_empty() {
+                let lines: String = page.iter().map(|row| backup.row(table.name, row)).collect();
+                out.write_all(lines.as_bytes()).await.map_err(on_fault)?;
+                view = self.give_way(view).await?;
+                page = table.page(&mut view, page.last()).await?;
             }
         }
         view.commit().await?;

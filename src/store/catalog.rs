@@ -1,29 +1,33 @@
 //! Reads and writes what a snapshot holds.
 
-use sqlx::PgConnection;
+use sqlx::postgres::PgArguments;
+use sqlx::query::QueryScalar;
+use sqlx::{PgConnection, Postgres};
 
-use super::Store;
+use super::{ROWS_A_STEP, Store};
 use crate::catalog::SeriesKey;
 use crate::error::Result;
 use crate::pipeline::Pipeline;
-use crate::snapshot::{Document, News, Writes};
+use crate::snapshot::{Document, News, Part, Writes};
+
+fn current_revision() -> QueryScalar<'static, Postgres, i64, PgArguments> {
+    sqlx::query_scalar("select number from revision")
+}
 
 impl Store {
     /// What was written after `revision`, or None if nothing was.
     pub async fn news_since(&self, revision: i64) -> Result<Option<News>> {
-        let current = || sqlx::query_scalar::<_, i64>("select number from revision");
-        if current().fetch_one(&self.pool()).await? == revision {
+        if current_revision().fetch_one(&self.pool()).await? == revision {
             return Ok(None);
         }
-        let mut view =
-            self.pool().begin_with("begin isolation level repeatable read read only").await?;
+        let mut view = self.view().await?;
         let documents = "select kind, name, body from documents where revision > $1";
         let models = "select model from measured_models where revision > $1";
         let parts = "select upload, runs from measurements
             join measured_models using (model) join uploads on id = upload
             where revision > $1 and not reverted order by upload, part";
         let news = News {
-            revision: current().fetch_one(&mut *view).await?,
+            revision: current_revision().fetch_one(&mut *view).await?,
             documents: sqlx::query_as(documents).bind(revision).fetch_all(&mut *view).await?,
             models: sqlx::query_scalar(models).bind(revision).fetch_all(&mut *view).await?,
             parts: sqlx::query_as(parts).bind(revision).fetch_all(&mut *view).await?,
@@ -32,22 +36,63 @@ impl Store {
         Ok(Some(news))
     }
 
+    /// The models that an upload measured, with the runs that would count without it.
+    pub async fn news_without(&self, upload: i64) -> Result<News> {
+        let mut view = self.view().await?;
+        let revision = current_revision().fetch_one(&mut *view).await?;
+        let models =
+            sqlx::query_scalar("select distinct model from measurements where upload = $1");
+        let models: Vec<String> = models.bind(upload).fetch_all(&mut *view).await?;
+        let parts = "select upload, runs from measurements join uploads on id = upload
+            where model = any ($1) and upload <> $2 and not reverted order by upload, part";
+        let parts = sqlx::query_as(parts).bind(&models).bind(upload).fetch_all(&mut *view).await?;
+        view.commit().await?;
+        Ok(News { revision, documents: Vec::new(), models, parts })
+    }
+
     /// Stores `writes` as `revision`. False if another instance took that revision first.
     pub async fn commit(&self, revision: i64, writes: &Writes) -> Result<bool> {
+        self.forget_unfinished_upload().await?;
         let mut transaction = self.pool().begin().await?;
-        let raise =
-            sqlx::query("update revision set number = $1 where number = $1 - 1").bind(revision);
-        if raise.execute(&mut *transaction).await?.rows_affected() == 0 {
+        let lock = sqlx::query("select from revision where number = $1 - 1 for update");
+        if lock.bind(revision).fetch_optional(&mut *transaction).await?.is_none() {
             return Ok(false);
         }
+        // Parts count only once their upload has its row, so they can go ahead in steps.
+        let mut written = 0;
+        for step in steps(&writes.parts) {
+            write_parts(&mut transaction, revision, written, step).await?;
+            written += step.len() as i64;
+            transaction = self.give_way(transaction).await?;
+        }
+        let raise = sqlx::query("update revision set number = $1").bind(revision);
+        raise.execute(&mut *transaction).await?;
         if !writes.documents.is_empty() {
             write_documents(&mut transaction, revision, writes).await?;
         }
-        if !writes.purged.is_empty() || !writes.parts.is_empty() {
-            write_measurements(&mut transaction, revision, writes).await?;
+        if !writes.purged.is_empty() {
+            purge(&mut transaction, revision, &writes.purged).await?;
+        }
+        if !writes.parts.is_empty() {
+            finish_upload(&mut transaction, revision, &writes.parts).await?;
+        }
+        if let Some((upload, models)) = &writes.reverted {
+            let revert = sqlx::query("update uploads set reverted = true where id = $1");
+            revert.bind(upload).execute(&mut *transaction).await?;
+            let models: Vec<&str> = models.iter().map(String::as_str).collect();
+            mark_changed(&mut transaction, revision, &models).await?;
         }
         transaction.commit().await?;
         Ok(true)
+    }
+
+    /// Deletes the parts that went ahead of a write which was then cut off.
+    pub(super) async fn forget_unfinished_upload(&self) -> Result<()> {
+        if self.shared.is_embedded {
+            let delete = "delete from measurements where upload > (select number from revision)";
+            sqlx::query(delete).execute(&self.pool()).await?;
+        }
+        Ok(())
     }
 }
 
@@ -82,51 +127,55 @@ async fn write_documents(
     Ok(())
 }
 
-async fn write_measurements(
-    database: &mut PgConnection,
-    revision: i64,
-    writes: &Writes,
-) -> Result<()> {
-    let [models, hardware, inputs] = columns(writes.purged.iter());
-    let purge = "delete from measurements
-        where (model, hardware, input)
-        in (select * from unnest($1::text[], $2::text[], $3::text[]))";
-    if !writes.purged.is_empty() {
-        sqlx::query(purge)
-            .bind(&models)
-            .bind(hardware)
-            .bind(inputs)
-            .execute(&mut *database)
-            .await?;
-    }
-    let mut changed = models;
-    if !writes.parts.is_empty() {
-        let count = writes.parts.iter().map(|part| part.runs as i64).sum::<i64>();
-        let upload = sqlx::query("insert into uploads (id, measurements) values ($1, $2)");
-        upload.bind(revision).bind(count).execute(&mut *database).await?;
-        let [models, hardware, inputs] = columns(writes.parts.iter().map(|part| &part.key));
-        let runs: Vec<&str> = writes.parts.iter().map(|part| part.json.as_str()).collect();
-        let insert = "insert into measurements select $1, part, model, hardware, input, runs
-            from unnest($2::text[], $3::text[], $4::text[], $5::text[])
-            with ordinality as given (model, hardware, input, runs, part)";
-        sqlx::query(insert)
-            .bind(revision)
-            .bind(&models)
-            .bind(hardware)
-            .bind(inputs)
-            .bind(runs)
-            .execute(&mut *database)
-            .await?;
-        changed.extend(models);
-    }
-    mark_changed(database, revision, &changed).await
+/// Cuts parts into steps of about equal work. A row costs as much as ten runs in it.
+fn steps(parts: &[Part]) -> impl Iterator<Item = &[Part]> {
+    let mut rows = 0;
+    parts.chunk_by(move |part, _| {
+        rows += 1 + part.runs / 10;
+        let has_room = rows < ROWS_A_STEP;
+        if !has_room {
+            rows = 0;
+        }
+        has_room
+    })
 }
 
-pub(super) async fn mark_changed(
+/// `written` is the number of the upload's parts before these.
+async fn write_parts(
     database: &mut PgConnection,
-    revision: i64,
-    models: &[&str],
+    upload: i64,
+    written: i64,
+    parts: &[Part],
 ) -> Result<()> {
+    let [models, hardware, inputs] = columns(parts.iter().map(|part| &part.key));
+    let runs: Vec<&str> = parts.iter().map(|part| part.json.as_str()).collect();
+    let insert = "insert into measurements select $1, $2 + part, model, hardware, input, runs
+        from unnest($3::text[], $4::text[], $5::text[], $6::text[])
+        with ordinality as given (model, hardware, input, runs, part)";
+    let query = sqlx::query(insert).bind(upload).bind(written);
+    query.bind(models).bind(hardware).bind(inputs).bind(runs).execute(database).await?;
+    Ok(())
+}
+
+async fn finish_upload(database: &mut PgConnection, revision: i64, parts: &[Part]) -> Result<()> {
+    let count: i64 = parts.iter().map(|part| part.runs as i64).sum();
+    let upload = sqlx::query("insert into uploads (id, measurements) values ($1, $2)");
+    upload.bind(revision).bind(count).execute(&mut *database).await?;
+    let mut models: Vec<&str> = parts.iter().map(|part| part.key.model.as_str()).collect();
+    models.dedup();
+    mark_changed(database, revision, &models).await
+}
+
+async fn purge(database: &mut PgConnection, revision: i64, keys: &[SeriesKey]) -> Result<()> {
+    let [models, hardware, inputs] = columns(keys.iter());
+    let delete = "delete from measurements
+        where (model, hardware, input)
+        in (select * from unnest($1::text[], $2::text[], $3::text[]))";
+    sqlx::query(delete).bind(&models).bind(hardware).bind(inputs).execute(&mut *database).await?;
+    mark_changed(database, revision, &models).await
+}
+
+async fn mark_changed(database: &mut PgConnection, revision: i64, models: &[&str]) -> Result<()> {
     let upsert = "insert into measured_models select distinct unnest($1::text[]), $2
         on conflict (model) do update set revision = excluded.revision";
     sqlx::query(upsert).bind(models).bind(revision).execute(database).await?;

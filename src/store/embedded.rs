@@ -43,7 +43,7 @@ impl Embedded {
             Box::pin(async move { Ok(sqlx::query("select 1").execute(connection).await.is_ok()) })
         });
         let options: PgConnectOptions = server.connection_string().parse()?;
-        super::migrate(options.connect().await?).await?;
+        super::connect::migrate(options.connect().await?).await?;
         let store = Store::new(pool.connect_lazy_with(options), true);
         Ok((Self { server, _socket_folder: socket_folder, _lock: lock }, store))
     }

@@ -5,7 +5,6 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Store;
-use super::catalog::mark_changed;
 use crate::catalog::Measurement;
 use crate::error::{Error, Result};
 use crate::snapshot::stored;
@@ -44,26 +43,6 @@ impl Store {
         found.ok_or_else(|| Error::not_found("upload", &id.to_string()))
     }
 
-    pub async fn revert(&self, id: i64) -> Result<()> {
-        let mut transaction = self.pool().begin().await?;
-        let raise = sqlx::query_scalar("update revision set number = number + 1 returning number");
-        let revision: i64 = raise.fetch_one(&mut *transaction).await?;
-        sqlx::query("update uploads set reverted = true where id = $1")
-            .bind(id)
-            .execute(&mut *transaction)
-            .await?;
-        let models =
-            sqlx::query_scalar("select distinct model from measurements where upload = $1");
-        let models: Vec<String> = models.bind(id).fetch_all(&mut *transaction).await?;
-        mark_changed(
-            &mut transaction,
-            revision,
-            &models.iter().map(String::as_str).collect::<Vec<_>>(),
-        )
-        .await?;
-        Ok(transaction.commit().await?)
-    }
-
     /// At least `least` of the wanted runs from `first` on, if there are that many; oldest first.
     pub async fn history(
         &self,
@@ -75,7 +54,7 @@ impl Store {
         let select = "
             select upload, part, runs from measurements
             where (upload, part) >= ($1, $2) and ($3::int8 is null or upload = $3)
-            and ($3 is not null or not (select reverted from uploads where id = upload))
+            and (select $3 is not null or not reverted from uploads where id = upload)
             and ($4::text is null or model = $4) and ($5::text is null or hardware = $5)
             and ($6::text is null or input = $6)
             order by upload, part limit 200";

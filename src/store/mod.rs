@@ -4,6 +4,7 @@
 mod backup;
 mod catalog;
 mod claims;
+mod connect;
 mod control;
 #[cfg(feature = "embedded")]
 pub mod embedded;
@@ -13,23 +14,24 @@ mod telemetry;
 mod timings;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
 
-use anyhow::Context;
 use arc_swap::ArcSwap;
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{Connection, PgConnection, PgPool};
+use sqlx::{PgConnection, PgPool};
 use tokio::sync::{Mutex, watch};
 
 pub use control::Swap;
 pub use history::{HistoryFilter, StoredUpload};
+pub use pulse::Outage;
 pub use telemetry::{Latest, NewTelemetry, Source};
 pub use timings::NewTimings;
 
 use crate::error::{Error, Kind, Result};
 
-const CONNECTIONS: u32 = 8;
-const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Small rows that are written or read in one step, which takes some tens of milliseconds.
+const ROWS_A_STEP: usize = 2000;
+
+type Transaction = sqlx::Transaction<'static, sqlx::Postgres>;
 
 #[derive(Clone)]
 pub struct Store {
@@ -40,41 +42,47 @@ struct Shared {
     pool: ArcSwap<PgPool>,
     is_embedded: bool,
     pulse: Mutex<Option<PgConnection>>,
-    telemetry_turn: Mutex<()>,
-    away_since: watch::Sender<Option<Instant>>,
+    /// Writers of telemetry and timings queue here, so that they never take decisions' connections.
+    bulk_turn: Mutex<()>,
+    outage: watch::Sender<Option<Outage>>,
+    /// Whether a call has failed since the last probe.
+    is_suspect: AtomicBool,
 }
 
 impl Store {
-    pub async fn connect(url: &str) -> anyhow::Result<Self> {
-        let options = parse_url(url)?;
-        let place =
-            format!("cannot connect to Postgres at {}:{}", options.get_host(), options.get_port());
-        // Migrations wait for other instances', and take their time: they get no timeouts.
-        let first =
-            tokio::time::timeout(ACQUIRE_TIMEOUT, PgConnection::connect_with(&options)).await;
-        migrate(first.context(place.clone())?.context(place)?).await?;
-        let pool = PgPoolOptions::new()
-            .max_connections(CONNECTIONS)
-            .acquire_timeout(ACQUIRE_TIMEOUT)
-            .after_connect(|connection, _| Box::pin(configure(connection)));
-        Ok(Self::new(pool.connect_lazy_with(options), false))
+    fn new(pool: PgPool, is_embedded: bool) -> Self {
+        let shared = Shared {
+            pool: ArcSwap::from_pointee(pool),
+            is_embedded,
+            pulse: Mutex::default(),
+            bulk_turn: Mutex::default(),
+            outage: watch::Sender::new(None),
+            is_suspect: AtomicBool::new(false),
+        };
+        Self { shared: Arc::new(shared) }
     }
 
-    fn new(pool: PgPool, is_embedded: bool) -> Self {
-        let (pool, away_since) = (ArcSwap::from_pointee(pool), watch::Sender::new(None));
-        Self {
-            shared: Arc::new(Shared {
-                pool,
-                is_embedded,
-                pulse: Mutex::default(),
-                telemetry_turn: Mutex::default(),
-                away_since,
-            }),
-        }
+    pub fn is_embedded(&self) -> bool {
+        self.shared.is_embedded
     }
 
     fn pool(&self) -> PgPool {
         PgPool::clone(&self.shared.pool.load())
+    }
+
+    /// Reads all tables as they were at one instant.
+    async fn view(&self) -> Result<Transaction> {
+        Ok(self.pool().begin_with("begin isolation level repeatable read read only").await?)
+    }
+
+    /// Goes between the steps of long work. On the embedded server it commits, so that decisions
+    /// which wait for the one connection get it. Elsewhere the work stays one transaction.
+    async fn give_way(&self, transaction: Transaction) -> Result<Transaction> {
+        if !self.shared.is_embedded {
+            return Ok(transaction);
+        }
+        transaction.commit().await?;
+        Ok(self.pool().begin().await?)
     }
 
     fn renew_pool(&self) {
@@ -97,38 +105,9 @@ impl Store {
     }
 }
 
-/// No error here repeats the address: a password with a stray `/`, `?` or `#` could be anywhere.
-fn parse_url(url: &str) -> anyhow::Result<PgConnectOptions> {
-    let parsed = reqwest::Url::parse(url).ok();
-    let whole = parsed.filter(|parsed| {
-        let has_credentials = !parsed.username().is_empty() || parsed.password().is_some();
-        let in_query = parsed.query_pairs().any(|(name, _)| name == "user" || name == "password");
-        let is_cut = url.contains('@') && !has_credentials && !in_query;
-        !is_cut && !parsed.path().contains('@') && parsed.fragment().is_none()
-    });
-    // sqlx logs a parameter that it does not know with its value, which may be a key's password.
-    let silence = tracing::subscriber::NoSubscriber::new();
-    let options = tracing::subscriber::with_default(silence, || whole?.as_str().parse().ok());
-    options.context("DATABASE_URL is not a valid postgres:// address; percent-encode its password")
-}
-
-async fn migrate(mut connection: PgConnection) -> anyhow::Result<()> {
-    sqlx::migrate!().run(&mut connection).await.context("cannot migrate the database")?;
-    Ok(connection.close().await?)
-}
-
-/// An instance that hangs inside a transaction must not hold the others up for long. And compiling
-/// a query takes longer than any of ours runs.
-async fn configure(connection: &mut PgConnection) -> sqlx::Result<()> {
-    let settings = "select set_config('lock_timeout', '20s', false),
-        set_config('statement_timeout', '5min', false), set_config('jit', 'off', false),
-        set_config('idle_in_transaction_session_timeout', '15s', false)";
-    sqlx::query(settings).execute(connection).await.map(drop)
-}
-
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        tracing::debug!(%error, "a database call failed");
+        tracing::warn!(%error, "a database call failed");
         // SQLSTATE classes 22, 23 and 42 blame the statement; the others pass with time.
         let code = error.as_database_error().and_then(|error| error.code());
         let is_ours =
@@ -136,6 +115,11 @@ impl From<sqlx::Error> for Error {
         if is_ours || matches!(error, sqlx::Error::ColumnDecode { .. }) {
             return Self::new(Kind::Internal, format!("the database refused a statement: {error}"));
         }
-        pulse::away()
+        pulse::away(cause_of(&error))
     }
+}
+
+/// Postgres's own words, without the line of its source that sqlx adds.
+fn cause_of(error: &sqlx::Error) -> String {
+    error.as_database_error().map_or_else(|| error.to_string(), |own| own.message().to_owned())
 }

@@ -9,7 +9,7 @@ use sqlx::types::Json;
 use sqlx::{FromRow, PgConnection, Row};
 use utoipa::ToSchema;
 
-use super::Store;
+use super::{ROWS_A_STEP, Store};
 use crate::error::Result;
 use crate::snapshot::to_json;
 use crate::telemetry::{Labels, Readings, Sample};
@@ -24,9 +24,12 @@ pub struct Source {
     pub max_samples: u32,
 }
 
-/// Readings as the columns that are inserted.
+/// Readings, ready to be inserted.
+#[derive(Debug)]
+pub struct NewTelemetry(Vec<Columns>);
+
 #[derive(Debug, Default)]
-pub struct NewTelemetry {
+struct Columns {
     gpus: Vec<String>,
     times: Vec<DateTime<Utc>>,
     readings: Vec<String>,
@@ -36,20 +39,24 @@ pub struct NewTelemetry {
 
 impl NewTelemetry {
     pub fn of(given: &Readings) -> Self {
-        let (mut new, mut fields) =
-            (Self::default(), BTreeMap::<&String, BTreeSet<&String>>::new());
-        for ((gpu, at), readings) in &given.samples {
-            fields.entry(gpu).or_default().extend(readings.keys());
-            new.gpus.push(gpu.clone());
-            new.times.push(*at);
-            new.readings.push(to_json(readings));
+        let (mut samples, mut steps) = (given.samples.iter(), Vec::new());
+        while samples.len() > 0 {
+            let mut new = Columns::default();
+            let mut fields = BTreeMap::<&String, BTreeSet<&String>>::new();
+            for ((gpu, at), readings) in samples.by_ref().take(ROWS_A_STEP) {
+                fields.entry(gpu).or_default().extend(readings.keys());
+                new.gpus.push(gpu.clone());
+                new.times.push(*at);
+                new.readings.push(to_json(readings));
+            }
+            let describe = |(gpu, fields): (&String, _)| {
+                let labels = given.labels.get(gpu);
+                serde_json::json!({"gpu": gpu, "labels": labels, "fields": fields})
+            };
+            new.series = to_json(&Vec::from_iter(fields.into_iter().map(describe)));
+            steps.push(new);
         }
-        let describe = |(gpu, fields): (&String, _)| {
-            let labels = given.labels.get(gpu);
-            serde_json::json!({"gpu": gpu, "labels": labels, "fields": fields})
-        };
-        new.series = to_json(&Vec::from_iter(fields.into_iter().map(describe)));
-        new
+        Self(steps)
     }
 }
 
@@ -149,22 +156,19 @@ pub(super) async fn take_arrivals(database: &mut PgConnection, count: i64) -> Re
 impl Store {
     /// Returns how many old samples made room for these.
     pub async fn add_telemetry(&self, new: &NewTelemetry, source: &Source) -> Result<u64> {
-        // Writers queue here, not in the pool, so telemetry never takes decisions' connections.
-        let _turn = self.shared.telemetry_turn.lock().await;
-        let mut transaction = self.pool().begin().await?;
-        let before = take_arrivals(&mut transaction, new.gpus.len() as i64).await?;
-        let query = sqlx::query(INSERT)
-            .bind(&new.gpus)
-            .bind(&new.times)
-            .bind(&new.readings)
-            .bind(&new.series);
-        let query = query
-            .bind(&source.name)
-            .bind(before)
-            .bind(source.retention_s)
-            .bind(i64::from(source.max_samples));
-        query.execute(&mut *transaction).await?;
-        let dropped = sqlx::query(TRIM).execute(&mut *transaction).await?.rows_affected();
+        let _turn = self.shared.bulk_turn.lock().await;
+        let (mut transaction, mut dropped) = (self.pool().begin().await?, 0);
+        for (number, step) in new.0.iter().enumerate() {
+            if number > 0 {
+                transaction = self.give_way(transaction).await?;
+            }
+            let before = take_arrivals(&mut transaction, step.gpus.len() as i64).await?;
+            let query = sqlx::query(INSERT).bind(&step.gpus).bind(&step.times);
+            let query = query.bind(&step.readings).bind(&step.series).bind(&source.name);
+            let query = query.bind(before).bind(source.retention_s);
+            query.bind(i64::from(source.max_samples)).execute(&mut *transaction).await?;
+            dropped += sqlx::query(TRIM).execute(&mut *transaction).await?.rows_affected();
+        }
         transaction.commit().await?;
         Ok(dropped)
     }
@@ -172,7 +176,7 @@ impl Store {
     pub async fn expire_telemetry(&self) -> Result<()> {
         let is_due = "select coalesce(min(expires_at) < now(), false) from telemetry";
         while sqlx::query_scalar(is_due).fetch_one(&self.pool()).await? {
-            let _turn = self.shared.telemetry_turn.lock().await;
+            let _turn = self.shared.bulk_turn.lock().await;
             let mut transaction = self.pool().begin().await?;
             take_arrivals(&mut transaction, 0).await?;
             let counts: Vec<i64> = sqlx::query_scalar(EXPIRE)

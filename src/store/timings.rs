@@ -1,19 +1,25 @@
 //! Operator timings. They stay in Postgres, because no plan or decision reads them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use chrono::{DateTime, Utc};
+use sqlx::PgConnection;
 use sqlx::types::Json;
 
-use super::Store;
+use super::{ROWS_A_STEP, Store};
 use crate::error::Result;
 use crate::formats::digest;
 use crate::snapshot::to_json;
 use crate::timings::{Key, Outcome, Timing};
 
-/// Results as the columns that are inserted.
-#[derive(Default)]
+/// Results, ready to be inserted.
 pub struct NewTimings {
+    steps: Vec<Columns>,
+    pub key_count: usize,
+}
+
+#[derive(Default)]
+struct Columns {
     keys: BTreeMap<String, String>,
     operators: Vec<String>,
     ids: Vec<String>,
@@ -24,36 +30,36 @@ pub struct NewTimings {
 
 impl NewTimings {
     pub fn of(outcomes: &[Outcome], now: DateTime<Utc>) -> Self {
-        let (mut new, mut seen) = (Self::default(), HashMap::new());
-        for Outcome { key, duration_us, error_code, measured_at } in outcomes {
-            let (key, at) = (to_json(key), measured_at.unwrap_or(now));
-            let operator = digest(key.as_bytes());
-            // Equal results within one file are separate runs, so they are numbered.
-            let result = to_json(&(&operator, duration_us, error_code, at));
-            let repeat = seen.entry(result.clone()).and_modify(|count| *count += 1).or_insert(0);
-            new.ids.push(digest(format!("{result}{repeat}").as_bytes()));
-            new.keys.insert(operator.clone(), key);
-            new.operators.push(operator);
-            new.durations_us.push(*duration_us);
-            new.error_codes.push(*error_code);
-            new.times.push(at);
-        }
-        new
-    }
-
-    pub fn key_count(&self) -> usize {
-        self.keys.len()
+        let mut seen = HashMap::new();
+        let columns = |outcomes: &[Outcome]| {
+            let mut new = Columns::default();
+            for Outcome { key, duration_us, error_code, measured_at } in outcomes {
+                let (key, at) = (to_json(key), measured_at.unwrap_or(now));
+                let operator = digest(key.as_bytes());
+                // Equal results within one file are separate runs, so they are numbered.
+                let result = to_json(&(&operator, duration_us, error_code, at));
+                let repeat = seen.entry(result.clone()).and_modify(|count| *count += 1);
+                new.ids.push(digest(format!("{result}{}", repeat.or_insert(0)).as_bytes()));
+                new.keys.insert(operator.clone(), key);
+                new.operators.push(operator);
+                new.durations_us.push(*duration_us);
+                new.error_codes.push(*error_code);
+                new.times.push(at);
+            }
+            new
+        };
+        let steps: Vec<Columns> = outcomes.chunks(ROWS_A_STEP).map(columns).collect();
+        let keys: HashSet<&String> = steps.iter().flat_map(|step| step.keys.keys()).collect();
+        Self { key_count: keys.len(), steps }
     }
 }
 
 /// Writers take turns, so that no result outlives its key and none deadlock.
 const TAKE_TURN: &str = "lock table operators in exclusive mode";
 
-impl Store {
-    /// Returns how many of the results were new.
-    pub async fn add_timings(&self, new: &NewTimings, dry_run: bool) -> Result<u64> {
-        let mut transaction = self.pool().begin().await?;
-        sqlx::query(TAKE_TURN).execute(&mut *transaction).await?;
+impl Columns {
+    async fn insert(&self, database: &mut PgConnection) -> Result<u64> {
+        sqlx::query(TAKE_TURN).execute(&mut *database).await?;
         let insert = "
             with keys as (
                 insert into operators select id, key::jsonb
@@ -65,15 +71,39 @@ impl Store {
             from unnest($3::text[], $4::text[], $5::float8[], $6::int4[], $7::timestamptz[])
             on conflict do nothing";
         let (ids, keys): (Vec<&str>, Vec<&str>) =
-            new.keys.iter().map(|(id, key)| (id.as_str(), key.as_str())).unzip();
-        let query = sqlx::query(insert).bind(ids).bind(keys).bind(&new.operators).bind(&new.ids);
-        let query = query.bind(&new.durations_us).bind(&new.error_codes).bind(&new.times);
-        let added = query.execute(&mut *transaction).await?.rows_affected();
-        if dry_run {
-            transaction.rollback().await?
-        } else {
-            transaction.commit().await?
+            self.keys.iter().map(|(id, key)| (id.as_str(), key.as_str())).unzip();
+        let query = sqlx::query(insert).bind(ids).bind(keys).bind(&self.operators).bind(&self.ids);
+        let query = query.bind(&self.durations_us).bind(&self.error_codes).bind(&self.times);
+        Ok(query.execute(database).await?.rows_affected())
+    }
+
+    async fn count_new(&self, database: &mut PgConnection) -> Result<u64> {
+        let count = "
+            select count(*) from unnest($1::text[], $2::text[]) as given (operator, id)
+            where not exists (
+                select from operator_results as stored
+                where (stored.operator, stored.id) = (given.operator, given.id)
+            )";
+        let query = sqlx::query_scalar::<_, i64>(count).bind(&self.operators).bind(&self.ids);
+        Ok(query.fetch_one(database).await? as u64)
+    }
+}
+
+impl Store {
+    /// Returns how many of the results were new.
+    pub async fn add_timings(&self, new: &NewTimings, dry_run: bool) -> Result<u64> {
+        let _turn = self.shared.bulk_turn.lock().await;
+        let (mut transaction, mut added) = (self.pool().begin().await?, 0);
+        for (number, step) in new.steps.iter().enumerate() {
+            if number > 0 {
+                transaction = self.give_way(transaction).await?;
+            }
+            added += match dry_run {
+                true => step.count_new(&mut transaction).await?,
+                false => step.insert(&mut transaction).await?,
+            };
         }
+        transaction.commit().await?;
         Ok(added)
     }
 
@@ -120,6 +150,7 @@ impl Store {
 
     /// Returns how many results went.
     pub async fn delete_timings(&self, filter: &Key) -> Result<u64> {
+        let _turn = self.shared.bulk_turn.lock().await;
         let mut transaction = self.pool().begin().await?;
         sqlx::query(TAKE_TURN).execute(&mut *transaction).await?;
         let delete = "with gone as (delete from operators where key @> $1 returning id)

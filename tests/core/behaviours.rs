@@ -412,3 +412,27 @@ fn on_kubernetes_only_a_report_drains_the_old_variant() {
     assert_eq!(rig.observe(seen(30.0, &[pool("heavy", 4, 0), pool("light", 2, 1)])).sizes(), [7]);
     assert_eq!(rig.observe(seen(30.0, &[pool("heavy", 4, 0), pool("light", 3, 0)])).sizes(), [3]);
 }
+
+#[test]
+fn a_removed_target_keeps_its_pods_until_its_successor_is_ready_and_is_then_told_zero() {
+    // The first has another variant take over. The second only changes the Deployment's name.
+    for (successor, variant) in [("light", "light"), ("heavy-2", "heavy")] {
+        let mut rig = on_kubernetes();
+        rig.observe(seen(35.0, &[pool("heavy", 4, 0)]));
+        let target =
+            json!({"deployment": successor, "variants": [variant], "hardware": "h", "batch": 1});
+        let stage = json!({"variants": [variant], "targets": [target]});
+        rig.pipeline = pipeline(json!({"kubernetes": {"namespace": "n"}}), json!([stage]));
+        let old = |rig: &Rig| rig.state.replicas_of_removed(&rig.pipeline.stages[0].spec, "heavy");
+        let report = |ready, pending| match variant {
+            "heavy" => seen(35.0, &[pool("heavy", ready, pending)]),
+            _ => seen(35.0, &[pool("heavy", 4, 0), pool("light", ready, pending)]),
+        };
+        assert!(old(&rig) >= Some(4), "{successor}");
+        assert!(old(rig.keep_observing(200, report(0, 2))) >= Some(4), "{successor}");
+        assert_eq!(old(rig.keep_observing(60, report(5, 0))), Some(0), "{successor}");
+        assert_eq!(rig.decision().removed_targets.len(), 1);
+        rig.keep_observing(700, seen(35.0, &[pool(variant, 5, 0)]));
+        assert_eq!((old(&rig), rig.decision().removed_targets.len()), (Some(0), 0));
+    }
+}

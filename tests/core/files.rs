@@ -1,4 +1,4 @@
-use trimtab::formats::{records, text, trace};
+use trimtab::formats::{records, text};
 
 const CLEAN: &str = "model,hardware,batch,latency_ms,measured_at\nm,a30,1,9.1,2026-03-14T00:00:\
                      00Z\nm,a30,1024,1250.5,\n";
@@ -51,22 +51,4 @@ fn a_bad_or_ambiguous_cell_is_refused_by_line_and_column() {
 fn an_unknown_column_is_reported() {
     let parsed = records::measurements("model,hardware,batch,latency_ms,p99\nm,h,1,2,3\n").unwrap();
     assert_eq!(parsed.notes, ["The column `p99` was ignored."]);
-}
-
-#[test]
-fn a_trace_reads_the_same_as_counts_or_as_timestamps() {
-    let counts =
-        |csv| trace::read(csv, None, 0).map(|trace| trace.counts).map_err(|error| error.message);
-    for csv in [
-        "requests\n2\n0\n1\n",
-        "Load\n\nT_S;Count\n12;1\n10;2\n11;0\n",
-        "timestamp\n2026-03-01 10:00:02.5\n2026-03-01 10:00:00.1\n2026-03-01T10:00:00.9Z\n",
-        "time,path,status\n1772359200100,/a,200\n1772359200900,/b,200\n1772359202000,/a,500\n",
-    ] {
-        assert_eq!(counts(csv), Ok(vec![2, 0, 1]), "{csv}");
-    }
-    assert_eq!(counts("t_s,requests\n0,4\n2,6\n"), Ok(vec![2, 2, 3, 3]));
-    assert!(counts("t_s,requests\n0,1\n1,1\n2,1\n9,1\n").unwrap_err().starts_with("line 5"));
-    assert!(counts("timestamp\n46095.4166\n46095.4167\n").unwrap_err().contains("day numbers"));
-    assert!(counts("t_s,qps\n0,5\n").unwrap_err().contains("`qps`"));
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 use trimtab::catalog::{Grid, Measurement};
 use trimtab::formats::import::{Options, measurements};
-use trimtab::formats::{Parsed, nvidia_smi, prometheus};
+use trimtab::formats::{Parsed, nvidia_smi, prometheus, promql};
 
 use crate::world::{catalog, run};
 
@@ -131,4 +131,15 @@ fn gaps_come_most_informative_first() {
     };
     assert_eq!(gaps(false), ("new1 new32 new8 old2 new2 new16".to_owned(), 2, 2));
     assert_eq!(gaps(true), ("new1 new32 new8 old2 new2 new16 old16 old32".to_owned(), 2, 0));
+}
+
+#[test]
+fn a_query_that_cannot_be_checked_is_sent_as_it_is() {
+    let nested = |depth| format!("{}up{}", "abs(".repeat(depth), ")".repeat(depth));
+    // Tests have as little stack as the service's threads.
+    assert!(promql::with_checks(&nested(200), true).contains("count by (cluster"));
+    assert!(promql::with_checks(&["up"; 200].join("+"), true).contains("count by (cluster"));
+    for query in [&nested(1500), "rate(requests_total)", "scalar(up)", "sum(up"] {
+        assert_eq!(promql::with_checks(query, true), query);
+    }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 /// A module may use only those after it.
 const LAYERS: &str = "cli api operator profiler service store clients snapshot formats replay \
                       controller planner simulator pipeline queueing timings telemetry catalog \
-                      profile measurement reason bounds numbers error";
+                      profile measurement reason cancel bounds numbers error";
 
 fn layer(module: &str) -> usize {
     let position = LAYERS.split(' ').position(|name| name == module);

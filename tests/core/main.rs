@@ -2,6 +2,7 @@
 
 mod behaviours;
 mod brute_force;
+mod edits;
 mod files;
 mod imports;
 mod layers;
@@ -10,5 +11,6 @@ mod power;
 mod profiles;
 mod replays;
 mod simulation;
+mod traces;
 #[path = "../world/mod.rs"]
 mod world;

@@ -1,4 +1,5 @@
 use serde_json::json;
+use trimtab::cancel::Cancel;
 use trimtab::catalog::{Hardware, Measurement};
 use trimtab::pipeline::{Estimates, Goal, Resolved};
 use trimtab::planner::{Budget, Plan, optimize, plan};
@@ -50,7 +51,7 @@ fn unknown_power_is_never_zero() {
     assert!(with(phases.clone(), "energy").unwrap_err().contains("`prompt_ms`"));
     let (pipeline, trace) = (with(phases, "cost").unwrap(), Trace { counts: vec![5; 20] });
     assert_eq!(plan(&pipeline, 5.0).power_w, None);
-    let replay = Experiment { pipeline: &pipeline, trace: &trace, settings: Settings::default() };
+    let replay = Experiment::new(&pipeline, &trace, Settings::default());
     assert_eq!(replay.replay(None).unwrap().summary.energy_kwh, None);
 }
 
@@ -59,7 +60,7 @@ fn a_replay_counts_the_energy_after_its_warm_up() {
     let watts = json!({"idle_power_w": 60, "server_idle_power_w": 40, "busy_power_w": 160});
     let pipeline = pipeline(watts, run("m", "h", 1, 100.0), "cost").unwrap();
     let trace = Trace { counts: [vec![1; 300], vec![5; 360]].concat() };
-    let replay = Experiment { pipeline: &pipeline, trace: &trace, settings: Settings::default() };
+    let replay = Experiment::new(&pipeline, &trace, Settings::default());
     let summary = replay.replay(None).unwrap().summary;
     assert!((summary.energy_kwh.unwrap() / 0.015 - 1.0).abs() < 0.002, "{summary:?}");
 }
@@ -73,8 +74,10 @@ fn predicted_energy_is_within_five_percent_of_the_simulated_for_nearly_every_pip
         pipeline.objective = if seed % 2 == 0 { Goal::Energy } else { Goal::Cost }.into();
         let best = optimize(&pipeline, rate_rps, &mut Budget::full()).unwrap().choices;
         let predicted_w = Plan::of(&pipeline, rate_rps, &best).power_w.unwrap();
-        let simulated_w =
-            simulate(&pipeline, &best, rate_rps, 20_000, seed).unwrap().power_w.unwrap();
+        let simulated_w = simulate(&pipeline, &best, rate_rps, 20_000, seed, Cancel::never())
+            .unwrap()
+            .power_w
+            .unwrap();
         100.0 * (predicted_w / simulated_w - 1.0).abs()
     };
     let mut errors_pct: Vec<f64> = (0..900).map(error).collect();

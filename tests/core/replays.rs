@@ -25,7 +25,7 @@ fn burst() -> Trace {
 }
 
 fn replay(pipeline: &Resolved, trace: &Trace) -> Replay {
-    Experiment { pipeline, trace, settings: Settings::default() }.replay(Some(0.7)).unwrap()
+    Experiment::new(pipeline, trace, Settings::default()).replay(Some(0.7)).unwrap()
 }
 
 #[test]
@@ -73,8 +73,7 @@ fn a_rise_at_the_same_time_each_day_is_met_in_advance_on_the_third() {
         Trace::from_counts(&rates.iter().map(|rate| 600.0 * rate).collect::<Vec<_>>(), 600.0)
             .unwrap();
     let settings = Settings { interval_s: 60, window_s: 60, ..Settings::default() };
-    let timeline =
-        Experiment { pipeline: &pipeline, trace: &trace, settings }.replay(None).unwrap().timeline;
+    let timeline = Experiment::new(&pipeline, &trace, settings).replay(None).unwrap().timeline;
     let replicas_at = |t_s| {
         timeline.iter().rfind(|moment| moment.t_s <= t_s).unwrap().stages[0].pools[0].replicas
     };
@@ -117,10 +116,7 @@ fn on_drawn_pipelines_and_loads_every_decision_keeps_the_limits() {
             .map(|_| between(&mut random, 1.0, 400.0) * pick(&mut random, &[0.0, 1.0, 1.0]))
             .collect();
         let trace = Trace::from_rates(&rates, 70.0, seed).unwrap();
-        let replay =
-            Experiment { pipeline: &pipeline, trace: &trace, settings: Settings::default() }
-                .replay(None)
-                .unwrap();
+        let replay = Experiment::new(&pipeline, &trace, Settings::default()).replay(None).unwrap();
         for moment in replay.timeline {
             let pools = || moment.stages.iter().flat_map(|stage| &stage.pools);
             let price = |hardware| pipeline.offer_on(hardware).unwrap().cost_per_hour;

@@ -1,6 +1,7 @@
 //! The simulator against queueing theory, and plans against the simulator.
 
 use serde_json::{Value, json};
+use trimtab::cancel::Cancel;
 use trimtab::catalog::Measurement;
 use trimtab::pipeline::{Choice, Resolved};
 use trimtab::planner::{Budget, optimize};
@@ -22,7 +23,7 @@ fn simulated(pipeline: &Resolved, replicas: u32, rate_rps: f64) -> Simulated {
         .iter()
         .map(|stage| Choice { config: stage.configs[0].clone(), replicas })
         .collect();
-    simulate(pipeline, &choices, rate_rps, 600_000, 7).unwrap()
+    simulate(pipeline, &choices, rate_rps, 600_000, 7, Cancel::never()).unwrap()
 }
 
 #[track_caller]
@@ -100,7 +101,9 @@ fn plans_for_drawn_graphs_hold_their_slo_in_the_simulator() {
         let (pipeline, rate_rps) = any_pipeline(seed);
         let Some(solution) = optimize(&pipeline, rate_rps, &mut Budget::full()) else { continue };
         let latency_ms =
-            simulate(&pipeline, &solution.choices, rate_rps, 200_000, seed).unwrap().latency_ms;
+            simulate(&pipeline, &solution.choices, rate_rps, 200_000, seed, Cancel::never())
+                .unwrap()
+                .latency_ms;
         assert!(
             latency_ms <= 1.03 * pipeline.slo_ms,
             "seed {seed}: {latency_ms} against {}",

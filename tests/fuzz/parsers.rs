@@ -9,7 +9,7 @@ use chrono::DateTime;
 use trimtab::formats::import::{self, Format, Options};
 use trimtab::formats::manifest::Manifest;
 use trimtab::formats::{
-    self, ascend, autotvm, backup, dcgm, nvidia_smi, prometheus, records, trace,
+    self, ascend, autotvm, backup, dcgm, nvidia_smi, prometheus, promql, records, trace,
 };
 use trimtab::profiler::Inputs;
 use trimtab::snapshot::{Edit, Snapshot, Upload};
@@ -44,7 +44,11 @@ fn read(text: &str) {
         }
         "model_analyzer" => measurements(text, Format::ModelAnalyzer, analyzer),
         "splitwise" => measurements(text, Format::Splitwise, Options::default()),
-        "trace" => drop(trace::read(text, None, 0)),
+        "trace" => {
+            let all = trace::Options { series: Some("*"), ..trace::Options::default() };
+            let as_rates = trace::Options { rows_are: Some(trace::RowsAre::Rates), ..all };
+            drop([trace::Options::default(), all, as_rates].map(|given| trace::read(text, given)));
+        }
         "ascend" => drop(ascend::read(text, &key)),
         "autotvm" => drop(autotvm::read(text, &key)),
         "dcgm" => dcgm::read(text, at).into_iter().for_each(check_readings),
@@ -54,6 +58,7 @@ fn read(text: &str) {
             nvidia_smi::read(text, origin).into_iter().for_each(check_readings);
         }
         "prometheus" => {
+            promql::with_checks(text, true);
             let value = prometheus::series(text.as_bytes())
                 .and_then(|all| prometheus::single(&all, 1000.0));
             assert!(value.into_iter().all(|value| value.is_finite() && value >= 0.0));

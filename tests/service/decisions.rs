@@ -104,8 +104,7 @@ async fn compare_with_replay(store: Store) {
         Trace::from_rates(&[300.0, 320.0, 1100.0, 900.0, 300.0, 100.0, 100.0, 700.0], 60.0, 3)
             .unwrap();
     let mut events = Vec::new();
-    let experiment =
-        Experiment { pipeline: &pipeline, trace: &trace, settings: Settings::default() };
+    let experiment = Experiment::new(&pipeline, &trace, Settings::default());
     let (_, timeline) = experiment.trimtab(|at, event| events.push((at, event.clone()))).unwrap();
 
     // The instances take turns, so each step starts from the state that the other stored.
@@ -126,4 +125,18 @@ async fn compare_with_replay(store: Store) {
             .collect::<Vec<_>>()
     );
     store.close().await;
+}
+
+#[tokio::test]
+async fn a_pin_that_the_scaler_would_cap_is_refused() {
+    let server = Server::start();
+    let mut pipeline = server.get("/v1/pipelines/demo").await.ok();
+    pipeline["stages"][1]["max_replicas"] = json!(8);
+    server.put("/v1/pipelines/demo", pipeline).await.ok();
+    let pin = async |replicas| {
+        let pins = json!({"ttl_s": 60, "stages": [{"name": "answer", "replicas": replicas}]});
+        server.put("/v1/pipelines/demo/override", pins).await
+    };
+    pin(9).await.refused(422, "`max_replicas` is 8");
+    pin(8).await.ok();
 }

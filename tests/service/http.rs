@@ -32,8 +32,8 @@ async fn every_example_in_the_spec_works_on_the_demo() {
     let plain = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
     for method in ["put", "post", "get", "delete"] {
         let mut paths: Vec<_> = spec["paths"].as_object().unwrap().iter().collect();
-        // The example that reverts the demo's measurements has to come last, and an import needs
-        // an empty service.
+        // The example that reverts the demo's measurements is refused while the demo runs, and an
+        // import needs an empty service.
         paths.retain(|(path, _)| !path.ends_with("/revert") && *path != "/v1/import");
         for (path, operation) in
             paths.into_iter().filter_map(|(path, item)| Some((path, item.get(method)?)))
@@ -59,7 +59,7 @@ async fn every_example_in_the_spec_works_on_the_demo() {
             }
         }
     }
-    server.post("/v1/uploads/1/revert", "").await.ok();
+    server.post("/v1/uploads/1/revert", "").await.refused(409, "the live pipeline");
     let page = server.get("/docs").await.ok();
     assert!(
         page.as_str().unwrap().contains("swagger-ui-bundle.js")

@@ -9,6 +9,8 @@ mod lifecycle;
 mod operators;
 mod plans;
 mod profiler;
+mod readings;
 mod server;
+mod stalls;
 mod stored;
 mod telemetry;

@@ -5,10 +5,10 @@ use axum::response::{IntoResponse, Response};
 use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 
 use crate::api::problem::Problem;
-use crate::controller::Decision;
 use crate::formats::path_segment;
 use crate::numbers::brief;
 use crate::reason::Code;
+use crate::service::{Service, Status};
 
 const STYLE: &str = include_str!("style.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action \
@@ -104,6 +104,7 @@ pub fn clipped(name: &str, most: usize) -> String {
 /// A pipeline's state at a glance. The worst come first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
+    Stalled,
     Infeasible,
     Stale,
     Overridden,
@@ -113,11 +114,13 @@ pub enum Health {
 }
 
 impl Health {
-    pub fn of(state: &crate::controller::State) -> Self {
+    pub fn of(status: &Status) -> Self {
+        let state = &status.committed.state;
         match &state.decision {
+            _ if status.stall.is_some() => Self::Stalled,
             None => Self::Undecided,
             Some(decision) if decision.has_reason(Code::Infeasible) => Self::Infeasible,
-            Some(Decision { stale: true, .. }) => Self::Stale,
+            Some(_) if status.is_stale() => Self::Stale,
             Some(_) if state.manual.is_some() => Self::Overridden,
             Some(_) if state.differs_from_advice() => Self::Scaling,
             Some(_) => Self::Steady,
@@ -128,6 +131,7 @@ impl Health {
 impl Render for Health {
     fn render(&self) -> Markup {
         let (tone, words) = match self {
+            Self::Stalled => ("bad", "Not being decided"),
             Self::Infeasible => ("bad", "Infeasible"),
             Self::Stale => ("warn", "Stale load"),
             Self::Overridden => ("warn", "Overridden"),
@@ -139,11 +143,12 @@ impl Render for Health {
     }
 }
 
-pub fn outage_notice(app: &crate::service::Service) -> Markup {
+pub fn outage_notice(service: &Service) -> Markup {
     html! {
-        @if let Some(away) = app.store.away_for() {
+        @if let Some(outage) = service.store.outage() {
             p.notice {
-                "The database has been away for " (away.as_secs()) " s. This is what was last seen."
+                "The database has been away for " (outage.since.elapsed().as_secs())
+                " s. This is what was last seen."
             }
         }
     }

@@ -67,9 +67,9 @@ pub async fn pipelines(State(app): State<App>, search: Answer<Params<Search>>) -
 fn pipeline_list(service: &Service, search: &Search) -> Markup {
     let snapshot = service.snapshot();
     let names = snapshot.pipelines.keys().filter(|name| search.finds(name));
-    let states = names.filter_map(|name| Some((name, service.committed(name).ok()?)));
+    let states = names.filter_map(|name| Some((name, service.status(name).ok()?)));
     let mut rows: Vec<_> =
-        states.map(|(name, committed)| (Health::of(&committed.state), name, committed)).collect();
+        states.map(|(name, status)| (Health::of(&status), name, status.committed)).collect();
     rows.sort_by_key(|row| row.0);
     let decisions = || rows.iter().filter_map(|row| row.2.state.decision.as_ref());
     let pools = decisions().flat_map(|decision| &decision.stages).flat_map(|stage| &stage.pools);

@@ -37,14 +37,15 @@ pub async fn page(
     Path(name): Path<String>,
     choice: Answer<Params<Choice>>,
 ) -> Shown {
-    let (committed, chosen_rps) = (app.committed(&name)?, choice?.0.rate_rps);
+    let (status, chosen_rps) = (app.status(&name)?, choice?.0.rate_rps);
     check_range("rate_rps", chosen_rps, RATE_RPS)?;
     let pipeline = app.snapshot().resolved(&name)?;
     // Without the database there is no log, but the rest is still worth seeing.
     let log = app.decision_log(&name, i64::MAX, DRAWN_CHANGES).await.unwrap_or_default();
     let (service, mut load) = (Arc::clone(&app), app.recent_load(&name));
     let draw = move || {
-        let (decision, now) = (committed.state.decision.as_ref(), seconds(Utc::now()));
+        let state = &status.committed.state;
+        let (decision, now) = (state.decision.as_ref(), seconds(Utc::now()));
         let changes: Vec<&Decision> = log.iter().map(|entry| &entry.decision).collect();
         let load_rps = decision.and_then(|decision| decision.rate_rps);
         load.extend(load_rps.map(|rps| (now, rps)));
@@ -53,15 +54,16 @@ pub async fn page(
         let body = html! {
             (outage_notice(&service))
             div.heading {
-                h1 { (name) " " (Health::of(&committed.state)) }
+                h1 { (name) " " (Health::of(&status)) }
                 a.button href={ (pipeline_url(&name)) "/replay" } { "Replay against the HPA" }
             }
+            @if let Some(stall) = &status.stall { p.notice { (reason_line(&stall.reason())) } }
             (tiles(&pipeline, decision))
             section {
                 h2 { "Stages" }
                 (graph::draw(&pipeline, decision.map_or(&[], |decision| &decision.stages),
                     load_rps))
-                (standing(committed.state.standing_reasons(), decision.is_some()))
+                (standing(state.standing_reasons(), decision.is_some()))
             }
             @if !changes.is_empty() {
                 (history(&pipeline, &changes, load, now).draw())

@@ -6,19 +6,19 @@ use serde::Deserialize;
 
 use super::chart::Point;
 use super::history::History;
-use super::layout::{Page, Shown, figure, pipeline_url};
+use super::layout::{Page, Shown, figure, pipeline_url, prose};
 use super::pipeline::FIRST_RATE_RPS;
 use crate::api::App;
 use crate::api::extract::{Files, Params};
 use crate::api::problem::Answer;
 use crate::bounds::check_range;
+use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::formats;
+use crate::formats::trace::{self, RowsAre, TraceReading};
 use crate::numbers::median;
 use crate::replay::{
     Experiment, Replay, Settings, Summary, Trace, USUAL_BASELINE_TARGET, sample_load,
 };
-use crate::service::Lane;
 
 const SAMPLE_S: u32 = 1800;
 const MOST_SAMPLE_RPS: f64 = 20_000.0;
@@ -41,7 +41,10 @@ pub async fn of_sample(
     check_range("rate_rps", rate_rps, 0.1..=MOST_SAMPLE_RPS)?;
     let rates = Vec::from_iter((0..SAMPLE_S).map(|at| sample_load(rate_rps, f64::from(at))));
     let what = format!("A made-up half hour around {rate_rps} requests a second, with bursts");
-    show(&app, name, what, rate_rps, move || Trace::from_rates(&rates, 1.0, 0)).await
+    show(&app, name, what, rate_rps, move || {
+        trace::of_list("the sample", &rates, RowsAre::Rates, trace::Options::default())
+    })
+    .await
 }
 
 pub async fn of_file(
@@ -51,7 +54,7 @@ pub async fn of_file(
 ) -> Shown {
     let (file_name, file) = files?.0.pop().ok_or_else(|| Error::invalid("choose a CSV file"))?;
     show(&app, name, file_name, FIRST_RATE_RPS, move || {
-        formats::trace::read(&file.text()?, None, 0)
+        trace::read(&file.text()?, trace::Options::default())
     })
     .await
 }
@@ -61,13 +64,12 @@ async fn show(
     name: String,
     what: String,
     rate_rps: f64,
-    trace: impl FnOnce() -> Result<Trace> + Send + 'static,
+    trace: impl FnOnce() -> Result<(Trace, TraceReading)> + Send + 'static,
 ) -> Shown {
     let pipeline = app.snapshot().resolved_for_decisions(&name)?;
-    let draw = move || {
-        let trace = trace()?;
-        let experiment =
-            Experiment { pipeline: &pipeline, trace: &trace, settings: Settings::default() };
+    let draw = move |cancel: &Cancel| {
+        let ((trace, reading), settings) = (trace()?, Settings::default());
+        let experiment = Experiment { pipeline: &pipeline, trace: &trace, settings, cancel };
         let replay = experiment.replay(Some(USUAL_BASELINE_TARGET))?;
         let changes =
             replay.timeline.iter().step_by(replay.timeline.len().div_ceil(DRAWN_POINTS).max(1));
@@ -83,6 +85,7 @@ async fn show(
             (forms(rate_rps))
             section {
                 h2 { (what) }
+                (how_it_was_read(&reading))
                 (scores(&replay))
                 p.hint {
                     "Every request is simulated. The HPA and Knative are their published rules at "
@@ -94,7 +97,23 @@ async fn show(
         };
         Ok(Page { title: format!("Replay of {name}"), body, is_live: false })
     };
-    Ok(app.executor.run(Lane::Simulations, draw).await?)
+    Ok(app.executor.simulate(draw).await?)
+}
+
+fn how_it_was_read(reading: &TraceReading) -> Markup {
+    let (names, step_s) = (reading.series.join(" + "), figure(reading.step_s));
+    html! {
+        p.hint #reading {
+            @match reading.rows_are {
+                RowsAre::Rates => { "Read " (names) " as requests a second, every " (step_s) " s" }
+                RowsAre::Counts => { "Read " (names) " as the requests in each " (step_s) " s" }
+                RowsAre::Requests => { "Read each row as one request" }
+            }
+            ": " (reading.requests) " requests in " (reading.seconds) " s. "
+            @if reading.bridged > 0 { (reading.bridged) " missing values were bridged. " }
+            (prose(&reading.notes.join(" ")))
+        }
+    }
 }
 
 fn load(trace: &Trace) -> Vec<Point> {

@@ -1,9 +1,9 @@
 //! The start of a turn: what was observed, and what may be chosen from.
 
 use super::{FIRST_HOLD_S, Turn};
-use crate::controller::{Observation, menu, seconds};
+use crate::controller::{Observation, drift, menu, seconds};
 use crate::error::{Error, Result};
-use crate::pipeline::Resolved;
+use crate::pipeline::{Resolved, Scaler};
 use crate::planner::{Budget, Limit, Pin, Plan, best_effort, pinned};
 use crate::reason::{Code, Reason};
 
@@ -29,12 +29,14 @@ impl Turn {
             let mut serving = fleet.pools.iter().filter(|pool| pool.ready > 0);
             if let (Some(service_ms), Some(pool), None) =
                 (seen.service_ms, serving.next(), serving.next())
-                && self.now - pool.serving_since >= observation.window_s.unwrap_or(0.0).min(60.0)
+                && self.now - pool.serving_since >= observation.window_s.unwrap_or(0.0)
                 && let Some(config) =
                     pool.config(stage, pool.in_use.as_ref().unwrap_or(&pool.serving))
                 && let Some(mean_batch) = seen.mean_batch.or((config.batch == 1).then_some(1.0))
             {
-                fleet.drift.record(&config.offer, service_ms, mean_batch, self.now);
+                let weighting = seen.service_weighting.unwrap_or_default();
+                let ratio = drift::ratio(&config, service_ms, mean_batch, weighting);
+                fleet.drift.record(&config.offer, ratio, self.now);
             }
         }
         if self.state.demand.record(observation, at, self.now, unready)? {
@@ -88,7 +90,8 @@ impl Turn {
             self.changes.push(Reason::new(Code::Override, "The manual override has expired."));
         }
         let Some(manual) = &self.state.manual else { return Ok(()) };
-        let message = match pinned_within_limits(&self.pipeline, &manual.stages) {
+        let pins = within_bounds(&self.pipeline, &manual.stages, is_new)?;
+        let message = match pinned_within_limits(&self.pipeline, &pins) {
             Err(error) if is_new => return Err(error),
             Err(error) => {
                 format!("The manual override no longer fits the pipeline and is ignored: {error}.")
@@ -116,6 +119,28 @@ impl Turn {
         self.standing.push(Reason::new(Code::Override, message));
         Ok(())
     }
+}
+
+/// KEDA keeps a count within the stage's bounds whatever is served, so a new pin beyond them is
+/// refused. One that the bounds have since moved past is brought within them.
+fn within_bounds(pipeline: &Resolved, pins: &[Pin], is_new: bool) -> Result<Vec<Pin>> {
+    let mut pins = pins.to_vec();
+    for pin in &mut pins {
+        let stage = pipeline.stages.iter().find(|stage| stage.name() == pin.name);
+        let Some((stage, replicas)) = stage.zip(pin.replicas.as_mut()) else { continue };
+        let least = if pipeline.scaler == Some(Scaler::Keda) { stage.min_replicas } else { 0 };
+        let allowed = (*replicas).clamp(least, stage.max_replicas);
+        if is_new && allowed != *replicas {
+            let bound = if allowed < *replicas { "max_replicas" } else { "min_replicas" };
+            let complaint = format!(
+                "is {replicas}, but `{bound}` is {allowed}; change that first, and with KEDA apply \
+                 its manifests again"
+            );
+            return Err(Error::field("replicas", complaint).within(format!("stage `{}`", pin.name)));
+        }
+        *replicas = allowed;
+    }
+    Ok(pins)
 }
 
 /// Refuses pins under which not even an idle pipeline could keep to its limits.

@@ -148,6 +148,8 @@ impl Turn {
         };
         let stages: Vec<StageDecision> =
             pipeline.stages.iter().zip(&fleets).map(stage_decision).collect();
+        let before = state.decision.as_ref().map_or(&[][..], |last| &last.stages);
+        state.targets.update(&pipeline, before, &stages, &fleets, now);
         state.fleets = stages.iter().map(|stage| stage.name.clone()).zip(fleets).collect();
         if stages.iter().all(|stage| stage.pools.is_empty()) {
             return state;
@@ -181,6 +183,7 @@ impl Turn {
             ),
             reasons: state.causes.iter().cloned().chain(standing).collect(),
             stages,
+            removed_targets: state.targets.draining(now),
         });
         state
     }

@@ -4,10 +4,13 @@ mod model_analyzer;
 mod perf_analyzer;
 mod splitwise;
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Parsed, Table, json, records};
+use crate::bounds::check_count;
 use crate::catalog::Measurement;
 use crate::error::{Error, Result};
 
@@ -50,13 +53,22 @@ pub struct Options {
     /// Only this Model Config Path of Model Analyzer
     #[arg(long)]
     pub config: Option<String>,
+    /// How many of `hardware` an analyzer's server used; its throughput is stored for one
+    #[arg(long)]
+    pub gpus: Option<u32>,
     /// One GPU's TDP, for Splitwise's power; by default 400 for an A100 and 700 for an H100
     #[arg(long)]
     pub tdp_w: Option<f64>,
+    /// A name for the file. Rows that an earlier upload under this name had, and this one lacks,
+    /// are withdrawn.
+    #[arg(skip)]
+    pub file: Option<String>,
 }
 
-/// Reads files, each with its name. Model Analyzer's are read together.
+/// Reads files, each with its name, which its measurements are marked with. Model Analyzer's are
+/// read together.
 pub fn measurements(files: &[(&str, &str)], options: &Options) -> Result<Parsed<Measurement>> {
+    options.gpus.iter().try_for_each(|&gpus| check_count("gpus", gpus, 1..=1024))?;
     let (mut all, mut analyzer_files) = (Parsed::default(), Vec::new());
     for &(name, text) in files {
         let format = options.format.map_or_else(|| detect(text), Ok)?;
@@ -68,18 +80,29 @@ pub fn measurements(files: &[(&str, &str)], options: &Options) -> Result<Parsed<
             Format::PerfAnalyzer => perf_analyzer::read(text, options),
             Format::Splitwise => splitwise::read(text, options),
             Format::ModelAnalyzer => {
-                analyzer_files.push(text);
+                analyzer_files.push((name, text));
                 Ok(Parsed::default())
             }
         });
-        all.append(
-            parsed.map_err(|error| if name.is_empty() { error } else { error.within(name) })?,
-        );
+        let parsed =
+            parsed.map_err(|error| if name.is_empty() { error } else { error.within(name) })?;
+        all.append(marked(parsed, name));
     }
     if !analyzer_files.is_empty() {
-        all.append(model_analyzer::read(&analyzer_files, options)?);
+        analyzer_files.sort();
+        let (names, texts): (Vec<&str>, Vec<&str>) = analyzer_files.into_iter().unzip();
+        all.append(marked(model_analyzer::read(&texts, options)?, names.join(" ").trim()));
     }
     Ok(all)
+}
+
+fn marked(mut parsed: Parsed<Measurement>, name: &str) -> Parsed<Measurement> {
+    if name.is_empty() {
+        return parsed;
+    }
+    let file = Some(Arc::from(name));
+    parsed.records.iter_mut().for_each(|run| run.file.clone_from(&file));
+    parsed.of_file(name)
 }
 
 fn detect(text: &str) -> Result<Format> {
@@ -107,6 +130,7 @@ impl Options {
             ("model", self.model.is_some() && format == Format::Trimtab),
             ("hardware", self.hardware.is_some() && !is_analyzer),
             ("input", self.input.is_some() && !is_analyzer),
+            ("gpus", self.gpus.is_some() && !is_analyzer),
             ("batch", self.batch.is_some() && format != Format::PerfAnalyzer),
             ("config", self.config.is_some() && format != Format::ModelAnalyzer),
             ("tdp_w", self.tdp_w.is_some() && format != Format::Splitwise),
@@ -142,13 +166,20 @@ fn has_several<'a>(mut names: impl Iterator<Item = &'a str>) -> bool {
     names.next().is_some_and(|first| names.any(|name| name != first))
 }
 
-/// The watts of the GPUs that worked, from each GPU's utilisation and watts. Tools list idle ones
-/// too.
-fn working_watts(gpus: &[(Option<f64>, f64)]) -> Option<f64> {
-    if let [(_, watts)] = gpus {
-        return Some(*watts).filter(|&watts| watts > 0.0);
+/// The GPUs that worked in a run. Tools list idle ones too.
+#[derive(Debug, Clone, Copy, Default)]
+struct Working {
+    count: usize,
+    watts: Option<f64>,
+}
+
+impl Working {
+    /// From each GPU's utilisation and watts.
+    fn of(gpus: &[(Option<f64>, f64)]) -> Self {
+        let busiest = gpus.iter().filter_map(|gpu| gpu.0).fold(0.0, f64::max);
+        let works = |share: Option<f64>| gpus.len() == 1 || share > Some(0.1 * busiest);
+        let watts = Vec::from_iter(gpus.iter().filter(|gpu| works(gpu.0)).map(|gpu| gpu.1));
+        let total = crate::numbers::tidy(watts.iter().sum());
+        Self { count: watts.len(), watts: (total > 0.0).then_some(total) }
     }
-    let busiest = gpus.iter().filter_map(|gpu| gpu.0).fold(0.0, f64::max);
-    let working = gpus.iter().filter(|gpu| gpu.0.is_some_and(|share| share > 0.1 * busiest));
-    Some(crate::numbers::tidy(working.map(|gpu| gpu.1).sum())).filter(|&watts| watts > 0.0)
 }

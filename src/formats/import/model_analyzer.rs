@@ -5,16 +5,22 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{LIGHT_LOAD, OTHER_MODEL, Options, has_several, working_watts};
+use super::{LIGHT_LOAD, OTHER_MODEL, Options, Working, has_several};
 use crate::bounds::MAX_UPLOAD_ROWS;
 use crate::catalog::Measurement;
 use crate::error::{Error, Result};
 use crate::formats::{Parsed, Row, Table};
-use crate::numbers::tidy;
+use crate::numbers::{brief, tidy};
 
 const LOAD: &[&str] = &["concurrency", "request_rate"];
 const THROUGHPUT: &str = "throughput_infer_sec";
 const POWER: &str = "gpu_power_usage_w";
+/// Load speeds a fast model up a little, by raising clocks and keeping threads awake. A latency is
+/// really shorter than another only if it is under this share of it, and by this many ms.
+const SHORTER: (f64, f64) = (0.75, 1.0);
+
+const WAITS: &str = "its configuration is slower with one client than with several, so a request \
+                     waits for its batch to fill; profile with `max_queue_delay_microseconds: 0`";
 
 /// Model, config, client batch, and concurrency or rate: what joins the two files.
 type Join = (String, String, u32, u64);
@@ -23,6 +29,7 @@ struct Run {
     line: u64,
     model: String,
     config: String,
+    /// Each member's instances by kind, summed over all GPUs.
     instances: String,
     batch: u32,
     concurrency: Option<f64>,
@@ -44,8 +51,10 @@ pub fn read(files: &[&str], options: &Options) -> Result<Parsed<Measurement>> {
             has_timings = true;
             let table = Table::find(text, &[&["model"], &["batch"], LOAD, &[THROUGHPUT]])?;
             runs.extend(table.rows(MAX_UPLOAD_ROWS, |row| Run::of(&table, row))?);
+            parsed.describe(&table, "model_analyzer", Some("milliseconds"));
         } else {
             read_gpu_file(&table, &mut gpus, &mut parsed.notes)?;
+            parsed.describe(&table, "model_analyzer", None);
         }
     }
     if !has_timings {
@@ -53,10 +62,13 @@ pub fn read(files: &[&str], options: &Options) -> Result<Parsed<Measurement>> {
                        together with metrics-model-inference.csv.";
         return Err(Error::invalid(format!("{message} {}", parsed.notes.join(" ")).trim_end()));
     }
+    let listed_gpus = gpus.values().map(BTreeMap::len).max();
+    let gpu_count = options.gpus.or(ran_on_one_gpu(&runs, listed_gpus).then_some(1));
     let watts = |run: &Run| {
         let is_on_cpus = run.instances.contains("cpu") && !run.instances.contains("gpu");
         let listed = gpus.get(&run.join).filter(|_| !is_on_cpus)?;
-        working_watts(&Vec::from_iter(listed.values().copied()))
+        let working = Working::of(&Vec::from_iter(listed.values().copied()));
+        working.watts.map(|watts| tidy(watts / f64::from(gpu_count.unwrap_or(1))))
     };
     if !gpus.is_empty() && !runs.iter().any(|run| gpus.contains_key(&run.join)) {
         parsed.notes.push(
@@ -84,11 +96,14 @@ pub fn read(files: &[&str], options: &Options) -> Result<Parsed<Measurement>> {
     let mut derived = BTreeSet::new();
     for ((model, instances, batch), runs) in groups {
         let (model, input) = (model.to_owned(), options.input.clone());
-        let own =
-            if several_groups { hardware_for(hardware, instances) } else { hardware.to_owned() };
+        let own = if several_groups {
+            hardware_for(hardware, instances, gpu_count.unwrap_or(1))
+        } else {
+            hardware.to_owned()
+        };
         let template =
             Measurement { model, hardware: own.clone(), input, batch, ..Default::default() };
-        if take(&runs, &template, watts, &mut parsed)? && own != hardware {
+        if take(&runs, &template, gpu_count, watts, &mut parsed)? && own != hardware {
             derived.insert(format!("`{own}`"));
         }
     }
@@ -187,11 +202,79 @@ impl Run {
     }
 }
 
-/// One instance on a GPU is the hardware as named. `2gpu` becomes `a30:2gpu`.
-fn hardware_for(hardware: &str, instances: &str) -> String {
-    match instances.split(',').all(|group| group == "1gpu") {
+/// The count of each group on GPUs: 2 and 4 for `2gpu+1cpu,4gpu`.
+fn gpu_instances(instances: &str) -> impl Iterator<Item = u32> {
+    instances.split([',', '+']).filter_map(|group| group.strip_suffix("gpu")?.parse().ok())
+}
+
+/// Each GPU gets the same instances and the file gives their sum. So `4:GPU` may be four GPUs, but
+/// counts with no common divisor are of one.
+fn ran_on_one_gpu(runs: &[Run], listed_gpus: Option<usize>) -> bool {
+    let counts = BTreeSet::from_iter(runs.iter().flat_map(|run| gpu_instances(&run.instances)));
+    let mut divisor = 0;
+    for mut count in counts {
+        while count > 0 {
+            (divisor, count) = (count, divisor % count);
+        }
+    }
+    divisor <= 1 || listed_gpus == Some(1)
+}
+
+/// One instance on a GPU is the hardware as named. Two are `a30:2gpu`.
+fn hardware_for(hardware: &str, instances: &str, gpus: u32) -> String {
+    let on_each = |group: &str| match group.strip_suffix("gpu").map(str::parse::<u32>) {
+        Some(Ok(count)) => format!("{}gpu", count.div_ceil(gpus)),
+        _ => group.to_owned(),
+    };
+    let groups = Vec::from_iter(instances.split(',').map(on_each));
+    match groups.iter().all(|group| group == "1gpu") {
         true => hardware.to_owned(),
-        false => format!("{hardware}:{}", instances.replace(',', "-")),
+        false => format!("{hardware}:{}", groups.join("-")),
+    }
+}
+
+fn is_shorter(ms: f64, than_ms: f64) -> bool {
+    ms < SHORTER.0 * than_ms && ms < than_ms - SHORTER.1
+}
+
+/// No request is faster in company than alone, unless alone it waits for a batch to fill. Gives
+/// the configurations in which a run with several clients shows that.
+fn waiting_configs<'a>(runs: &[&'a Run]) -> BTreeSet<&'a str> {
+    let mut fastest_ms = BTreeMap::<&str, f64>::new();
+    for run in runs.iter().filter(|run| run.merges && run.items_rps > 0.0) {
+        // By Little's law, this is the mean latency.
+        let clients = run.concurrency.filter(|&clients| clients > 1.0);
+        let mean_ms =
+            clients.map(|clients| 1000.0 * clients * f64::from(run.batch) / run.items_rps);
+        if let Some(ms) = mean_ms.or(run.mean_ms).or(run.p99_ms) {
+            fastest_ms.entry(&run.config).and_modify(|least| *least = least.min(ms)).or_insert(ms);
+        }
+    }
+    let waits = |run: &&&Run| {
+        let both = fastest_ms.get(run.config.as_str()).zip(run.service_ms());
+        both.is_some_and(|(&fastest_ms, (alone_ms, _))| is_shorter(fastest_ms, alone_ms))
+    };
+    runs.iter().filter(waits).map(|run| run.config.as_str()).collect()
+}
+
+/// Repeats are combined by their median, which is right only if they are of the same thing.
+fn check_configs_agree(alone: &[(&Run, f64)]) -> Result<()> {
+    let by_time = |a: &&(&Run, f64), b: &&(&Run, f64)| a.1.total_cmp(&b.1);
+    match alone.iter().min_by(by_time).zip(alone.iter().max_by(by_time)) {
+        Some(((fast, fast_ms), (slow, slow_ms)))
+            if fast.config != slow.config && is_shorter(*fast_ms, *slow_ms) =>
+        {
+            Err(Error::invalid(format!(
+                "at batch {}, one request takes {} ms in `{}` and {} ms in `{}`, which may wait \
+                 to fill a batch; give `config` to choose one",
+                fast.batch,
+                brief(*fast_ms),
+                fast.config,
+                brief(*slow_ms),
+                slow.config
+            )))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -211,13 +294,31 @@ fn saturated<'a>(runs: &[&'a Run]) -> Option<&'a Run> {
 fn take(
     runs: &[&Run],
     template: &Measurement,
+    gpus: Option<u32>,
     watts: impl Fn(&Run) -> Option<f64>,
     parsed: &mut Parsed<Measurement>,
 ) -> Result<bool> {
-    let service = |run: &Run| run.service_ms().filter(|_| run.items_rps > 0.0);
-    let alone = runs.iter().filter(|run| service(run).is_some());
-    let alone_rps = alone.map(|run| run.items_rps).reduce(f64::max);
-    let peak = saturated(runs).filter(|peak| alone_rps.is_some_and(|rps| peak.items_rps > rps));
+    let waiting = waiting_configs(runs);
+    let waits = |run: &Run| waiting.contains(run.config.as_str());
+    let service = |run: &Run| run.service_ms().filter(|_| run.items_rps > 0.0 && !waits(run));
+    let alone = Vec::from_iter(runs.iter().filter_map(|&run| Some((run, service(run)?.0))));
+    check_configs_agree(&alone)?;
+    let alone_rps = alone.iter().map(|(run, _)| run.items_rps).reduce(f64::max);
+    let is_on_gpus = gpu_instances(&runs[0].instances).next().is_some();
+    let gpus = if is_on_gpus { gpus } else { Some(1) };
+    let on_each = |run: &Run| run.items_rps / f64::from(gpus.unwrap_or(1));
+    let peak = saturated(runs).filter(|peak| alone_rps.is_some_and(|rps| on_each(peak) > rps));
+    if let Some(peak) = peak.filter(|_| gpus.is_none()) {
+        return Err(Error::field(
+            "gpus",
+            format!(
+                "is needed: the instances of line {} may be spread over several GPUs, and then \
+                 its throughput is not that of one; give their number, or 1 if the hardware \
+                 stands for all of them",
+                peak.line
+            ),
+        ));
+    }
     for &run in runs {
         let Some((latency_ms, reason)) = service(run) else {
             match peak {
@@ -227,6 +328,7 @@ fn take(
                         "the highest throughput at which the server could not merge requests",
                     );
                 }
+                _ if waits(run) => parsed.skipped(run.line, WAITS),
                 _ => parsed.skipped(run.line, why_skipped(run, alone_rps.is_some())),
             }
             continue;
@@ -234,9 +336,13 @@ fn take(
         let measurement = Measurement {
             latency_ms: Some(tidy(latency_ms)),
             latency_p99_ms: run.p99_ms.map(|ms| tidy(ms.max(latency_ms))),
-            throughput_rps: peak.map(|peak| peak.items_rps),
+            throughput_rps: peak.map(|peak| tidy(on_each(peak))),
             // At a light rate the GPU mostly idles, so its draw is not the batch's.
-            power_w: run.concurrency.and_then(|_| watts(peak.unwrap_or(run))),
+            // Nor is it when one client's requests go to several GPUs in turn.
+            power_w: run
+                .concurrency
+                .and(peak.or(Some(run).filter(|_| gpus == Some(1))))
+                .and_then(&watts),
             ..template.clone()
         };
         measurement.validate().map_err(|error| error.within(format!("line {}", run.line)))?;

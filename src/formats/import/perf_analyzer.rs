@@ -1,9 +1,13 @@
 //! perf_analyzer's CSV. Its times are microseconds a request, and its throughput counts items.
 //!
 //! Under load, a latency includes queueing and the server merges requests into batches of unknown
-//! size. So only rows in which requests ran one at a time are used.
+//! size. So service times come only from rows in which requests ran one at a time. A row in which
+//! several ran side by side, with no queue and hardly slower, shows several model instances, and
+//! gives the throughput.
 
-use super::{LIGHT_LOAD, OTHER_MODEL, Options, has_several, not_in_file, working_watts};
+use std::collections::BTreeMap;
+
+use super::{LIGHT_LOAD, OTHER_MODEL, Options, Working, has_several, not_in_file};
 use crate::bounds::MAX_UPLOAD_ROWS;
 use crate::catalog::Measurement;
 use crate::error::{Error, Result};
@@ -18,6 +22,22 @@ const OVERHEAD: [&str; 4] =
     ["client_send", "network_server_send_recv", "server_queue", "client_recv"];
 /// How far the stated batch size may be from the one that throughput and latency imply.
 const BATCH_TOLERANCE: f64 = 1.75;
+/// Two latencies or throughputs within this ratio count as the same: runs are short, and noisy.
+const SAME: f64 = 1.25;
+/// A request did not queue if that took less than this share of its compute time.
+const NO_QUEUE: f64 = 0.1;
+
+/// A row with a fixed number of clients.
+struct Closed {
+    line: u64,
+    clients: f64,
+    items_rps: f64,
+    has_queue: bool,
+    gpus: Working,
+}
+
+/// By model and batch size.
+type Sweeps = BTreeMap<(String, u32), Vec<Closed>>;
 
 pub fn read(text: &str, options: &Options) -> Result<Parsed<Measurement>> {
     let table = Table::find(text, &[&["inferences_second"], &["concurrency", "request_rate"]])?;
@@ -34,7 +54,7 @@ pub fn read(text: &str, options: &Options) -> Result<Parsed<Measurement>> {
         return Err(not_in_file("batch"));
     }
     let several = has_several(models.iter().map(String::as_str));
-    let mut parsed = Parsed::default();
+    let (mut parsed, mut sweeps) = (Parsed::default(), Sweeps::new());
     table.rows(MAX_UPLOAD_ROWS, |row| {
         let batch = if batch.is_some() { row.count(batch)? } else { options.batch.unwrap_or(1) };
         match options.model_for(row.cell(model).unwrap_or_default(), several) {
@@ -49,11 +69,14 @@ pub fn read(text: &str, options: &Options) -> Result<Parsed<Measurement>> {
                     row,
                     Measurement { model, hardware, input, batch, ..Default::default() },
                     &mut parsed,
+                    &mut sweeps,
                 )?;
             }
         }
         Ok(())
     })?;
+    take_throughputs(&sweeps, options.gpus, &mut parsed);
+    parsed.describe(&table, "perf_analyzer", Some("microseconds"));
     parsed.or_refuse("service time; run perf_analyzer with --concurrency-range 1")
 }
 
@@ -100,8 +123,20 @@ impl Times {
     }
 }
 
-fn take(row: &Row, mut run: Measurement, parsed: &mut Parsed<Measurement>) -> Result<()> {
+fn take(
+    row: &Row,
+    mut run: Measurement,
+    parsed: &mut Parsed<Measurement>,
+    sweeps: &mut Sweeps,
+) -> Result<()> {
     let times = Times::of(row)?;
+    if let Some(closed) = Closed::of(row, &times)? {
+        let is_loaded = closed.clients > 1.0;
+        sweeps.entry((run.model.clone(), run.batch)).or_default().push(closed);
+        if is_loaded {
+            return Ok(());
+        }
+    }
     let (latency_ms, reason) = match service_ms(row, &times, run.batch)? {
         Ok(used) => used,
         Err(reason) => {
@@ -114,7 +149,7 @@ fn take(row: &Row, mut run: Measurement, parsed: &mut Parsed<Measurement>) -> Re
     run.latency_p99_ms = times.p99.map(|ms| tidy((ms - overhead_ms).max(latency_ms)));
     // At a light rate the GPU mostly idles, so its draw is not the batch's.
     if row.named_number("concurrency")?.is_some() {
-        run.power_w = watts(row);
+        run.power_w = gpus(row).watts;
     }
     run.validate()?;
     parsed.used(row.line(), reason);
@@ -131,7 +166,7 @@ fn service_ms(
     let Some(items_rps) = row.named_number("inferences_second")?.filter(|&rps| rps > 0.0) else {
         return Ok(Err("no request completed"));
     };
-    if row.named_number("server_cache_hit")?.is_some_and(|us| us > 0.0) {
+    if hit_the_cache(row)? {
         return Ok(Err("the response cache answered some requests"));
     }
     if let Some(rate_rps) = row.named_number("request_rate")? {
@@ -143,7 +178,7 @@ fn service_ms(
         return Ok(service.ok_or("at this rate requests meet, so they queue and share batches"));
     }
     if row.named_number("concurrency")? != Some(1.0) {
-        return Ok(Err("above concurrency 1, requests queue and share batches of unknown size"));
+        return Ok(Err("it has neither a concurrency nor a request rate"));
     }
     times.check_batch(batch, items_rps)?;
     let cycle_ms = 1000.0 * f64::from(batch) / items_rps;
@@ -163,8 +198,90 @@ fn service_ms(
     }))
 }
 
+fn hit_the_cache(row: &Row) -> Result<bool> {
+    Ok(row.named_number("server_cache_hit")?.is_some_and(|us| us > 0.0))
+}
+
+impl Closed {
+    fn of(row: &Row, times: &Times) -> Result<Option<Self>> {
+        let clients = row.named_number("concurrency")?;
+        let items_rps = row.named_number("inferences_second")?.filter(|&rps| rps > 0.0);
+        let Some((clients, items_rps)) = clients.zip(items_rps) else { return Ok(None) };
+        let queue_ms = row.named_number("server_queue")?.map(|us| us / 1000.0);
+        let has_queue = queue_ms.zip(times.compute).is_none_or(|(ms, of)| ms > NO_QUEUE * of);
+        let closed = Self { line: row.line(), clients, items_rps, has_queue, gpus: gpus(row) };
+        Ok((!hit_the_cache(row)?).then_some(closed))
+    }
+}
+
+/// The busiest row in which each client was served about as fast as one alone. A queue with one
+/// client is a batcher's wait, and then requests that seem to run side by side were merged.
+fn side_by_side(sweep: &[Closed]) -> Option<&Closed> {
+    let alone = sweep.iter().find(|row| row.clients == 1.0).filter(|row| !row.has_queue)?;
+    let keeps_pace = |row: &&Closed| SAME * row.items_rps >= row.clients * alone.items_rps;
+    let rows = sweep.iter().filter(|row| row.clients > 1.0 && !row.has_queue).filter(keeps_pace);
+    rows.max_by(|a, b| a.items_rps.total_cmp(&b.items_rps))
+}
+
+/// Accounts for the rows under load, and says so where the file reaches more than is stored.
+fn take_throughputs(sweeps: &Sweeps, given_gpus: Option<u32>, parsed: &mut Parsed<Measurement>) {
+    let (mut taken, mut notes) = (BTreeMap::new(), BTreeMap::new());
+    let shares = f64::from(given_gpus.unwrap_or(1));
+    for run in &mut parsed.records {
+        let key = (run.model.clone(), run.batch);
+        let Some((sweep, latency_ms)) = sweeps.get(&key).zip(run.latency_ms) else { continue };
+        let alone_rps = 1000.0 * f64::from(run.batch) / latency_ms;
+        let best = side_by_side(sweep).filter(|row| row.items_rps / shares > SAME * alone_rps);
+        let note = match best {
+            Some(row) if row.gpus.count > 1 && given_gpus.is_none() => format!(
+                "reaches {} a second on {} GPUs, but is stored as on one; give `gpus=1` if the \
+                 hardware stands for all of them",
+                brief(row.items_rps),
+                row.gpus.count
+            ),
+            Some(row) => {
+                run.throughput_rps = Some(tidy(row.items_rps / shares));
+                run.power_w = row.gpus.watts.map(|watts| tidy(watts / shares));
+                taken.insert(key, row.line);
+                format!(
+                    "ran {} requests side by side, so one replica is stored as serving {} a \
+                     second; `gpus` says over how many of the hardware they were spread",
+                    row.clients,
+                    brief(row.items_rps / shares)
+                )
+            }
+            None => {
+                let most_rps = sweep.iter().map(|row| row.items_rps / shares).fold(0.0, f64::max);
+                if most_rps <= SAME * alone_rps {
+                    continue;
+                }
+                format!(
+                    "reaches {} a second under load, and {} is stored; if the server merged \
+                     requests, measure larger batch sizes",
+                    brief(most_rps),
+                    brief(alone_rps)
+                )
+            }
+        };
+        let (model, batch) = (&run.model, run.batch);
+        notes.entry(model.clone()).or_insert(format!("`{model}` at batch {batch} {note}."));
+    }
+    parsed.notes.extend(notes.into_values());
+    for (key, sweep) in sweeps {
+        for row in sweep.iter().filter(|row| row.clients > 1.0) {
+            if taken.get(key) == Some(&row.line) {
+                parsed.used(row.line, "the throughput of instances that ran side by side");
+            } else {
+                let reason =
+                    "above concurrency 1, requests queue and share batches of unknown size";
+                parsed.skipped(row.line, reason);
+            }
+        }
+    }
+}
+
 /// Cells are `uuid:value;`, repeated.
-fn watts(row: &Row) -> Option<f64> {
+fn gpus(row: &Row) -> Working {
     let by_gpu = |name| {
         let entries = row.named(name).unwrap_or_default().split(';');
         entries.filter_map(|entry| {
@@ -174,5 +291,5 @@ fn watts(row: &Row) -> Option<f64> {
     };
     let shares: std::collections::HashMap<_, _> = by_gpu("avg_gpu_utilization").collect();
     let gpus = by_gpu("avg_gpu_power_usage").map(|(gpu, watts)| (shares.get(gpu).copied(), watts));
-    working_watts(&gpus.collect::<Vec<_>>())
+    Working::of(&gpus.collect::<Vec<_>>())
 }

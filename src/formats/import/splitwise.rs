@@ -48,6 +48,7 @@ pub fn read(text: &str, options: &Options) -> Result<Parsed<Measurement>> {
         parsed.records.push(run);
         Ok(())
     })?;
+    parsed.describe(&table, "splitwise", Some("milliseconds"));
     parsed.or_refuse("timing")
 }
 

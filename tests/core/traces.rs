@@ -1,0 +1,60 @@
+//! Loads over time, in the files that people have.
+
+use trimtab::formats::trace::{self, Options, RowsAre};
+
+fn counts_with(csv: &str, options: Options) -> Result<Vec<u32>, String> {
+    trace::read(csv, options).map(|read| read.0.counts).map_err(|error| error.message)
+}
+
+fn counts(csv: &str) -> Result<Vec<u32>, String> {
+    counts_with(csv, Options::default())
+}
+
+#[track_caller]
+fn refused(csv: &str, cause: &str) {
+    let message = counts(csv).unwrap_err();
+    assert!(message.contains(cause), "{message}");
+}
+
+#[test]
+fn a_trace_reads_the_same_as_counts_or_as_timestamps() {
+    for csv in [
+        "requests\n2\n0\n1\n",
+        "Load\n\nT_S;Count\n12;1\n10;2\n11;0\nTotal;3\n",
+        "timestamp\n2026-03-01 10:00:02.5\n2026-03-01 10:00:00.1\n2026-03-01T10:00:00.9Z\n",
+        "time,path,status\n1772359200100,/a,200\n1772359200900,/b,200\n1772359202000,/a,500\n",
+    ] {
+        assert_eq!(counts(csv), Ok(vec![2, 0, 1]), "{csv}");
+    }
+    assert_eq!(counts("t_s,requests\n0,4\n2,6\n"), Ok(vec![2, 2, 3, 3]));
+}
+
+#[test]
+fn what_has_two_readings_is_refused_with_its_cause() {
+    refused("t_s,requests\n0,1\n1,1\n2,1\n9,1\n", "line 5");
+    refused("timestamp\n46095.4166\n46095.4167\n", "day numbers");
+    refused("t_s,value\n0,5\n", "`value`");
+    refused("t_s,a,b\n0,5,6\n15,5,6\n30,5,6\n", "`a`, `b`");
+    refused("t_s,requests,qps\n0,6000,5\n60,6000,5\n", "`qps`");
+    refused("minute,rps\n0,5\n1,5\n", "`minute`");
+}
+
+#[test]
+fn series_add_up_alike_from_columns_and_from_rows() {
+    let all = Options { series: Some("*"), rows_are: Some(RowsAre::Counts), ..Options::default() };
+    let wide = "t_s,a,b\n0,1,10\n1,2,20\n";
+    let long = "t_s,pod,requests\n0,a,1\n1,a,2\n1,b,20\n0,b,10\n";
+    for csv in [wide, long] {
+        assert_eq!(counts_with(csv, all), Ok(vec![11, 22]), "{csv}");
+        assert_eq!(counts_with(csv, Options { series: Some("b"), ..all }), Ok(vec![10, 20]));
+    }
+}
+
+#[test]
+fn a_missing_rate_is_bridged_whether_its_cell_or_its_row_is_missing() {
+    let whole = counts("t_s,rps\n0,100\n10,200\n20,300\n30,400\n40,400\n");
+    assert!(whole.is_ok());
+    for middle in ["", "20,\n", "20,NaN\n"] {
+        assert_eq!(counts(&format!("t_s,rps\n0,100\n10,200\n{middle}30,400\n40,400\n")), whole);
+    }
+}
