@@ -52,7 +52,7 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations: {summary: "Trimtab cannot reach Postgres, so it cannot decide."}
+            exp_annotations: {summary: "Trimtab cannot write to Postgres, so it cannot decide."}
 
   - name: the service is away only when every instance is
     interval: 1m
@@ -66,3 +66,25 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: No instance of Trimtab can be scraped.}
+
+  - name: a stall pages once, under its own name or the database's
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_stalled{pipeline="search", instance="a"}', values: 1x20}
+      - {series: 'trimtab_load_stale{pipeline="search", instance="a"}', values: 1x20}
+      - {series: 'trimtab_task_failing{task="tick", instance="a"}', values: 1x20}
+      - {series: 'trimtab_database_up{instance="a"}', values: 1x9 0x10}
+    alert_rule_test:
+      - alertname: TrimtabStalled
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {pipeline: search, severity: critical}
+            exp_annotations: {summary: search is not being decided.}
+      - alertname: TrimtabTaskFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {task: tick, severity: warning}
+            exp_annotations: {summary: The background task tick keeps failing.}
+      - {alertname: TrimtabLoadStale, eval_time: 8m, exp_alerts: []}
+      - {alertname: TrimtabStalled, eval_time: 18m, exp_alerts: []}
+      - {alertname: TrimtabTaskFailing, eval_time: 18m, exp_alerts: []}

@@ -27,13 +27,15 @@ prometheus:
   secret: ""
   urlKey: ""
   tokenKey: ""
+  # Such as Mimir's {X-Scope-OrgID: team}. For a secret one, set TRIMTAB_PROMETHEUS_HEADERS in `env`.
+  headers: {}
 
 telemetry:
   # dcgm-exporters to scrape: [{name, exporters, fields, interval_s, retention_s, max_samples}]
   groups: []
 
 caBundle:
-  # Holds PEM certificates to trust. For Postgres, add sslrootcert=/etc/trimtab/ca/ca.crt to its URL.
+  # Holds PEM certificates to trust beside the system's, for Postgres, Prometheus and exporters.
   configMap: ""
   key: ca.crt
 

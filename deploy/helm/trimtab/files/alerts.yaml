@@ -4,8 +4,17 @@
 groups:
   - name: trimtab
     rules:
+      - alert: TrimtabStalled
+        # An outage of the database has an alert of its own, and not one for each pipeline.
+        expr: >-
+          max by (namespace, pipeline)
+          (trimtab_stalled unless on (instance) trimtab_database_up == 0) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.pipeline }} is not being decided."
       - alert: TrimtabLoadStale
-        expr: max by (namespace, pipeline) (trimtab_load_stale) == 1
+        expr: max by (namespace, pipeline) (trimtab_load_stale unless trimtab_stalled == 1) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -28,7 +37,15 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: Trimtab cannot reach Postgres, so it cannot decide.
+          summary: Trimtab cannot write to Postgres, so it cannot decide.
+      - alert: TrimtabTaskFailing
+        expr: >-
+          max by (namespace, task)
+          (trimtab_task_failing unless on (instance) trimtab_database_up == 0) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The background task {{ $labels.task }} keeps failing."
       # Without this one, the others would just fall silent.
       - alert: TrimtabAway
         expr: absent(up{job="trimtab"} == 1)

@@ -62,11 +62,20 @@ spec:
             {{- if $prometheus.tokenKey }}
             - {name: TRIMTAB_PROMETHEUS_TOKEN_FILE, value: /etc/trimtab/prometheus/token}
             {{- end }}
+            {{- with $prometheus.headers }}
+            - name: TRIMTAB_PROMETHEUS_HEADERS
+              value: |
+                {{- range $name, $value := . }}
+                {{ $name }}: {{ $value }}
+                {{- end }}
+            {{- end }}
             {{- if .Values.telemetry.groups }}
             - {name: TRIMTAB_TELEMETRY, value: /etc/trimtab/telemetry/telemetry.yaml}
             {{- end }}
             {{- if .Values.caBundle.configMap }}
             - {name: SSL_CERT_FILE, value: /etc/trimtab/ca/ca.crt}
+            # Alone, that file would replace the system's roots.
+            - {name: SSL_CERT_DIR, value: /etc/ssl/certs}
             {{- end }}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
