@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from cluster import Cluster, control_plane
 from kubelet import Kubelet
 from namespace import Namespace
+from operating import Operator
 from processes import repeating
 from prometheus import Exporter, Prometheus, scrape_job
-from service import Service, StartService, new_database
+from service import TOKENS, Service, StartService, new_database
 
 
 @pytest.fixture
@@ -80,3 +82,10 @@ def kubelet(cluster: Cluster, cleanup: ExitStack) -> Kubelet:
 def namespace(kubelet: Kubelet) -> Namespace:
     """A new namespace in which pods become ready."""
     return kubelet.namespace
+
+
+@pytest.fixture
+def operator(
+    start_service: StartService, namespace: Namespace, cleanup: ExitStack, tmp_path: Path
+) -> Operator:
+    return Operator(start_service(env=TOKENS), namespace, cleanup, tmp_path)

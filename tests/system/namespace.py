@@ -1,8 +1,10 @@
 """One test's part of the cluster, and the model servers in it."""
 
 import uuid
+from pathlib import Path
 
 from cluster import Cluster
+from processes import output
 from waiting import becomes
 from web import Json
 
@@ -23,6 +25,13 @@ class Namespace:
 
     def path(self, api: str, resource: str) -> str:
         return f"/{'api' if api == 'v1' else 'apis'}/{api}/namespaces/{self.name}/{resource}"
+
+    def shell(self, commands: str, folder: Path) -> None:
+        """Runs commands of the guide, whose namespace is `ml`, as an administrator."""
+        settings = {"KUBECONFIG": self.cluster.admin_config, "HOME": self.cluster.folder}
+        exports = " ".join(f"{name}={value}" for name, value in settings.items())
+        commands = commands.replace("-n ml", f"-n {self.name}")
+        output("bash", "-ec", f"export {exports}; cd {folder}\n{commands}")
 
     def deploy(
         self,

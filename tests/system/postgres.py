@@ -64,7 +64,7 @@ def certificate(file: Path, *options: str | Path) -> Path:
 class Postgres:
     """With `tls`, it takes nothing else, and `authority` vouches for it as `localhost`."""
 
-    def __init__(self, folder: Path, tls: bool) -> None:
+    def __init__(self, folder: Path, tls: bool, copy_of: "Postgres | None") -> None:
         self.folder = folder
         self.port = free_port()
         self.url = f"postgres://postgres:{quote(PASSWORD, safe='')}@127.0.0.1:{self.port}/postgres"
@@ -77,7 +77,7 @@ class Postgres:
         )
         (folder / "password").write_text(PASSWORD)
         kind = "hostssl" if tls else "host"
-        (folder / "hba.conf").write_text(f"{kind} all all 127.0.0.1/32 scram-sha-256\n")
+        (folder / "hba.conf").write_text(f"{kind} all,replication all 127.0.0.1/32 scram-sha-256\n")
         if OWNER:
             for path in [folder, *folder.iterdir()]:
                 shutil.chown(path, OWNER)
@@ -91,7 +91,11 @@ class Postgres:
             "ssl_key_file": server.with_suffix(".key"),
         }
         options = ["-U", "postgres", "--pwfile=password", "--encoding=UTF8", "--no-sync"]
-        assert self.launch("initdb", *options).wait() == 0, self.printed()
+        if copy_of:
+            made = self.launch("pg_basebackup", "-d", copy_of.url, "--checkpoint=fast", "--no-sync")
+        else:
+            made = self.launch("initdb", *options)
+        assert made.wait() == 0, self.printed()
 
     def launch(self, name: str, *options: str) -> subprocess.Popen[bytes]:
         command: list[str | Path] = [program(name), "-D", self.folder / "data", *options]
@@ -151,10 +155,10 @@ class Postgres:
 
 
 @contextmanager
-def own_postgres(tls: bool = False) -> Iterator[Postgres]:
+def own_postgres(tls: bool = False, copy_of: Postgres | None = None) -> Iterator[Postgres]:
     # Another user cannot enter pytest's folders.
     with tempfile.TemporaryDirectory() as folder:
-        postgres = Postgres(Path(folder), tls)
+        postgres = Postgres(Path(folder), tls, copy_of)
         try:
             postgres.start()
             yield postgres

@@ -21,9 +21,12 @@ class Exporter(Server):
         self.collect: Callable[[], dict[str, float]] = dict
         self.counters: dict[str, float] = {}
         self.counted_at = time.monotonic()
+        self.is_failing = False
         super().__init__(self.scrape)
 
     def scrape(self, _: Request) -> Reply:
+        if self.is_failing:
+            return Reply(500, "", "text/plain")
         now = time.monotonic()
         for series, rate in self.rates.copy().items():
             self.counters[series] = self.counters.get(series, 0) + rate * (now - self.counted_at)

@@ -391,3 +391,18 @@ def test_postgres_is_not_reached_with_a_wrong_authority_a_wrong_name_or_no_tls(
     wrong_name = verified(postgres, postgres.authority, "127.0.0.1")
     assert "not valid for name" in failed_start(env=wrong_name)
     assert "no encryption" in failed_start(env={"DATABASE_URL": f"{postgres.url}?sslmode=disable"})
+
+
+@pytest.mark.parametrize("mode", ["sslmode=require&", ""])
+def test_an_authority_that_is_given_is_checked(
+    mode: str,
+    postgres: Postgres,
+    start_service: StartService,
+    failed_start: FailedStart,
+    tmp_path: Path,
+) -> None:
+    def trusting(authority: Path) -> dict[str, str]:
+        return {"DATABASE_URL": f"{postgres.url}?{mode}sslrootcert={authority}"}
+
+    assert "UnknownIssuer" in failed_start(env=trusting(certificate(tmp_path / "stranger.crt")))
+    assert start_service(env=trusting(postgres.authority)).get("/readyz").status == 200

@@ -2,6 +2,9 @@
 
 import json
 import re
+import shutil
+import ssl
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -10,17 +13,24 @@ import yaml
 from chart import CHART, REQUIRED, container_of, find, render
 from cluster import Cluster
 from namespace import Namespace
+from pipelines import Pipeline, target
+from postgres import own_postgres
 from processes import REPOSITORY, output, run
-from prometheus import Exporter
+from prometheus import Exporter, Prometheus
 from service import READ_TOKEN, StartService
 from waiting import until
-from web import Client, Json
+from web import Client, Json, Relay, Reply, Request, Server
 
 ALERTS = CHART / "files/alerts.yaml"
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
 EVERYTHING: Json = {
     "image": {**REQUIRED["image"], "tag": 1234, "pullSecrets": ["registry"]},
-    "prometheus": {"secret": "prometheus", "urlKey": "url", "tokenKey": "token"},
+    "prometheus": {
+        "secret": "prometheus",
+        "urlKey": "url",
+        "tokenKey": "token",
+        "headers": {"A": "b"},
+    },
     "telemetry": {"groups": [{"name": "gpus", "exporters": ["http://127.0.0.1:9400/metrics"]}]},
     "caBundle": {"configMap": "authorities"},
     "env": [{"name": "TRIMTAB_STALE_LIMIT_S", "value": "600"}],
@@ -114,6 +124,56 @@ def test_the_service_scrapes_the_charts_telemetry_groups(
     unscraped = exporter.counted_at
     start_service(env={"TRIMTAB_TELEMETRY": str(file)})
     assert until(lambda: exporter.counted_at > unscraped)
+
+
+def env_of(values: Json) -> dict[str, str]:
+    container = container_of(find(render("trimtab", values), "Deployment"))
+    return {each["name"]: each["value"] for each in container["env"] if "value" in each}
+
+
+def test_the_charts_headers_reach_prometheus(
+    start_service: StartService, prometheus: Prometheus, cleanup: ExitStack
+) -> None:
+    relay = Relay(prometheus.url)
+    cleanup.callback(relay.stop)
+    headers = {"X-Scope-OrgID": "team-a|team-b", "X-Note": 'a: "b" #c'}
+    env = env_of({"prometheus": {"url": relay.url, "headers": headers}})
+    service = start_service(env={name: env[name] for name in env if "PROMETHEUS" in name})
+    Pipeline(service, [target("large")], queries={"rate": "up", "rate_kind": "offered"})
+    request = until(lambda: relay.requests)[0]
+    assert {name: request.headers[name] for name in headers} == headers
+
+
+def test_the_ca_bundle_adds_to_the_systems_roots(
+    start_service: StartService, cleanup: ExitStack, tmp_path: Path
+) -> None:
+    """Postgres has a private authority, and Prometheus one that stands for a public one."""
+    postgres, public = (cleanup.enter_context(own_postgres(tls=True)) for _ in range(2))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(public.folder / "server.crt", public.folder / "server.key")
+    reply = (REPOSITORY / "tests/files/prometheus.json").read_text()
+    asked: list[Request] = []
+
+    def answer(request: Request) -> Reply:
+        asked.append(request)
+        return Reply(200, reply)
+
+    store = Server(answer, tls)
+    cleanup.callback(store.stop)
+
+    # The container's files, below a folder of ours.
+    files = {"etc/trimtab/ca/ca.crt": postgres, "etc/ssl/certs/ca-certificates.crt": public}
+    for path, owner in files.items():
+        (tmp_path / path).parent.mkdir(parents=True)
+        shutil.copy(owner.authority, tmp_path / path)
+    env = env_of({"caBundle": {"configMap": "authorities"}})
+    env = {name: f"{tmp_path}{path}" for name, path in env.items() if name.startswith("SSL_")}
+    env["DATABASE_URL"] = f"{postgres.url.replace('127.0.0.1', 'localhost')}?sslmode=verify-full"
+    env["TRIMTAB_PROMETHEUS_URL"] = f"https://localhost:{store.port}"
+    service = start_service(env=env)
+    Pipeline(service, [target("large")], queries={"rate": "up", "rate_kind": "offered"})
+    outcomes = service.get("/v1/pipelines/search/queries").json()
+    assert asked, outcomes
 
 
 def test_the_prometheus_rule_is_the_rules_file() -> None:

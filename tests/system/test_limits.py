@@ -270,6 +270,35 @@ def test_simulations_and_replays_have_limits(service: Service) -> None:
     assert_refused(replay(fanned, 100_000, 400), "300000000 items")
 
 
+def test_a_replay_that_would_hold_millions_of_requests_is_refused(service: Service) -> None:
+    patient = {**pipeline_of({}), "slo": {"latency_ms": 30_000}}
+    service.put("/v1/pipelines/p", patient).ok()
+    flood = {"rates_rps": [999_000], "step_s": 60}
+    assert_refused(service.post("/v1/pipelines/p/replays", flood), "at once")
+
+
+LONG_REPLAY = json.dumps({"rates_rps": [140] * 8, "step_s": 86_400, "interval_s": 1}).encode()
+
+
+def test_replays_whose_callers_hang_up_are_cancelled(service: Service) -> None:
+    with ExitStack() as callers:
+        replays = send_together(service, f"{SEARCH}/replays", LONG_REPLAY, 17, callers)
+        assert_one_is_turned_away(service, replays)
+    until(lambda: service.post(f"{SEARCH}/replays", {"rates_rps": [1]}).status == 200, s=15)
+
+
+def test_no_replay_outlives_the_grace_after_sigterm(
+    start_service: StartService, cleanup: ExitStack
+) -> None:
+    service = start_service()
+    Pipeline(service, [target("large")])
+    replays = send_together(service, f"{SEARCH}/replays", LONG_REPLAY, 17, cleanup)
+    assert_one_is_turned_away(service, replays)
+    service.process.child.terminate()
+    # The chart gives it this long.
+    assert service.process.child.wait(timeout=30) == 0
+
+
 def assert_one_is_turned_away(service: Service, connections: list[HTTPConnection]) -> None:
     """Reads answers as they come, up to the first 429. Decisions must go on meanwhile."""
     waiting = {connection.sock: connection for connection in connections}

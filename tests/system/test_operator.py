@@ -1,69 +1,18 @@
 """`trimtab operate` on a real API server, with the chart's own arguments and rights."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 
 import pytest
 
-from chart import container_of, find, render
 from kubelet import Kubelet
 from namespace import Namespace, is_ready
-from pipelines import LATENCIES_MS, Pipeline, target
-from processes import Process, repeating
-from service import BINARY, OBSERVE_TOKEN, TOKENS, Service, StartService
+from operating import Operator
+from pipelines import LATENCIES_MS, target
+from processes import repeating
+from service import TOKENS, StartService
 from waiting import becomes, stays, until
-from web import Client, Json, Relay
-
-
-class Operator:
-    def __init__(
-        self, service: Service, namespace: Namespace, cleanup: ExitStack, folder: Path
-    ) -> None:
-        self.service, self.namespace = service, namespace
-        self.cleanup, self.folder = cleanup, folder
-        self.relay = Relay(service.url)
-        cleanup.callback(self.relay.stop)
-
-    def pipeline(self, *targets: Json, name: str = "search", **stage: object) -> Pipeline:
-        kubernetes = {"namespace": self.namespace.name, "scaler": "operator"}
-        stage = {"startup_s": 1, **stage}
-        return Pipeline(self.service, list(targets), name, stage, kubernetes=kubernetes)
-
-    def install(self, dry_run: bool = False) -> Json:
-        """Applies the chart's RBAC, and returns the container that would run."""
-        name = self.namespace.name
-        settings = {"enabled": True, "namespaces": [name], "intervalSeconds": 1, "dryRun": dry_run}
-        objects = render(name, {"operator": settings})
-        rbac = ("ServiceAccount", "Role", "RoleBinding")
-        self.namespace.cluster.apply(*(each for each in objects if each["kind"] in rbac))
-        deployment = find(objects, "Deployment", "trimtab-operator")
-        account = deployment["spec"]["template"]["spec"]["serviceAccountName"]
-        self.token = self.namespace.cluster.kubectl("create", "token", "-n", name, account).strip()
-        return container_of(deployment)
-
-    def start(self, container: Json | None = None) -> None:
-        args = (container or self.install())["args"]
-        env = {
-            "KUBECONFIG": str(self.namespace.cluster.kubeconfig(self.namespace.name, self.token)),
-            "TRIMTAB_URL": self.relay.url,
-            "TRIMTAB_TOKEN": OBSERVE_TOKEN,
-            "TRIMTAB_LOG_JSON": "true",
-        }
-        self.process = Process([BINARY, *args], self.folder / "operator.log", env)
-        self.cleanup.callback(self.process.stop)
-
-    def rounds(self) -> int:
-        """Each begins by listing the pipelines."""
-        self.process.check_running()
-        return sum(each.path.split("?")[0] == "/v1/pipelines" for each in self.relay.requests)
-
-
-@pytest.fixture
-def operator(
-    start_service: StartService, namespace: Namespace, cleanup: ExitStack, tmp_path: Path
-) -> Operator:
-    return Operator(start_service(env=TOKENS), namespace, cleanup, tmp_path)
+from web import Client, Json
 
 
 def batch_of(pod: Json) -> int:
@@ -279,3 +228,18 @@ def test_the_account_has_no_other_rights(operator: Operator, namespace: Namespac
         account.delete(namespace.path("apps/v1", "deployments/large")),
     ]
     assert [reply.status for reply in refused] == [403] * 3
+
+
+def test_a_removed_target_is_drained_once_its_successor_is_ready(
+    operator: Operator, namespace: Namespace, kubelet: Kubelet
+) -> None:
+    namespace.deploy("large", 4)
+    namespace.deploy("small", 0)
+    pipeline = operator.pipeline(target("large"), target("small"))
+    operator.start()
+    becomes(pipeline.replicas, 4)
+
+    kubelet.startup_s = 3
+    with capacity_never_dips(namespace), repeating(lambda: pipeline.observe(190), every_s=1):
+        operator.pipeline(target("small"))
+        becomes(lambda: namespace.replicas("large"), 0)

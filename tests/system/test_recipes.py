@@ -1,21 +1,18 @@
 """The pipeline and the queries in docs/kubernetes.md, against the series that each server has."""
 
-import re
+import time
 
 import pytest
-import yaml
 
-from pipelines import CATALOG
-from processes import REPOSITORY
+from guide import yaml_under
+from pipelines import CATALOG, LATENCIES_MS, Pipeline, target
 from prometheus import Exporter, Prometheus
 from service import StartService
-from waiting import becomes
+from waiting import becomes, stays, until
 from web import Json
 
-GUIDE = (REPOSITORY / "docs/kubernetes.md").read_text()
-
-TRITON = 'namespace="ml",model="large",version="1"'
-NAMED = 'namespace="ml",model_name="large"'
+TRITON = 'namespace="ml",model="rank",version="1"'
+NAMED = 'namespace="ml",model_name="rank"'
 # 90 requests a second succeed and 10 fail. Triton runs batches of 5 that take 30 ms.
 COUNTERS = {
     f"nv_inference_request_success{{{TRITON}}}": 90,
@@ -43,13 +40,6 @@ EXPECTED = {
 }
 
 
-def yaml_under(heading: str) -> Json:
-    found = re.search(rf"^#+ {heading}\n.*?```yaml\n(.*?)```", GUIDE, re.DOTALL | re.MULTILINE)
-    assert found, heading
-    # A shorter range saves waiting a minute for it to fill.
-    return dict(yaml.safe_load(found[1].replace("[1m]", "[3s]")))
-
-
 def test_each_recipe_reads_its_servers_series(
     start_service: StartService, exporter: Exporter, prometheus: Prometheus
 ) -> None:
@@ -65,7 +55,10 @@ def test_each_recipe_reads_its_servers_series(
         }
 
     for server, expected in EXPECTED.items():
-        [pipeline], recipe = yaml_under("Describe the pipeline")["pipelines"], yaml_under(server)
+        [pipeline], recipe = (
+            yaml_under("Describe the pipeline")["pipelines"],
+            yaml_under(server, "3s"),
+        )
         pipeline["queries"] = recipe["queries"]
         for stage in recipe.get("stages", []):
             pipeline["stages"][0] |= stage
@@ -88,3 +81,39 @@ def test_the_guides_pipeline_is_accepted_in_both_set_ups(
     pipeline["stages"][0] |= changes["stages"][0]
     service.post("/v1/apply", {"pipelines": [pipeline]}).ok()
     assert service.get("/v1/pipelines/search").json()["kubernetes"]["scaler"] == "operator"
+
+
+@pytest.mark.parametrize("slowdown", [1, 3])
+def test_the_triton_recipe_finds_drift_only_where_there_is_some(
+    slowdown: int, start_service: StartService, exporter: Exporter, prometheus: Prometheus
+) -> None:
+    # Batches a second, by size. Each request is charged the time of its batch.
+    mix = {1: 60, 8: 10}
+    requests = sum(size * count for size, count in mix.items())
+    charged_ms = sum(size * count * LATENCIES_MS["large"][size] for size, count in mix.items())
+    rates = {
+        "request_success": requests,
+        "count": requests,
+        "exec_count": sum(mix.values()),
+        "compute_input_duration_us": 0,
+        "compute_infer_duration_us": 1000 * slowdown * charged_ms,
+        "compute_output_duration_us": 0,
+    }
+    exporter.rates = {f"nv_inference_{name}{{{TRITON}}}": rate for name, rate in rates.items()}
+    service = start_service(env={"TRIMTAB_PROMETHEUS_URL": prometheus.url})
+    recipe = yaml_under("Triton", "3s")
+    stage = recipe["stages"][0]
+    # Pipelines that were written without it are right too.
+    del stage["queries"]["service_weighting"]
+    queries = {**recipe["queries"], "interval_s": 1, "window_s": 3}
+    pipeline = Pipeline(service, [target("large", batch=8)], stage=stage, queries=queries)
+    until(pipeline.replicas)
+
+    def has_drift() -> bool:
+        return any(reason["code"] == "drift" for reason in pipeline.decision()["reasons"])
+
+    if slowdown > 1:
+        until(has_drift)
+    else:
+        # Long enough for the mean over requests, taken as one over batches, to show as drift.
+        stays(has_drift, False, time.monotonic, more=20)

@@ -7,6 +7,7 @@ import urllib.error
 import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -78,6 +79,7 @@ class Request:
     body: str
     content_type: str
     token: str
+    headers: Message
 
 
 class Server:
@@ -91,7 +93,8 @@ class Server:
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
                 token = self.headers.get("Authorization", "").removeprefix("Bearer ")
                 content_type = self.headers.get("Content-Type", "")
-                reply = answer(Request(self.command, self.path, body, content_type, token))
+                request = Request(self.command, self.path, body, content_type, token, self.headers)
+                reply = answer(request)
                 self.send_response(reply.status)
                 self.send_header("Content-Type", reply.content_type)
                 self.send_header("Content-Length", str(len(reply.text.encode())))
