@@ -133,8 +133,13 @@ pub async fn get_replicas(
     let stale = status.is_stale().then_some(true);
     let (model, hardware) = match wanted.within(spec) {
         Err(error) if error.kind == Kind::NotFound => {
-            let name = wanted.deployment.as_deref().unwrap_or_default();
-            let replicas = status.committed.state.replicas_of_removed(spec, name).ok_or(error)?;
+            let deployment = wanted.deployment.as_deref().unwrap_or_default();
+            let pipeline = &snapshot.entry(&name)?.spec;
+            // One that has moved to another pipeline is not ours to drain.
+            let replicas = status.committed.state.replicas_of_removed(spec, deployment);
+            let replicas =
+                replicas.filter(|_| snapshot.other_owner(pipeline, deployment).is_none());
+            let replicas = replicas.ok_or(error)?;
             return Ok(Json(status.advice().map(|_| Replicas { replicas, stale })?));
         }
         outcome => outcome?,

@@ -21,8 +21,6 @@ use crate::service::{QueryOutcome, Status};
 use crate::snapshot::Snapshot;
 
 const USUAL_SECRET: &str = "trimtab-keda";
-const NOT_READY: &str = "# Trimtab has not yet seen this pipeline's pods and decided for them. \
-                         `&ready=true` refuses until it has.\n";
 
 #[derive(Debug, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -61,7 +59,8 @@ pub async fn keda_manifests(
     let (snapshot, status) = (app.snapshot(), app.status(&name)?);
     let (pipeline, state) = (&snapshot.entry(&name)?.spec, &status.committed.state);
     let removed = state.decision.iter().flat_map(|decision| &decision.removed_targets);
-    let removed = removed.filter(|removed| !is_a_target(&snapshot, pipeline, &removed.target));
+    let removed = removed
+        .filter(|removed| snapshot.other_owner(pipeline, &removed.target.deployment).is_none());
     let options = keda::Options {
         url: url.as_str(),
         secret: query.secret.as_deref().or(usual_secret),
@@ -71,25 +70,22 @@ pub async fn keda_manifests(
     let mut yaml = keda::manifests(pipeline, options)?;
     // A target that no profile covers would never get an answer.
     snapshot.resolved_for_decisions(&name)?;
-    match check_ready(pipeline, &status) {
+    match check_ready(&snapshot, pipeline, &status) {
         Ok(()) => {}
         Err(error) if query.ready == Some(true) => return Err(error.into()),
-        Err(_) => yaml.insert_str(0, NOT_READY),
+        // As a quoted string, no name in it can end the comment.
+        Err(error) => yaml.insert_str(0, &format!("# Not ready to apply: {:?}\n", error.message)),
     }
     Ok(([(header::CONTENT_TYPE, "application/yaml")], yaml))
 }
 
-/// Whether any pipeline in the same namespace has taken the Deployment over.
-fn is_a_target(snapshot: &Snapshot, beside: &Pipeline, removed: &Target) -> bool {
-    let namespace = |pipeline: &Pipeline| Some(pipeline.kubernetes.as_ref()?.namespace.clone());
-    let names_it = |pipeline: &Pipeline| {
-        pipeline.targets().any(|(_, target)| target.deployment == removed.deployment)
-    };
-    let mut all = snapshot.pipelines.values().map(|entry| &*entry.spec);
-    all.any(|other| names_it(other) && namespace(other) == namespace(beside))
-}
-
-fn check_ready(pipeline: &Pipeline, status: &Status) -> Result<()> {
+fn check_ready(snapshot: &Snapshot, pipeline: &Pipeline, status: &Status) -> Result<()> {
+    for (_, Target { deployment, .. }) in pipeline.targets() {
+        if let Some(other) = snapshot.other_owner(pipeline, deployment) {
+            let message = format!("pipeline `{other}` has the target `{deployment}` too");
+            return Err(Error::conflict(message));
+        }
+    }
     let decision = status.advice()?;
     for stage in &pipeline.stages {
         decision.replicas(stage, None, None)?;

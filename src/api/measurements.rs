@@ -41,7 +41,7 @@ pub async fn upload_measurements(
     Split(options, given): Split<ApplyOptions, import::Options>,
     Files(files): Files,
 ) -> Answer<(StatusCode, Json<Applied>)> {
-    let (_room, name) = (files.clone(), given.file.clone());
+    let (_room, name) = (files.clone(), given.file.as_ref().map(|file| given.name_for(file)));
     let parse = move || {
         let texts = files.iter().map(|(_, file)| file.text()).collect::<Result<Vec<_>>>()?;
         let named = files.iter().zip(&texts).map(|((name, _), text)| (name.as_str(), &**text));

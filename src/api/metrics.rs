@@ -17,6 +17,7 @@ use crate::controller::{Decision, RemovedTarget};
 use crate::pipeline::Pipeline;
 use crate::reason::Code;
 use crate::service::{Lane, Service, Status};
+use crate::snapshot::Snapshot;
 
 /// Metrics for Prometheus
 #[utoipa::path(
@@ -59,7 +60,8 @@ fn render(service: &Service) -> String {
     let pipelines = snapshot.pipelines.values().filter_map(|entry| {
         Some((Arc::clone(&entry.spec), service.status(&entry.spec.name).ok()?))
     });
-    registry.register_collector(Box::new(Decisions { pipelines: pipelines.collect() }));
+    let pipelines = pipelines.collect();
+    registry.register_collector(Box::new(Decisions { pipelines, snapshot }));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)
         .expect("a String takes any text");
@@ -69,6 +71,7 @@ fn render(service: &Service) -> String {
 #[derive(Debug)]
 struct Decisions {
     pipelines: Vec<(Arc<Pipeline>, Status)>,
+    snapshot: Arc<Snapshot>,
 }
 
 type Figure = fn(&Pipeline, &Status) -> Option<f64>;
@@ -153,7 +156,8 @@ impl Collector for Decisions {
             for RemovedTarget { stage, target, replicas } in &decision.removed_targets {
                 let (name, deployment) = (pipeline.name.as_str(), target.deployment.as_str());
                 let labels = [("pipeline", name), ("stage", stage), ("deployment", deployment)];
-                sample(&mut family, &labels, Some(f64::from(*replicas)))?;
+                let is_ours = self.snapshot.other_owner(pipeline, deployment).is_none();
+                sample(&mut family, &labels, is_ours.then_some(f64::from(*replicas)))?;
             }
         }
         Ok(())

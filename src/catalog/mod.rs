@@ -3,6 +3,7 @@
 mod gaps;
 mod hardware;
 mod model;
+mod point;
 mod series;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ pub use crate::measurement::{Measurement, Window};
 pub use gaps::{Gaps, Grid, GridPoint};
 pub use hardware::Hardware;
 pub use model::Model;
+pub use point::{Layer, Point};
 pub use series::{Series, SeriesKey, by_series};
 
 /// Resources by name. Entries are shared between snapshots.
@@ -36,5 +38,6 @@ impl Catalog {
 
 /// A name without what people vary by mistake: `A100_80GB` and `a100-80gb` give the same.
 pub fn plain_name(name: &str) -> String {
-    name.to_lowercase().replace(['_', ' '], "-")
+    let invisible = ['\u{200b}', '\u{200e}', '\u{feff}'];
+    name.to_lowercase().replace(['_', ' ', '\u{a0}'], "-").replace(invisible, "")
 }

@@ -1,10 +1,10 @@
 //! Which measurements count: for each batch size, the newest upload's, combined by their median.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::Measurement;
+use super::{Layer, Measurement, Point};
 use crate::numbers::median;
 use crate::profile::Profile;
 
@@ -56,47 +56,17 @@ pub struct Series {
     pub profile: Option<Arc<Profile>>,
 }
 
-#[derive(Debug, Clone)]
-struct Point {
-    combined: Measurement,
-    /// Tells the same runs, sent again, from other runs with the same median.
-    fingerprint: u64,
-    /// The upload that first gave these runs. Later ones may have repeated them.
-    since: i64,
-    /// What counted until a file overwrote it, and counts again if the file drops the row.
-    covered: Option<Box<Point>>,
-}
-
-impl Point {
-    /// Takes the place of `old`. Returns whether that is news.
-    fn replace(mut self, old: &mut Self) -> bool {
-        let (file, is_same) = (&self.combined.file, self.fingerprint == old.fingerprint);
-        let is_of_another_file = file.is_some() && *file != old.combined.file;
-        if self.combined.estimated && !old.combined.estimated {
-            return true;
-        }
-        if is_same {
-            self.since = old.since;
-            self.combined.file = file.clone().or(old.combined.file.take());
-        }
-        let covered = old.covered.take();
-        let old_point = std::mem::replace(old, self);
-        old.covered = match is_of_another_file && !is_same {
-            true => Some(Box::new(old_point)),
-            false => covered.filter(|_| old.combined.file.is_some()),
-        };
-        !is_same || is_of_another_file
-    }
-}
-
 impl Series {
-    pub fn current(&self) -> impl Iterator<Item = &Measurement> {
-        self.points.iter().map(|point| &point.combined)
+    pub fn current(&self) -> impl Iterator<Item = &Measurement> + Clone {
+        self.points.iter().map(|point| &point.top.run)
     }
 
-    /// Each measurement that counts, with the upload that first gave it.
-    pub fn current_since(&self) -> impl Iterator<Item = (&Measurement, i64)> {
-        self.points.iter().map(|point| (&point.combined, point.since))
+    pub fn points(&self) -> &[Point] {
+        &self.points
+    }
+
+    pub fn point(&self, batch: u32) -> Option<&Point> {
+        Some(&self.points[self.points.binary_search_by_key(&batch, Point::batch).ok()?])
     }
 
     /// Lays one upload's runs over the current ones. Returns whether any of them was news.
@@ -104,33 +74,34 @@ impl Series {
     pub fn absorb(&mut self, upload: i64, runs: &[Measurement]) -> bool {
         let (withdrawn, mut by_batch): (Vec<_>, Vec<_>) =
             runs.iter().partition(|run| run.withdrawn);
-        let mut news = self.withdraw(&withdrawn.iter().map(|run| run.batch).collect());
+        let mut news = self.withdraw(&withdrawn);
         by_batch.sort_by_key(|run| run.batch);
         let same_batch = || by_batch.chunk_by(|a, b| a.batch == b.batch);
         let known = self.points.len();
         self.points.reserve_exact(same_batch().count().saturating_sub(known));
         for repeats in same_batch() {
-            let (combined, fingerprint) = (combine(upload, repeats), fingerprint(repeats));
-            let place = self.points[..known]
-                .binary_search_by_key(&combined.batch, |old| old.combined.batch);
-            let point = Point { combined, fingerprint, since: upload, covered: None };
-            match place {
-                Ok(at) => news |= point.replace(&mut self.points[at]),
-                Err(_) => self.points.push(point),
+            let layer = Layer { run: combine(upload, repeats), fingerprint: fingerprint(repeats) };
+            match self.points[..known].binary_search_by_key(&layer.run.batch, Point::batch) {
+                Ok(at) => news |= self.points[at].cover_with(layer),
+                Err(_) => self.points.push(Point::new(layer, upload)),
             }
         }
-        self.points.sort_unstable_by_key(|point| point.combined.batch);
+        self.points.sort_unstable_by_key(Point::batch);
         news || self.points.len() > known
     }
 
     /// Returns whether any of the sizes had a measurement.
-    fn withdraw(&mut self, batches: &BTreeSet<u32>) -> bool {
-        let chosen = self.points.extract_if(.., |point| batches.contains(&point.combined.batch));
-        let gone: Vec<Point> = chosen.collect();
-        let is_news = !gone.is_empty();
-        self.points.extend(gone.into_iter().filter_map(|point| Some(*point.covered?)));
-        self.points.sort_unstable_by_key(|point| point.combined.batch);
-        is_news
+    fn withdraw(&mut self, withdrawals: &[&Measurement]) -> bool {
+        if !withdrawals.iter().any(|run| self.point(run.batch).is_some()) {
+            return false;
+        }
+        let mut points = BTreeMap::from_iter(self.points.drain(..).map(|at| (at.batch(), at)));
+        for run in withdrawals {
+            let left = points.remove(&run.batch).and_then(|at| at.without(run.file.as_deref()));
+            points.extend(left.map(|left| (run.batch, left)));
+        }
+        self.points = points.into_values().collect();
+        true
     }
 
     pub fn refit(&mut self) {

@@ -1,6 +1,6 @@
 //! `trimtab apply`
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -85,19 +85,20 @@ fn read(arguments: &Arguments) -> anyhow::Result<(Manifest, Parsed<Measurement>)
     let runs = account.take_account(import::measurements(&tables, &arguments.import)?);
     for runs in runs.chunk_by(|a, b| a.file == b.file) {
         let unmarked = |run: &Measurement| Measurement { file: None, ..run.clone() };
-        let name = runs[0].file.as_deref().map(str::to_owned);
+        let name = runs[0].file.as_deref().map(|file| arguments.import.name_for(file));
         let measurements = runs.iter().map(unmarked).collect();
         manifest.files.push(SourceFile { name, measurements, ..SourceFile::default() });
     }
     Ok((manifest, account))
 }
 
-/// What the service knows a file by: its path from the working folder, so that a checkout may be
-/// anywhere.
+/// What the service knows a file by: its whole path, or that within its git checkout, so that the
+/// checkout may be anywhere.
 fn name_of(path: &Path) -> String {
-    let folder = std::env::current_dir().unwrap_or_default();
-    let parts = path.strip_prefix(folder).unwrap_or(path).components();
-    PathBuf::from_iter(parts.filter(|part| *part != Component::CurDir)).display().to_string()
+    let whole = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let checkout = whole.ancestors().find(|folder| folder.join(".git").exists());
+    let within = checkout.and_then(|checkout| whole.strip_prefix(checkout).ok());
+    within.unwrap_or(&whole).display().to_string()
 }
 
 fn print_reading(reading: &FileReading) {

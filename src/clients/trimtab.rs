@@ -32,6 +32,10 @@ impl Trimtab {
         }
     }
 
+    pub fn get(&self, path: &str) -> RequestBuilder {
+        self.request(Method::GET, path).timeout(JSON_TIMEOUT)
+    }
+
     pub fn post(&self, path: &str) -> RequestBuilder {
         self.request(Method::POST, path).timeout(JSON_TIMEOUT)
     }
@@ -49,7 +53,7 @@ impl Trimtab {
         }
         let (mut items, mut cursor) = (Vec::new(), None);
         loop {
-            let request = self.request(Method::GET, path).timeout(JSON_TIMEOUT).query(filter);
+            let request = self.get(path).query(filter);
             let paging = [("limit", Some("1000")), ("cursor", cursor.as_deref())];
             let page: Page<T> = answer(request.query(&paging)).await?;
             items.extend(page.items);

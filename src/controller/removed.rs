@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::fleet::Fleet;
-use super::{StageDecision, replicas_in};
+use super::{RunningPool, StageDecision, replicas_in};
 use crate::pipeline::{Resolved, ResolvedStage, Stage, Switching, Target};
 
 /// The newest that are remembered.
@@ -86,6 +86,24 @@ impl Targets {
         self.removed.drain(..self.removed.len().saturating_sub(MOST_REMOVED));
     }
 
+    /// Whether the report may lack a target's pods only because its sender did not yet know to
+    /// count a removed one.
+    pub fn is_left_out_of(&self, report: &[RunningPool], stage: &Stage, now: f64) -> bool {
+        let is_gone =
+            |target: &Target| stage.targets.iter().all(|own| own.deployment != target.deployment);
+        let unnoticed =
+            self.present.iter().filter(|(own, target)| *own == stage.name && is_gone(target));
+        let mut lately = Vec::from_iter(unnoticed.map(|(_, target)| target));
+        for Removal { removed, at, .. } in &self.removed {
+            let is_new = now < at + REPORT_IN_FLIGHT_S && removed.replicas > 0;
+            lately.extend((is_new && removed.stage == stage.name).then_some(&removed.target));
+        }
+        let is_reported = |target: &&Target| {
+            report.iter().any(|pool| pool.hardware == target.hardware && target.serves(&pool.model))
+        };
+        !lately.iter().all(is_reported)
+    }
+
     pub fn draining(&self, now: f64) -> Vec<RemovedTarget> {
         let is_scaled = |removal: &&Removal| removal.scaled_until.is_none_or(|until| now < until);
         self.removed.iter().filter(is_scaled).map(|removal| removal.removed.clone()).collect()
@@ -121,8 +139,12 @@ impl Removal {
             None => now > self.at + pipeline.actuation_delay_s + stage.spec.startup_s,
         };
         let is_ready = could_be_ready && fleet.pools.iter().all(|pool| pool.ready >= pool.replicas);
-        let is_relieved = is_ready && self.removed.is_replaced_in(&stage.spec);
-        self.removed.replicas = if is_relieved { 0 } else { replicas };
+        self.removed.replicas = match self.removed.is_replaced_in(&stage.spec) {
+            true if is_ready => 0,
+            // Reports leave its pods out, so the decision does not know that they serve.
+            true => replicas.max(self.removed.replicas),
+            false => replicas,
+        };
         if self.removed.replicas == 0 {
             self.scaled_until = Some(now + LAST_SCALED_S);
         }

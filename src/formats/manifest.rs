@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::pipeline::Pipeline;
 
 /// Every run is stored with its file's name.
-const MAX_PATH_BYTES: usize = 512;
+const MAX_PATH_BYTES: usize = 2048;
 
 /// Resources to store in one transaction. Each needs its `name`; what is not named stays as it is.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -62,7 +62,10 @@ impl Manifest {
                 return Err(Error::field("file", complaint));
             }
             let name = name.as_deref().map(Arc::from);
-            measurements.iter_mut().for_each(|run| run.file.clone_from(&name));
+            for run in measurements.iter_mut() {
+                // A withdrawal that a user writes takes back what any file gave.
+                run.file = name.clone().filter(|_| !run.withdrawn);
+            }
             if all.is_empty() {
                 // Spares a large upload a copy.
                 std::mem::swap(&mut all, measurements);

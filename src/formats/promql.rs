@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use promql_parser::label::MatchOp;
 use promql_parser::parser::value::ValueType;
 use promql_parser::parser::{self, Expr, Offset, VectorSelector};
 use promql_parser::util::{ExprVisitor, walk_expr};
@@ -30,25 +31,53 @@ pub struct Checked {
     pub has_gap: bool,
 }
 
-/// A query that is no instant vector in standard PromQL is left as it is.
-pub fn with_checks(query: &str, looks_for_gaps: bool) -> String {
+/// A query as it is sent.
+#[derive(Debug)]
+pub struct Prepared {
+    pub query: String,
+    /// Why failing scrapes would go unseen in it, if they would.
+    pub blind_spot: Option<&'static str>,
+}
+
+fn parse(query: &str) -> Option<Expr> {
+    let is_an_operator =
+        |word: &&str| ["and", "or", "unless", "atan2"].contains(&&*word.to_lowercase());
     let words = query.split(|c: char| !c.is_alphanumeric());
-    let nesting = query.matches(|c| "([+-*/%^<>=".contains(c)).count()
-        + words
-            .filter(|word| ["and", "or", "unless", "atan2"].contains(&&*word.to_lowercase()))
-            .count();
-    let parsed = (nesting <= MOST_NESTING).then(|| parser::parse(query).ok()).flatten();
-    let Some(expression) = parsed.filter(|parsed| parsed.value_type() == ValueType::Vector) else {
-        return query.to_owned();
+    let nesting =
+        query.matches(|c| "([+-*/%^<>=".contains(c)).count() + words.filter(is_an_operator).count();
+    (nesting <= MOST_NESTING).then(|| parser::parse(query).ok()).flatten()
+}
+
+/// A query that is not standard PromQL is left as it is. Only a rate is checked for gaps.
+pub fn with_checks(query: &str, is_a_rate: bool) -> Result<Prepared> {
+    let unchecked = || {
+        let blind_spot = Some("it is not standard PromQL").filter(|_| is_a_rate);
+        Ok(Prepared { query: query.to_owned(), blind_spot })
     };
-    let mut checks = Checks { looks_for_gaps, found: BTreeSet::new() };
-    let Ok(_) = walk_expr(&mut checks, &expression);
+    let Some(expression) = parse(query) else { return unchecked() };
     // The line break ends any comment.
-    let mut whole = format!("({query}\n)");
+    let mut whole = match expression.value_type() {
+        ValueType::Vector => format!("({query}\n)"),
+        ValueType::Scalar => format!("vector({query}\n)"),
+        _ => return unchecked(),
+    };
+    let mut checks = Checks { is_a_rate, ..Checks::default() };
+    let Ok(_) = walk_expr(&mut checks, &expression);
+    if let Some(name) = checks.counter.as_ref().filter(|_| is_a_rate && !checks.looks_back) {
+        let message = format!("`{name}` is a running total; ask for sum(rate({name}[2m]))");
+        return Err(Error::invalid(message));
+    }
     for (finding, check) in checks.found {
         whole += &format!(" or label_replace({check}, \"{FINDING}\", \"{finding}\", \"\", \"\")");
     }
-    whole
+    Ok(Prepared { query: whole, blind_spot: checks.blind_spot.filter(|_| is_a_rate) })
+}
+
+/// Whether a metric's name is that of a counter, and not of a rule that has its rate.
+pub fn is_a_counter(name: &str) -> bool {
+    let is_a_rule =
+        name.split([':', '_']).any(|word| word.starts_with("rate") && name.contains(':'));
+    (name.ends_with("_total") || name.ends_with("_count")) && !is_a_rule
 }
 
 /// Reads the reply to a query from `with_checks`.
@@ -65,34 +94,70 @@ pub fn checked(mut series: Vec<Series>, now: f64) -> Result<Checked> {
     Ok(Checked { value: single(&series, now)?, has_gap })
 }
 
+#[derive(Default)]
 struct Checks {
-    looks_for_gaps: bool,
+    is_a_rate: bool,
     found: BTreeSet<(&'static str, String)>,
+    blind_spot: Option<&'static str>,
+    counter: Option<String>,
+    /// Whether it has a range or an offset, and so can make a rate of a counter.
+    looks_back: bool,
 }
 
 impl ExprVisitor for Checks {
     type Error = Infallible;
 
     fn pre_visit(&mut self, expression: &Expr) -> Result<bool, Infallible> {
-        let (selector, range) = match expression {
-            Expr::VectorSelector(selector) => (selector, None),
-            Expr::MatrixSelector(matrix) => (&matrix.vs, Some(matrix.range)),
-            _ => return Ok(true),
-        };
+        match expression {
+            Expr::VectorSelector(selector) => self.add(selector, None),
+            Expr::MatrixSelector(matrix) => self.add(&matrix.vs, Some(matrix.range)),
+            Expr::Subquery(_) => self.looks_back = true,
+            _ => {}
+        }
+        Ok(true)
+    }
+}
+
+impl Checks {
+    fn add(&mut self, selector: &VectorSelector, range: Option<Duration>) {
+        self.looks_back |= range.is_some() || selector.offset.is_some();
+        let by_matcher = required(selector).find(|(label, _)| *label == "__name__");
+        let name = selector.name.as_deref().or(by_matcher.map(|(_, name)| name));
         // Checks of a selector for several metrics could fail where the query does not.
-        if selector.name.is_none() || selector.at.is_some() {
-            return Ok(true);
+        let Some(name) = name.filter(|_| selector.at.is_none()) else {
+            self.blind_spot = Some("it has a selector with `@`, or with no single name");
+            return;
+        };
+        if is_a_counter(name) {
+            self.counter = Some(name.to_owned());
+        } else if name.contains(':') {
+            self.blind_spot = Some("it reads a recording rule");
         }
         let mut matched = selector.matchers.matchers.iter().map(|matcher| matcher.name.as_str());
         if !matched.any(|label| CLUSTER_LABELS.contains(&label)) {
             let labels = CLUSTER_LABELS.join(", ");
             self.found.insert((CLUSTERS, format!("count(count by ({labels}) ({selector})) > 1")));
         }
-        if self.looks_for_gaps {
+        if self.is_a_rate {
             self.found.extend(gap_checks(selector, range).into_iter().map(|check| (GAP, check)));
         }
-        Ok(true)
     }
+}
+
+/// The labels that the selector gives one value.
+fn required(selector: &VectorSelector) -> impl Iterator<Item = (&str, &str)> {
+    let exact = selector.matchers.matchers.iter().filter(|matcher| matcher.op == MatchOp::Equal);
+    exact.map(|matcher| (matcher.name.as_str(), matcher.value.as_str()))
+}
+
+/// `up` in the selector's cluster, as another may use the same addresses. Such a label may also be
+/// the application's own, which `up` then lacks.
+fn up_beside(selector: &VectorSelector) -> String {
+    let is_plain = |value: &str| value.chars().all(|c| c.is_alphanumeric() || "-_.:/".contains(c));
+    let own = required(selector)
+        .filter(|(label, value)| CLUSTER_LABELS.contains(label) && is_plain(value));
+    let matchers = Vec::from_iter(own.map(|(label, value)| format!("{label}=~\"{value}|\"")));
+    format!("up{{{}}}", matchers.join(","))
 }
 
 /// A sum leaves out a target whose scrapes fail. And `rate` divides by its whole range however
@@ -104,15 +169,16 @@ fn gap_checks(selector: &VectorSelector, range: Option<Duration>) -> Vec<String>
         _ => 0,
     };
     let series = VectorSelector { offset: None, ..selector.clone() };
-    let on_target = "and on (job, instance)";
-    let mut checks = vec![format!("count(last_over_time({series}[{MEMORY}]) {on_target} up == 0)")];
+    let (up, on_target) = (up_beside(selector), "and on (job, instance)");
+    let mut checks =
+        vec![format!("count(last_over_time({series}[{MEMORY}]) {on_target} {up} == 0)")];
     let Some(range_ms) = range.map(|range| range.as_millis()) else { return checks };
 
     // A new pod's scrapes fail while it starts, and a removed one's as it stops. Neither counts.
     let span = format!("{}ms", range_ms + offset_ms);
     let served_before = format!("last_over_time({series}[{MEMORY}] offset {span})");
-    let failed_lately = format!("min_over_time(up[{span}]) == 0");
-    checks.push(format!("count({served_before} {on_target} {failed_lately} {on_target} up)"));
+    let failed_lately = format!("min_over_time({up}[{span}]) == 0");
+    checks.push(format!("count({served_before} {on_target} {failed_lately} {on_target} {up})"));
 
     // Where samples just stop coming, as in a stalled remote write, `up` stops with them. The
     // number in a range varies by one anyway.

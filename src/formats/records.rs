@@ -45,7 +45,12 @@ fn parsed<T>(
 ) -> Parsed<T> {
     let mut parsed = Parsed::from(records);
     let unused = table.columns_where_used(false);
-    parsed.notes.extend(unused.iter().map(|name| format!("The column `{name}` was ignored.")));
+    match table.count() {
+        0 => parsed.notes.push("The file has no rows.".to_owned()),
+        _ => parsed
+            .notes
+            .extend(unused.iter().map(|name| format!("The column `{name}` was ignored."))),
+    }
     parsed.describe(table, format, times_in);
     parsed
 }
@@ -108,7 +113,19 @@ pub fn hardware(text: &str) -> Result<Parsed<Hardware>> {
         };
         check_name("hardware", &hardware.name).and(hardware.validate()).map(|()| hardware)
     })?;
-    Ok(parsed(&table, records, "hardware", None))
+    let sum = note_on_a_sum(&records);
+    let mut parsed = parsed(&table, records, "hardware", None);
+    parsed.notes.extend(sum);
+    Ok(parsed)
+}
+
+/// A total under a name that we do not know for one. It could be a real price too, so it is kept.
+fn note_on_a_sum(list: &[Hardware]) -> Option<String> {
+    let (last, others) = list.split_last().filter(|(_, others)| others.len() > 1)?;
+    let sum: f64 = others.iter().filter_map(|other| other.cost_per_hour).sum();
+    let name = &last.name;
+    ((last.cost_per_hour? - sum).abs() <= 0.001 * sum)
+        .then(|| format!("`{name}` costs as much as all above it. If it is a total, delete it."))
 }
 
 pub fn models(text: &str) -> Result<Parsed<Model>> {

@@ -12,9 +12,12 @@ const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// How far down the header may stand.
 const MOST_TITLE_LINES: usize = 50;
 const MOST_HEADER_BYTES: usize = 1 << 16;
-/// What spreadsheets write at the start of a row that sums up the others.
-const TOTALS: [&str; 9] =
-    ["total", "totals", "grand_total", "subtotal", "sub_total", "sum", "average", "avg", "mean"];
+/// What spreadsheets write at the start of a row that sums up the others: as one of its words, and
+/// as all of it.
+const TOTAL_WORDS: [&str; 3] = ["total", "totals", "subtotal"];
+const TOTALS: &str = "sub_total grand_total sum overall average avg mean median summe gesamt \
+                      gesamtergebnis totale totaal suma итого 合計 合计 总计";
+const CURRENCIES: [char; 4] = ['$', '€', '£', '¥'];
 
 #[derive(Debug)]
 pub struct Table<'a> {
@@ -81,7 +84,7 @@ impl<'a> Table<'a> {
         let missing: Vec<String> = needed
             .iter()
             .filter(|names| !has(&nearest, names))
-            .map(|names| format!("`{}`", names.join("` or `")))
+            .map(|names| format!("`{}`", names[..names.len().min(4)].join("` or `")))
             .collect();
         Err(Error::invalid(format!(
             "the CSV has no header with the column {}",
@@ -91,7 +94,8 @@ impl<'a> Table<'a> {
 
     fn without_repeated_columns(self) -> Result<Self> {
         let mut seen = std::collections::HashSet::new();
-        match self.columns.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
+        let mut named = self.columns.iter().filter(|name| name.contains(char::is_alphanumeric));
+        match named.find(|name| !seen.insert(*name)) {
             Some(name) => Err(Error::invalid(format!("the CSV has two columns named `{name}`"))),
             None => Ok(self),
         }
@@ -185,7 +189,13 @@ pub fn column_name(cell: &str) -> String {
     let lower = cell.to_lowercase();
     let words: Vec<&str> =
         lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    words.join("_")
+    // A series may be named `/` or `{}`.
+    if words.is_empty() { cell.trim().to_owned() } else { words.join("_") }
+}
+
+/// `name` is as `column_name` gives it.
+pub fn is_a_name_for_totals(name: &str) -> bool {
+    TOTAL_WORDS.contains(&name) || TOTALS.split(' ').any(|total| total == name)
 }
 
 /// A cell is named by its column's position. An absent column reads as blank.
@@ -211,7 +221,7 @@ impl Row<'_> {
         let is_comment = self.record[0].starts_with('#') && cells().skip(1).all(str::is_empty);
         let starts_alike = |(cell, name): (&str, &String)| {
             cell.chars().find(|c| c.is_alphanumeric()).map(|c| c.to_ascii_lowercase())
-                == name.chars().next()
+                == name.chars().find(|c| c.is_alphanumeric())
         };
         let pairs = || cells().zip(&self.table.columns);
         let is_header =
@@ -219,14 +229,20 @@ impl Row<'_> {
         cells().all(str::is_empty) || is_comment || is_header
     }
 
-    /// A word such as "Total", with only figures beside it.
+    /// "Total" or "l4 Total"; or with only figures beside it, "Total cost", "Average" and the like.
     fn is_a_total(&self) -> bool {
         let mut filled = self.record.iter().map(str::trim).filter(|cell| !cells::is_blank(cell));
-        let label = filled.next().filter(|cell| cell.starts_with(char::is_alphabetic));
-        label.is_some_and(|label| {
-            !filled.any(|cell| cell.contains(char::is_alphabetic))
-                && TOTALS.contains(&column_name(label).as_str())
-        })
+        let Some(label) = filled.next().filter(|cell| cell.starts_with(char::is_alphabetic)) else {
+            return false;
+        };
+        let is_total = |word: &str| {
+            TOTAL_WORDS.iter().any(|total| word.trim_end_matches(':').eq_ignore_ascii_case(total))
+        };
+        if label.rsplit(' ').next().is_some_and(is_total) {
+            return true;
+        }
+        !filled.any(|cell| cell.contains(char::is_alphabetic))
+            && (label.split(' ').any(is_total) || is_a_name_for_totals(&column_name(label)))
     }
 
     fn check_width(&self) -> Result<()> {
@@ -267,10 +283,10 @@ impl Row<'_> {
     /// A number that may have its unit beside it.
     pub fn quantity(&self, column: Option<usize>, unit: &str) -> Result<Option<f64>> {
         self.parsed(column, |cell| {
-            let digits = cell
-                .strip_suffix(unit)
-                .or(cell.strip_prefix(unit).filter(|_| unit == "$"))
-                .map_or(cell, str::trim);
+            let digits = match unit {
+                "$" => cell.trim_matches(CURRENCIES).trim(),
+                _ => cell.strip_suffix(unit).map_or(cell, str::trim),
+            };
             // Semicolons are the sign of a locale in which a point groups thousands.
             let usual = (self.table.separator != b';' && !digits.contains(',')).then_some('.');
             cells::number(digits, || self.table.decimal_mark().or(usual))

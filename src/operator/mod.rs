@@ -29,8 +29,6 @@ pub struct Operator {
     namespace: String,
     dry_run: bool,
     events: Events,
-    /// The last decision of each pipeline, for the variant that in-place callers use.
-    decisions: HashMap<String, Decision>,
 }
 
 /// The namespace, as read at the start of a round.
@@ -52,17 +50,18 @@ impl Cluster {
 impl Operator {
     pub fn new(trimtab: Trimtab, client: kube::Client, namespace: String, dry_run: bool) -> Self {
         let events = Events::new(client.clone(), dry_run);
-        Self { trimtab, client, namespace, dry_run, events, decisions: HashMap::new() }
+        Self { trimtab, client, namespace, dry_run, events }
     }
 
     /// One pass over the namespace's pipelines. Returns what went wrong, if anything.
     pub async fn round(&mut self) -> anyhow::Result<Vec<String>> {
         let filter = [("namespace", self.namespace.as_str()), ("scaler", "operator")];
         let pipelines: Vec<Pipeline> = self.trimtab.all("/v1/pipelines", &filter).await?;
-        let (mut earlier, mut problems) = (std::mem::take(&mut self.decisions), Vec::new());
+        let mut problems = Vec::new();
         if pipelines.is_empty() {
             return Ok(problems);
         }
+        let mut earlier = self.decisions(&pipelines).await;
         let cluster = self.read_cluster(&pipelines, &earlier).await;
         let cluster = cluster.context("cannot read the cluster")?;
         for pipeline in &pipelines {
@@ -85,11 +84,23 @@ impl Operator {
                             applied.unwrap_or_else(&mut note);
                         }
                     }
-                    self.decisions.insert(pipeline.name.clone(), decision);
                 }
             }
         }
         Ok(problems)
+    }
+
+    /// For the variant that in-place callers use, and the removed targets. A pipeline may have no
+    /// decision yet; any other failure shows when its pods are reported.
+    async fn decisions(&self, pipelines: &[Pipeline]) -> HashMap<String, Decision> {
+        let mut decisions = HashMap::new();
+        for Pipeline { name, .. } in pipelines {
+            let path = format!("/v1/pipelines/{}/decision", path_segment(name));
+            if let Ok(decision) = answer(self.trimtab.get(&path)).await {
+                decisions.insert(name.clone(), decision);
+            }
+        }
+        decisions
     }
 
     async fn list<K>(&self) -> kube::Result<Vec<K>>

@@ -46,7 +46,8 @@ impl Service {
         let Manifest { hardware, models, pipelines, files, .. } = manifest;
         let lacking = self.add_telemetry_to(&mut measurements).await?;
         let mut runs = self.executor.run(Lane::Catalog, || Upload::new(measurements)).await?;
-        runs.is_of_files = !files.is_empty();
+        let names = files.iter().filter_map(|file| file.name.clone());
+        runs.files = (!files.is_empty()).then(|| names.collect());
         let ApplyOptions { dry_run, replace } = options;
         self.write(dry_run, move |edit| {
             let mut changes = edit.put_all(&hardware)?;

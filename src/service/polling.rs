@@ -18,7 +18,7 @@ use crate::controller::{
 };
 use crate::error::{Error, Result};
 use crate::formats::kube_state::{self, Counts};
-use crate::formats::promql::{self, Checked};
+use crate::formats::promql::{self, Checked, Prepared};
 use crate::pipeline::{Kubernetes, Pipeline, Scaler, Stage};
 
 const GAP: &str = "samples are missing from its range, as scrapes failed or the store lags, so it \
@@ -33,6 +33,9 @@ pub struct QueryOutcome {
     pub query: String,
     pub value: Option<f64>,
     pub problem: Option<String>,
+    /// What could make the value wrong without being noticed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caveat: Option<String>,
 }
 
 struct Poll<'a> {
@@ -55,16 +58,17 @@ impl Poll<'_> {
             query: query.to_owned(),
             value: value.clone().ok(),
             problem: value.err().map(|error| error.message),
+            caveat: None,
         });
     }
 
     async fn checked(
         &self,
         name: &str,
-        query: &str,
+        query: Result<Prepared>,
         range: RangeInclusive<f64>,
     ) -> Result<Checked> {
-        let series = self.prometheus.query(&promql::with_checks(query, name == "rate")).await?;
+        let series = self.prometheus.query(&query?.query).await?;
         let checked = promql::checked(series, seconds(Utc::now()))?;
         check_range(name, checked.value, range).map(|()| checked)
     }
@@ -76,14 +80,19 @@ impl Poll<'_> {
         query: Option<&String>,
         range: RangeInclusive<f64>,
     ) -> Option<f64> {
-        let value = self.checked(name, query?, range).await.map(|checked| checked.value);
+        let prepared = promql::with_checks(query?, false);
+        let value = self.checked(name, prepared, range).await.map(|checked| checked.value);
         self.record(name, stage, query?, value.clone());
         value.ok()
     }
 
     /// A rate with a gap is a lower bound: it may add replicas, but must never take any away.
     async fn rate(&mut self, query: &str) -> Option<f64> {
-        let (value, problem) = match self.checked("rate", query, RATE_RPS).await {
+        let prepared = promql::with_checks(query, true);
+        let blind_spot = prepared.as_ref().ok().and_then(|prepared| prepared.blind_spot);
+        let caveat =
+            blind_spot.map(|why| format!("{why}, so failing scrapes would read as less load"));
+        let (value, problem) = match self.checked("rate", prepared, RATE_RPS).await {
             Ok(Checked { value, has_gap: false }) => (Some(value), None),
             Ok(Checked { value, has_gap: true }) => {
                 let is_a_rise = self.state.last_rate_rps().is_some_and(|last| value >= last);
@@ -92,7 +101,14 @@ impl Poll<'_> {
             Err(error) => (None, Some(error.message)),
         };
         let query = query.to_owned();
-        self.outcomes.push(QueryOutcome { name: "rate", stage: None, query, value, problem });
+        self.outcomes.push(QueryOutcome {
+            name: "rate",
+            stage: None,
+            query,
+            value,
+            problem,
+            caveat,
+        });
         value
     }
 

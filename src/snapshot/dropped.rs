@@ -4,101 +4,134 @@
 //! the upload is plainly a new version of the file that the row came from:
 //!
 //! - the file has the same name, and still has one of the old version's rows; or
-//! - it has no name, and is exactly what was sent before the row was added.
+//! - the old version had no name, and this is just what was there before it added the row.
+//!
+//! Where it may be a new version, the rows stay and the user is told.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
-use crate::catalog::{Catalog, Measurement, Series, SeriesKey};
+use crate::catalog::{Catalog, Layer, Measurement, Point, Series, SeriesKey};
 
 #[derive(Debug, Default)]
 pub struct Dropped<'a> {
     pub withdrawn: Vec<&'a Measurement>,
-    /// Rows that came with ones which the upload repeats. It may be a part of that file, so they
-    /// stay.
+    /// Rows that still count, though the user may think that they have gone.
     pub doubtful: Vec<&'a Measurement>,
 }
 
-/// What the upload has in common with the measurements that count.
+/// One file as it was in one upload.
+type Version<'a> = (Option<i64>, Option<&'a str>);
+
+fn version_of(layer: &Layer) -> Version<'_> {
+    (layer.run.upload, layer.run.file.as_deref())
+}
+
+/// What the upload has in common with what is stored.
 #[derive(Default)]
 struct Overlap<'a> {
-    /// The earlier versions of its named files: upload and name.
-    versions: HashSet<(Option<i64>, &'a str)>,
-    /// The uploads of no name whose rows it repeats.
-    repeated: HashSet<Option<i64>>,
-    has_news: bool,
-    /// The latest upload that first gave one of the rows which it repeats.
+    /// The earlier versions of its named files.
+    own: HashSet<Version<'a>>,
+    /// The other files whose rows it repeats.
+    repeated: HashSet<Version<'a>>,
+    /// The latest upload that added one of those rows.
     newest: i64,
+    has_news: bool,
+    /// The stored points that it has rows for, with the files that those are in.
+    given: HashMap<(&'a SeriesKey, u32), HashSet<Option<&'a str>>>,
 }
 
 impl<'a> Dropped<'a> {
-    /// `given` are an upload's runs, and `after` their series with the upload `id` laid over them.
+    /// `given` are an upload's runs, `after` their series with those laid over them, and `names`
+    /// the upload's files, empty ones included.
     pub fn of(
         catalog: &'a Catalog,
-        id: i64,
         given: &'a [(SeriesKey, Vec<Measurement>)],
         after: &[&Series],
+        names: &[String],
     ) -> Self {
-        let (mut overlap, mut named) = (Overlap::default(), HashMap::new());
+        let (mut overlap, mut dropped) = (Overlap::default(), Self::default());
         for ((key, runs), after) in given.iter().zip(after) {
-            let Some(before) = catalog.series.get(key) else {
-                overlap.has_news = true;
-                continue;
-            };
-            overlap.add(id, runs, before, after);
-            named.insert(key, BTreeSet::from_iter(runs.iter().map(|run| run.batch)));
+            match catalog.series.get(key) {
+                Some(before) => overlap.add(key, runs, before, after),
+                None => overlap.has_news = true,
+            }
         }
-        let mut dropped = Self::default();
-        if overlap.versions.is_empty() && overlap.repeated.is_empty() {
+        if names.is_empty() && overlap.repeated.is_empty() {
             return dropped;
         }
-        let mut were_added_later = true;
+        let mut unrelated: HashSet<&str> = names.iter().map(String::as_str).collect();
+        unrelated.retain(|name| overlap.own.iter().all(|own| own.1 != Some(name)));
+        let mut beside_repeated = Vec::new();
         for (key, series) in &catalog.series {
-            let is_named = |batch| named.get(key).is_some_and(|sizes| sizes.contains(&batch));
-            for (run, since) in series.current_since().filter(|(run, _)| !is_named(run.batch)) {
-                match run.file.as_deref() {
-                    Some(file) if overlap.versions.contains(&(run.upload, file)) => {
-                        dropped.withdrawn.push(run);
-                    }
-                    None if overlap.repeated.contains(&run.upload) => {
-                        were_added_later &= since > overlap.newest;
-                        dropped.doubtful.push(run);
-                    }
-                    _ => {}
+            for point in series.points() {
+                let files = overlap.given.get(&(key, point.batch()));
+                let is_gone = |layer: &&Layer| {
+                    let version = version_of(layer);
+                    overlap.own.contains(&version)
+                        && files.is_none_or(|files| !files.contains(&version.1))
+                };
+                dropped.withdrawn.extend(point.layers().filter(is_gone).map(|layer| &layer.run));
+                let left = point.layers().rfind(|layer| !is_gone(layer));
+                let Some(left) = left.filter(|_| files.is_none()) else { continue };
+                let is_a_copy = is_gone(&&point.top) && left.fingerprint == point.top.fingerprint;
+                if is_a_copy || version_of(left).1.is_some_and(|name| unrelated.contains(name)) {
+                    dropped.doubtful.push(&left.run);
+                } else if overlap.repeated.contains(&version_of(&point.top)) {
+                    beside_repeated.push(point);
                 }
             }
         }
-        if were_added_later && !overlap.has_news {
-            dropped.withdrawn.append(&mut dropped.doubtful);
+        let runs = beside_repeated.iter().map(|point| &point.top.run);
+        match beside_repeated.iter().all(|point| overlap.goes_back_to_before(point)) {
+            true => dropped.withdrawn.extend(runs),
+            false => dropped.doubtful.extend(runs),
         }
         dropped
     }
 }
 
 impl<'a> Overlap<'a> {
-    fn add(&mut self, id: i64, runs: &'a [Measurement], before: &'a Series, after: &Series) {
-        let old: HashMap<u32, &Measurement> =
-            before.current().map(|run| (run.batch, run)).collect();
-        for run in runs {
-            if let Some((old, file)) = old.get(&run.batch).zip(run.file.as_deref())
-                && old.file == run.file
-            {
-                self.versions.insert((old.upload, file));
-            }
-        }
-        for (run, since) in after.current_since().filter(|(run, _)| run.upload == Some(id)) {
-            if since == id {
+    fn add(
+        &mut self,
+        key: &'a SeriesKey,
+        runs: &'a [Measurement],
+        before: &'a Series,
+        after: &Series,
+    ) {
+        for repeats in runs.chunk_by(|a, b| a.batch == b.batch && a.file == b.file) {
+            let run = &repeats[0];
+            let Some((old, new)) = before.point(run.batch).zip(after.point(run.batch)) else {
                 self.has_news = true;
-            } else if let Some(old) = old.get(&run.batch).filter(|old| old.file.is_none()) {
-                self.repeated.insert(old.upload);
-                self.newest = self.newest.max(since);
+                continue;
+            };
+            let file = run.file.as_deref();
+            self.given.entry((key, run.batch)).or_default().insert(file);
+            let is_repeated = old.top.fingerprint == new.top.fingerprint;
+            self.has_news |= !is_repeated;
+            match old.layers().find(|layer| file.is_some() && layer.run.file == run.file) {
+                Some(own) => drop(self.own.insert(version_of(own))),
+                None if is_repeated => {
+                    self.repeated.insert(version_of(&old.top));
+                    self.newest = self.newest.max(old.added_by);
+                }
+                None => {}
             }
         }
+    }
+
+    /// Whether an upload with no name added the point to just the rows that are sent now.
+    fn goes_back_to_before(&self, point: &Point) -> bool {
+        let was_added_by_it = version_of(&point.top) == (Some(point.added_by), None);
+        was_added_by_it && point.added_by > self.newest && !self.has_news
     }
 }
 
 /// The first few, for a note.
 pub fn listed(runs: &[&Measurement]) -> String {
-    let one = |run: &&Measurement| format!("{} at batch {}", SeriesKey::of(run), run.batch);
+    let one = |run: &&Measurement| {
+        let file = run.file.as_ref().map(|file| format!(" (from {file})")).unwrap_or_default();
+        format!("{} at batch {}{file}", SeriesKey::of(run), run.batch)
+    };
     let more = runs.len().checked_sub(5).filter(|&more| more > 0);
     let more = more.map(|more| format!("{more} more"));
     Vec::from_iter(runs.iter().take(5).map(one).chain(more)).join(", ")

@@ -151,6 +151,17 @@ impl Snapshot {
         }
     }
 
+    /// Another pipeline in the same namespace that has the Deployment as a target.
+    pub fn other_owner(&self, beside: &Pipeline, deployment: &str) -> Option<&str> {
+        let namespace = &beside.kubernetes.as_ref()?.namespace;
+        let owns_it = |other: &&Pipeline| {
+            other.kubernetes.as_ref().is_some_and(|own| own.namespace == *namespace)
+                && other.name != beside.name
+                && other.targets().any(|(_, target)| target.deployment == deployment)
+        };
+        self.pipelines.values().map(|entry| &*entry.spec).find(owns_it).map(|other| &*other.name)
+    }
+
     /// Refuses this snapshot if a live pipeline that `before` could decide could no longer be.
     pub fn check_it_stops_none(&self, before: &Self, is_live: impl Fn(&str) -> bool) -> Result<()> {
         for (name, entry) in self.pipelines.iter() {

@@ -26,8 +26,8 @@ const SLOWEST_RATIO: f64 = 10.0;
 #[derive(Debug)]
 pub struct Upload {
     series: Vec<(SeriesKey, Vec<Measurement>)>,
-    /// Whether they are a file's rows. A program's list only ever adds.
-    pub is_of_files: bool,
+    /// If they are the rows of files: the names that those have. A program's list only ever adds.
+    pub files: Option<Vec<String>>,
 }
 
 #[derive(Debug)]
@@ -56,7 +56,7 @@ impl Upload {
             (run.upload, run.repeats) = (None, None);
         }
         check_variety(&runs)?;
-        Ok(Self { series: by_series(runs), is_of_files: false })
+        Ok(Self { series: by_series(runs), files: None })
     }
 }
 
@@ -132,7 +132,7 @@ impl Edit {
         for Fitted { key, oddity, .. } in fitted.iter().filter(|_| !replace) {
             oddity.iter().try_for_each(|oddity| self.refuse_if_in_use(key, oddity))?;
         }
-        let withdrawn = if upload.is_of_files { self.withdraw(upload, &mut fitted) } else { 0 };
+        let withdrawn = self.withdraw(upload, &mut fitted);
         if !fitted.iter().any(|fitted| fitted.is_news) {
             return Ok(UploadSummary { upload: None, measurements, profiles: 0, withdrawn });
         }
@@ -156,13 +156,14 @@ impl Edit {
     /// Takes back the rows that have gone from the upload's files, as part of the upload, so that
     /// reverting it restores them. Returns how many there were.
     fn withdraw(&mut self, upload: &Upload, fitted: &mut Vec<Fitted>) -> usize {
+        let Some(names) = &upload.files else { return 0 };
         let (catalog, id) = (&self.snapshot.catalog, self.snapshot.revision);
         let after = Vec::from_iter(fitted.iter().map(|fitted| &*fitted.series));
-        let Dropped { withdrawn, doubtful } = Dropped::of(catalog, id, &upload.series, &after);
+        let Dropped { withdrawn, doubtful } = Dropped::of(catalog, &upload.series, &after, names);
         if !doubtful.is_empty() {
             self.notes.push(format!(
-                "These were sent together with rows of this file, and still count: {}. If they \
-                 are wrong, send each with `\"withdrawn\": true`.",
+                "These are not in the file, but still count: {}. If they are wrong, send each \
+                 with `\"withdrawn\": true`.",
                 listed(&doubtful)
             ));
         }
@@ -172,8 +173,8 @@ impl Edit {
         }
         let withdrawal = |run: &&Measurement| {
             let SeriesKey { model, hardware, input } = SeriesKey::of(run);
-            let (batch, withdrawn) = (run.batch, true);
-            Measurement { model, hardware, input, batch, withdrawn, ..Measurement::default() }
+            let (batch, file, withdrawn) = (run.batch, run.file.clone(), true);
+            Measurement { model, hardware, input, batch, file, withdrawn, ..Measurement::default() }
         };
         for (key, mut runs) in by_series(withdrawn.iter().map(withdrawal).collect()) {
             match upload.series.binary_search_by(|(own, _)| own.cmp(&key)) {

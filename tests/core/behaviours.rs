@@ -436,3 +436,42 @@ fn a_removed_target_keeps_its_pods_until_its_successor_is_ready_and_is_then_told
         assert_eq!((old(&rig), rig.decision().removed_targets.len()), (Some(0), 0));
     }
 }
+
+/// The first variant runs in `deployment`.
+fn with_only(deployment: &str, variants: [&str; 2]) -> Resolved {
+    let target = |deployment, variant| json!({"deployment": deployment, "variants": [variant], "hardware": "h", "batch": 1});
+    let stage = json!({"variants": variants, "targets": [target(deployment, variants[0]), target("light", "light")]});
+    pipeline(json!({"kubernetes": {"namespace": "n"}}), json!([stage]))
+}
+
+#[test]
+fn a_renamed_target_keeps_its_pods_through_a_change_of_variant() {
+    let mut rig = on_kubernetes();
+    rig.observe(seen(35.0, &[pool("heavy", 4, 0)]));
+    rig.pipeline = with_only("heavy-2", ["heavy", "light"]);
+    let old = |rig: &Rig| rig.state.replicas_of_removed(&rig.pipeline.stages[0].spec, "heavy");
+    rig.keep_observing(60, seen(35.0, &[pool("heavy", 0, 4)]));
+    pin(&mut rig, json!({"name": "a", "model": "light", "replicas": 3}));
+    assert!(old(rig.keep_observing(60, seen(35.0, &[pool("light", 0, 3)]))) >= Some(4));
+    assert_eq!(old(rig.keep_observing(60, seen(35.0, &[pool("light", 3, 0)]))), Some(0));
+}
+
+#[test]
+fn a_report_that_does_not_know_of_a_removal_moves_no_traffic() {
+    let mut rig = on_kubernetes();
+    rig.observe(seen(35.0, &[pool("heavy", 4, 0)]));
+    rig.pipeline = with_only("quick", ["quick", "light"]);
+    for _ in 0..2 {
+        let pools = rig.observe(seen(35.0, &[pool("light", 0, 0)])).pools();
+        assert!(pools.iter().any(|pool| pool.ends_with("heavy on h at 1")), "{pools:?}");
+    }
+}
+
+#[test]
+fn a_batch_size_that_nothing_could_apply_cannot_be_pinned() {
+    let rig = on_kubernetes();
+    let stages = serde_json::from_value(json!([{"name": "a", "batch": 2}])).unwrap();
+    let manual = Event::Override(Some(Override { stages, expires_at: moment(2e9) }));
+    let refused = step(&rig.state, &rig.pipeline, &manual, rig.now).unwrap_err();
+    assert!(refused.message.contains("`batch_env`"), "{refused}");
+}

@@ -52,3 +52,18 @@ fn an_unknown_column_is_reported() {
     let parsed = records::measurements("model,hardware,batch,latency_ms,p99\nm,h,1,2,3\n").unwrap();
     assert_eq!(parsed.notes, ["The column `p99` was ignored."]);
 }
+
+#[test]
+fn a_total_is_skipped_or_pointed_out_whatever_it_is_called() {
+    let read = |last: &str| {
+        let list = format!("hardware,cost_per_hour,note\na,1.00 €,\nb,$2.50,\n{last}");
+        let parsed = records::hardware(&list).unwrap();
+        (parsed.records.len(), parsed.notes.iter().any(|note| note.contains("a total")))
+    };
+    for last in ["Total (USD),3.5", "GPU Total,3.5", "Total:,3.5,an hour", "Summe,3.5", "合計,3.5"]
+    {
+        assert_eq!(read(last), (2, true), "{last}");
+    }
+    assert_eq!(read("Both,3.5"), (3, true));
+    assert_eq!(read("total-v2,9"), (3, false));
+}

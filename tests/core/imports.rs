@@ -3,6 +3,7 @@
 use serde_json::json;
 use trimtab::catalog::{Grid, Measurement};
 use trimtab::formats::import::{Options, measurements};
+use trimtab::formats::promql::Prepared;
 use trimtab::formats::{Parsed, nvidia_smi, prometheus, promql};
 
 use crate::world::{catalog, run};
@@ -134,12 +135,16 @@ fn gaps_come_most_informative_first() {
 }
 
 #[test]
-fn a_query_that_cannot_be_checked_is_sent_as_it_is() {
+fn a_rate_is_checked_or_says_that_it_cannot_be() {
+    let prepare = |query: &str| promql::with_checks(query, true);
     let nested = |depth| format!("{}up{}", "abs(".repeat(depth), ")".repeat(depth));
     // Tests have as little stack as the service's threads.
-    assert!(promql::with_checks(&nested(200), true).contains("count by (cluster"));
-    assert!(promql::with_checks(&["up"; 200].join("+"), true).contains("count by (cluster"));
-    for query in [&nested(1500), "rate(requests_total)", "scalar(up)", "sum(up"] {
-        assert_eq!(promql::with_checks(query, true), query);
+    for query in [&nested(200), &["up"; 200].join("+"), "scalar(up)", r#"{__name__="up"}"#] {
+        let Prepared { query, blind_spot } = prepare(query).unwrap();
+        assert!(query.contains("== 0") && blind_spot.is_none(), "{query}");
     }
+    for query in [&nested(1500), "rate(requests_total)", "job:requests:rate5m", r#"{job="a"}"#] {
+        assert!(prepare(query).unwrap().blind_spot.is_some(), "{query}");
+    }
+    assert!(prepare("sum(requests_total)").unwrap_err().message.contains("running total"));
 }

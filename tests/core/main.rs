@@ -12,5 +12,6 @@ mod profiles;
 mod replays;
 mod simulation;
 mod traces;
+mod withdrawals;
 #[path = "../world/mod.rs"]
 mod world;

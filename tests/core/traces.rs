@@ -58,3 +58,53 @@ fn a_missing_rate_is_bridged_whether_its_cell_or_its_row_is_missing() {
         assert_eq!(counts(&format!("t_s,rps\n0,100\n10,200\n{middle}30,400\n40,400\n")), whole);
     }
 }
+
+fn rows(header: &str, count: u32, row: impl Fn(u32) -> String) -> String {
+    (0..count).fold(header.to_owned(), |csv, number| format!("{csv}\n{}", row(number)))
+}
+
+#[test]
+fn series_that_were_sampled_at_different_moments_are_not_taken_for_one() {
+    let in_turn = |name, apart_s| {
+        rows(&format!("t_s,service,{name}"), 20, |row| {
+            format!("{},{},10", row / 2 * 60 + row % 2 * apart_s, ["a", "b"][row as usize % 2])
+        })
+    };
+    refused(&in_turn("value", 7), "`value`");
+    refused(&in_turn("qps", 30), "`service` has 2 series");
+    refused(&rows("t_s,api,web", 20, |row| format!("{},10,30", 15 * row + row % 3)), "`api`");
+    let phases = rows("t_s,phase,requests", 8, |row| format!("{row},phase-{},5", row / 4));
+    assert_eq!(counts(&phases), Ok(vec![5; 8]));
+}
+
+#[test]
+fn a_cells_unit_counts() {
+    let rates = Options { rows_are: Some(RowsAre::Rates), ..Options::default() };
+    let plain = counts("t_s,rps\n0,1200\n1,10\n2,10\n");
+    assert_eq!(counts_with("Time,{}\n0,1.20K req/s\n1,600 req/m\n2,10\n", rates), plain);
+    refused("Time,Requests\n0,20 req/s\n", "is a rate");
+    assert!(counts_with("t_s,Requests per minute\n0,600\n", rates).unwrap_err().contains("minute"));
+}
+
+#[test]
+fn a_total_is_not_added_to_its_parts() {
+    let all = Options { series: Some("*"), rows_are: Some(RowsAre::Counts), ..Options::default() };
+    for csv in ["t_s,a,b,Total\n0,1,2,3\n", "t_s,pod,value\n0,a,1\n0,b,2\n0,Total,3\n"] {
+        assert!(counts_with(csv, all).unwrap_err().contains("sum up"), "{csv}");
+    }
+    assert_eq!(counts_with("t_s,/,/predict\n0,1,2\n", all), Ok(vec![3]));
+    assert_eq!(counts_with("Series;Time;Value\na;0;1\nb;0;2\n", all), Ok(vec![3]));
+}
+
+#[test]
+fn a_log_counts_each_chosen_request_once() {
+    let k6 = "metric_name,timestamp,metric_value\nhttp_reqs,5,1\nhttp_req_duration,5,80\nvus,6,3\n";
+    assert_eq!(counts(k6), Ok(vec![1]));
+    let log = Options { rows_are: Some(RowsAre::Requests), ..Options::default() };
+    let only =
+        |name| counts_with("t_s,label\n0.1,a\n0.2,b\n", Options { series: Some(name), ..log });
+    assert_eq!(only("b"), Ok(vec![1]));
+    assert!(only("c").unwrap_err().contains("`c`"));
+    let in_minutes = rows("timestamp", 240, |row| format!("2026-03-01 10:0{}", row / 120));
+    assert_eq!(counts(&in_minutes), Ok(vec![2; 120]));
+}

@@ -58,7 +58,7 @@ fn read(text: &str) {
             nvidia_smi::read(text, origin).into_iter().for_each(check_readings);
         }
         "prometheus" => {
-            promql::with_checks(text, true);
+            drop(promql::with_checks(text, true));
             let value = prometheus::series(text.as_bytes())
                 .and_then(|all| prometheus::single(&all, 1000.0));
             assert!(value.into_iter().all(|value| value.is_finite() && value >= 0.0));

@@ -82,7 +82,9 @@ async fn a_row_that_is_removed_from_its_file_no_longer_counts() {
     apply(&server, "runs.csv", &format!("{right}m,t4,8,21\nm,t4,16,22\n"));
     assert_eq!(in_force(&server).await.len(), 4);
 
-    let printed = apply(&server, "runs.csv", &right);
+    // A file is the same by any path.
+    std::fs::create_dir(server.database.folder.path().join("beside")).unwrap();
+    let printed = apply(&server, "beside/../runs.csv", &right);
     let expected = [(1, 10.0), (4, 20.0), (16, 50.0)];
     assert_eq!(in_force(&server).await, expected, "{printed}");
     assert!(apply(&server, "runs.csv", &right).contains("unchanged"));

@@ -1,8 +1,10 @@
 """The limits in docs/running.md: each is refused by name, in bounded memory."""
 
 import json
+import os
 import re
 import select
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -28,6 +30,12 @@ RUNS = {"model": "large", "hardware": "l4", "batch": 1}
 def peak_memory_mib(service: Service) -> float:
     status = Path(f"/proc/{service.process.child.pid}/status").read_text()
     return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) / 1024
+
+
+def cpu_seconds(service: Service) -> float:
+    fields = Path(f"/proc/{service.process.child.pid}/stat").read_text().rsplit(")")[-1].split()
+    user, system = fields[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 @pytest.fixture
@@ -284,7 +292,16 @@ def test_replays_whose_callers_hang_up_are_cancelled(service: Service) -> None:
     with ExitStack() as callers:
         replays = send_together(service, f"{SEARCH}/replays", LONG_REPLAY, 17, callers)
         assert_one_is_turned_away(service, replays)
-    until(lambda: service.post(f"{SEARCH}/replays", {"rates_rps": [1]}).status == 200, s=15)
+        begun = cpu_seconds(service)
+        until(lambda: cpu_seconds(service) > begun + 2)
+
+    def busy_share() -> float:
+        before = cpu_seconds(service)
+        time.sleep(1)
+        return cpu_seconds(service) - before
+
+    until(busy_share, lambda share: share < 0.2, s=5)
+    service.post(f"{SEARCH}/replays", {"rates_rps": [1]}).ok()
 
 
 def test_no_replay_outlives_the_grace_after_sigterm(

@@ -105,3 +105,17 @@ def test_the_cooldown_outlasts_the_failures_before_the_fallback(service: Service
         until_fallback_s = failures * (spec["pollingInterval"] + keda_timeout_s)
         assert spec["cooldownPeriod"] >= max(60, until_fallback_s)
         assert spec["initialCooldownPeriod"] >= spec["cooldownPeriod"]
+
+
+def test_a_deployment_that_moves_to_another_pipeline_is_not_drained(service: Service) -> None:
+    def put(name: str, *variants: str) -> Pipeline:
+        targets = [target(variant) for variant in variants]
+        return Pipeline(service, targets, name, kubernetes={"namespace": "ml"})
+
+    report(put("search", "large", "small"), large=4)
+    chat = put("chat", "small")
+    report(chat, small=2)
+    assert "`search` has the target" in service.get(f"{chat.path}/{KEDA}&ready=true").text
+    search = put("search", "large")
+    assert service.get(f"{search.path}/stages/rank/replicas?deployment=small").status == 404
+    service.get(f"{chat.path}/{KEDA}&ready=true").ok()

@@ -102,9 +102,13 @@ def test_the_guides_query_at_the_default_scrape_interval(
     service = start_service(env={"TRIMTAB_PROMETHEUS_URL": prometheus.url})
 
     queries = yaml_under("Describe the pipeline")["pipelines"][0]["queries"]
-    rate = outcome(Pipeline(service, [target("large")], queries=queries), "rate")
-    assert rate.get("value") == (expected_rps and pytest.approx(expected_rps, rel=0.01))
-    assert bool(rate.get("problem")) == (expected_rps is None)
+    own = queries["rate"]
+    by_matcher = own.replace("gateway_requests_total{", '{__name__="gateway_requests_total",')
+    for query in (own, f"scalar({own})", by_matcher, own.replace("{", '{cluster="",')):
+        pipeline = Pipeline(service, [target("large")], queries={**queries, "rate": query})
+        rate = outcome(pipeline, "rate")
+        assert rate.get("value") == (expected_rps and pytest.approx(expected_rps, rel=0.01))
+        assert ("samples are missing" in str(rate["problem"])) == (expected_rps is None)
 
 
 def labelled(samples: dict[str, float], labels: str) -> dict[str, float]:

@@ -3,7 +3,7 @@
 use super::{FIRST_HOLD_S, Turn};
 use crate::controller::{Observation, drift, menu, seconds};
 use crate::error::{Error, Result};
-use crate::pipeline::{Resolved, Scaler};
+use crate::pipeline::{Config, Resolved, Scaler, Target};
 use crate::planner::{Budget, Limit, Pin, Plan, best_effort, pinned};
 use crate::reason::{Code, Reason};
 
@@ -19,7 +19,12 @@ impl Turn {
         for seen in &observation.stages {
             let index = self.pipeline.stage_index(&seen.name)?;
             let (stage, fleet) = (&self.pipeline.stages[index], &mut self.fleets[index]);
-            if seen.pools.as_ref().is_some_and(|running| fleet.record(stage, running, at)) {
+            let targets = &self.state.targets;
+            let whole = seen
+                .pools
+                .as_ref()
+                .filter(|pools| !targets.is_left_out_of(pools, &stage.spec, self.now));
+            if whole.is_some_and(|running| fleet.record(stage, running, at)) {
                 self.state.sizing.hold_at_least_until(self.now + FIRST_HOLD_S);
             }
             fleet.refresh(stage, self.now);
@@ -91,6 +96,9 @@ impl Turn {
         }
         let Some(manual) = &self.state.manual else { return Ok(()) };
         let pins = within_bounds(&self.pipeline, &manual.stages, is_new)?;
+        if is_new {
+            pins.iter().try_for_each(|pin| check_batch_can_be_set(&self.pipeline, pin))?;
+        }
         let message = match pinned_within_limits(&self.pipeline, &pins) {
             Err(error) if is_new => return Err(error),
             Err(error) => {
@@ -110,10 +118,10 @@ impl Turn {
                         .into_iter()
                         .for_each(|config| fleet.move_to(stage, config, self.now));
                 }
-                format!(
-                    "A manual override is in force until {}.",
-                    manual.expires_at.format("%F %T UTC")
-                )
+                let until = manual.expires_at.format("%F %T UTC");
+                let is_cut = pins != manual.stages;
+                let how = if is_cut { ", within `min_replicas` and `max_replicas`" } else { "" };
+                format!("A manual override is in force until {until}{how}.")
             }
         };
         self.standing.push(Reason::new(Code::Override, message));
@@ -141,6 +149,27 @@ fn within_bounds(pipeline: &Resolved, pins: &[Pin], is_new: bool) -> Result<Vec<
         *replicas = allowed;
     }
     Ok(pins)
+}
+
+/// Nothing could apply another batch size to a target that does not say where that is set.
+fn check_batch_can_be_set(pipeline: &Resolved, pin: &Pin) -> Result<()> {
+    let stage = pipeline.stages.iter().find(|stage| stage.name() == pin.name);
+    let Some((stage, batch)) = stage.zip(pin.batch) else { return Ok(()) };
+    let is_pinned = |config: &&Config| {
+        pin.model.as_ref().is_none_or(|model| model == config.model())
+            && pin.hardware.as_ref().is_none_or(|hardware| hardware == config.hardware())
+    };
+    let can_run_it = |config: &Config| {
+        let target = stage.spec.target_for(config.model(), config.hardware());
+        config.batch == batch || target.is_none_or(Target::is_adjustable)
+    };
+    let pinned = Vec::from_iter(stage.configs.iter().filter(is_pinned));
+    if pinned.is_empty() || pinned.into_iter().any(can_run_it) {
+        return Ok(());
+    }
+    let complaint =
+        format!("is {batch}, but its target runs another, and has no `batch_env` or `batch_arg`");
+    Err(Error::field("batch", complaint).within(format!("stage `{}`", pin.name)))
 }
 
 /// Refuses pins under which not even an idle pipeline could keep to its limits.

@@ -123,6 +123,21 @@ fn detect(text: &str) -> Result<Format> {
 }
 
 impl Options {
+    /// What a file is known by when it is read with these. Under other options it gives other
+    /// measurements, and is no new version of it.
+    pub fn name_for(&self, file: &str) -> String {
+        let batch = self.batch.map(|batch| batch.to_string());
+        let given = [
+            ("model", &self.model),
+            ("hardware", &self.hardware),
+            ("input", &self.input),
+            ("config", &self.config),
+            ("batch", &batch),
+        ];
+        let given = given.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        given.fold(file.to_owned(), |whole, (name, value)| format!("{whole} {name}={value}"))
+    }
+
     /// An option that the format would ignore is a misunderstanding, so it is refused.
     fn check_fit(&self, format: Format) -> Result<()> {
         let is_analyzer = matches!(format, Format::PerfAnalyzer | Format::ModelAnalyzer);

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::series::{JITTER, MAX_SERIES, MAX_STEPS, Point, Series, add_up, choose, listed};
+use super::cells::{load, seconds};
+use super::requests::{are_sampled, counted};
+use super::series::{MAX_SERIES, MAX_STEPS, Point, Series, add_up, check_no_total, choose, listed};
 use super::{Options, RowsAre, TraceReading};
 use crate::error::{Error, Result};
+use crate::formats::Table;
 use crate::formats::table::column_name;
-use crate::formats::{Row, Table};
-use crate::numbers::quantile;
 use crate::replay::Trace;
 
 const COUNTS: &[&str] = &["requests", "count", "counts", "request_count"];
@@ -26,7 +27,10 @@ const TIMES: &[&str] = &[
     "date",
 ];
 /// A column with one of these in its name may well be a load.
-const LOAD_WORDS: &[&str] = &["requests", "rate", "rps", "qps", "rpm", "throughput", "load"];
+const LOAD_WORDS: &[&str] =
+    &["requests", "rate", "rps", "qps", "rpm", "throughput", "load", "value"];
+/// A rate whose name has one of these is not for each second.
+const SLOWER_WORDS: &[&str] = &["rpm", "minute", "min", "hour"];
 const MAX_TIMESTAMPS: usize = 20_000_000;
 /// Columns that are tried as the names of series.
 const MOST_LABEL_COLUMNS: usize = 8;
@@ -38,14 +42,27 @@ struct File<'a> {
     options: Options<'a>,
 }
 
-pub fn read(text: &str, options: Options) -> Result<(Trace, TraceReading)> {
-    let table = Table::find(text, &[&[COUNTS, RATES, TIMES].concat()])?;
+pub fn read(text: &str, mut options: Options) -> Result<(Trace, TraceReading)> {
+    // An error names the first four.
+    let usual = ["timestamp", "t_s", "rate_rps", "requests"];
+    let table = Table::find(text, &[&[&usual, COUNTS, RATES, TIMES].concat()])?;
     let is_locust = ["user_count", "requests_s"].iter().all(|name| table.column(&[name]).is_some());
+    // k6 writes a row for each metric of a request.
+    let is_k6 = ["metric_name", "metric_value"].iter().all(|name| table.column(&[name]).is_some());
+    if is_k6 && options.rows_are.is_none_or(|rows_are| rows_are == RowsAre::Requests) {
+        options.rows_are = Some(RowsAre::Requests);
+        options.series.get_or_insert("http_reqs");
+    }
     let file = File { time: table.column(TIMES), table, is_locust, options };
     let (trace, mut reading) = file.read()?;
     reading.format = if is_locust { "locust" } else { "csv" };
     reading.time_column = file.time.map(|column| file.name(column).to_owned());
     reading.notes.extend(file.table.note_on_totals());
+    let unused = file.table.columns_where_used(false);
+    if !unused.is_empty() && !is_locust && !is_k6 {
+        let names = listed(unused.iter().map(String::as_str));
+        reading.notes.push(format!("No load was read from {names}."));
+    }
     Ok((trace, reading))
 }
 
@@ -73,15 +90,24 @@ impl File<'_> {
         let (others, Options { rows_are, series, .. }) = (self.others(), self.options);
         let is_load = |column: &usize| kind_of(self.name(*column)).is_some();
         let loads: Vec<usize> = others.iter().copied().filter(is_load).collect();
-        let find = |name| self.table.column(&[&column_name(name)]).filter(|at| others.contains(at));
-        let named = series.and_then(|names| names.split(',').map(find).collect::<Option<Vec<_>>>());
-        match (rows_are, named) {
-            (Some(RowsAre::Requests), _) => self.of_requests(&[]),
-            (_, Some(named)) => self.of_columns(&named),
+        let find =
+            |name: &str| self.table.column(&[&column_name(name)]).filter(|at| others.contains(at));
+        let list = |names: &str| names.split(',').map(find).collect::<Option<Vec<_>>>();
+        // A series' own name may have commas.
+        let named = series.and_then(|names| find(names).map(|one| vec![one]).or(list(names)));
+        match (rows_are, named, find("value")) {
+            (Some(RowsAre::Requests), ..) => self.of_requests(&[]),
+            (_, Some(named), _) => self.of_columns(&named),
             _ if !loads.is_empty() => self.of_known_loads(&loads, &others),
-            (None, _) if series.is_none() => self.of_requests(&others),
+            (Some(_), _, Some(value)) => self.of_known_loads(&[value], &others),
+            (None, ..) if series.is_none() => self.of_requests(&others),
             _ if series == Some("*") || (series.is_none() && others.len() == 1) => {
+                check_no_total(others.iter().map(|&column| self.name(column)))?;
                 self.of_columns(&others)
+            }
+            (Some(_), ..) if series.is_some() => {
+                let complaint = format!("must be `*`, or some of {}", self.names(&others));
+                Err(Error::field("series", complaint))
             }
             _ => Err(self.unknown(&others)),
         }
@@ -101,7 +127,7 @@ impl File<'_> {
         let rest = Vec::from_iter(others.iter().copied().filter(|at| !loads.contains(at)));
         if self.time.is_none() && self.options.step_s.is_none() && !rest.is_empty() {
             return Err(Error::invalid(format!(
-                "the time may be in {}; name its column `t_s` or `timestamp`, or give `step_s`",
+                "the time may be in {}; give `step_s`, or a column `t_s` of seconds or `timestamp`",
                 self.names(&rest)
             )));
         }
@@ -122,16 +148,17 @@ impl File<'_> {
         Ok((trace, reading))
     }
 
-    /// Where times repeat, one of `labels` has to say which series each row belongs to.
+    /// One of `labels` may say which series each row belongs to. Where times repeat, one must.
     fn of_one_column(&self, load: usize, labels: &[usize]) -> Result<(Trace, TraceReading)> {
         let (rows_are, mut all) = (self.kind(&[load])?, self.series_in(&[load])?);
-        let mut holder = "the file".to_owned();
-        if has_repeats(&all[0].points) {
-            for &label in labels.iter().take(MOST_LABEL_COLUMNS) {
-                if let Some(split) = self.split(&all[0].points, label) {
-                    (all, holder) = (split, format!("the column `{}`", self.name(label)));
-                    break;
-                }
+        let (mut holder, must_split) = ("the file".to_owned(), has_repeats(&all[0].points));
+        let labels = labels.iter().filter(|_| self.time.is_some() && !self.is_locust);
+        for &label in labels.take(MOST_LABEL_COLUMNS) {
+            if let Some(split) = self.split(&all[0].points, label)
+                && (must_split || run_side_by_side(&split))
+            {
+                (all, holder) = (split, format!("the column `{}`", self.name(label)));
+                break;
             }
         }
         add_up(choose(all, self.options.series, &holder)?, rows_are, self.options)
@@ -145,7 +172,15 @@ impl File<'_> {
         let by_name = columns.first().and_then(|&first| kind_of(self.name(first)));
         let agreed =
             by_name.filter(|_| columns.iter().all(|&at| kind_of(self.name(at)) == by_name));
-        self.options.rows_are.or(agreed).ok_or_else(|| self.unknown(columns))
+        let kind = self.options.rows_are.or(agreed).ok_or_else(|| self.unknown(columns))?;
+        let is_slower = |name: &&str| name.split('_').any(|word| SLOWER_WORDS.contains(&word));
+        match columns.iter().map(|&column| self.name(column)).find(is_slower) {
+            Some(name) if kind == RowsAre::Rates => Err(Error::invalid(format!(
+                "`{name}` does not seem to be requests a second; convert and rename it, or give \
+                 `rows_are=counts` if each row has the requests of its own step"
+            ))),
+            _ => Ok(kind),
+        }
     }
 
     fn series_in(&self, columns: &[usize]) -> Result<Vec<Series>> {
@@ -153,7 +188,8 @@ impl File<'_> {
         let mut all: Vec<Series> = columns.iter().map(empty).collect();
         let (step_s, mut number) = (self.options.step_s.unwrap_or(1.0), 0.0);
         // With no time, or in a count, a blank cannot be told from a mistake.
-        let may_lack = self.time.is_some() && self.kind(columns)? == RowsAre::Rates;
+        let kind = self.kind(columns)?;
+        let may_lack = self.time.is_some() && kind == RowsAre::Rates;
         self.table.rows(MAX_STEPS / columns.len().max(1), |row| {
             // Locust may list each endpoint as well as their sum.
             if self.is_locust && row.named("name").is_some_and(|name| name != "Aggregated") {
@@ -162,12 +198,12 @@ impl File<'_> {
             let at_s = self.time.map_or(Ok(number * step_s), |_| seconds(row, self.time))?;
             number += 1.0;
             for (series, &column) in all.iter_mut().zip(columns) {
-                let is_gap = row.cell(Some(column)).is_none_or(|cell| cell == "NaN");
+                let is_gap =
+                    row.cell(Some(column)).is_none_or(|cell| ["NaN", "undefined"].contains(&cell));
                 if is_gap && may_lack {
                     continue;
                 }
-                row.required(Some(column))?;
-                let value = row.quantity(Some(column), "req/s")?.unwrap_or_default();
+                let value = load(row, column, kind)?;
                 series.points.push(Point { at_s, value, line: Some(row.line() as u32) });
             }
             Ok(())
@@ -202,7 +238,24 @@ impl File<'_> {
         if self.time.is_none() {
             return Err(Error::invalid("each request needs its time, in a column `timestamp`"));
         }
-        let mut times_s = self.table.rows(MAX_TIMESTAMPS, |row| seconds(row, self.time))?;
+        let wanted = self.options.series.filter(|names| *names != "*");
+        let wanted = Vec::from_iter(wanted.into_iter().flat_map(|names| names.split(',')));
+        let (others, mut times_s) = (self.others(), Vec::new());
+        let mut unseen: HashSet<&str> = wanted.iter().map(|name| name.trim()).collect();
+        self.table.rows(MAX_TIMESTAMPS, |row| {
+            let has = |name: &str| others.iter().any(|&at| row.cell(Some(at)) == Some(name));
+            let found = wanted.iter().map(|name| name.trim()).find(|name| has(name));
+            if let Some(name) = found {
+                unseen.remove(name);
+            }
+            if wanted.is_empty() || found.is_some() {
+                times_s.push(seconds(row, self.time)?);
+            }
+            Ok(())
+        })?;
+        if let Some(name) = unseen.into_iter().min() {
+            return Err(Error::field("series", format!("names `{name:.100}`, which no row has")));
+        }
         times_s.sort_unstable_by(f64::total_cmp);
         check_not_day_numbers(times_s.iter().copied())?;
         let sounds_like_a_load =
@@ -211,30 +264,31 @@ impl File<'_> {
         if is_doubtful || (!doubtful.is_empty() && are_sampled(&times_s)) {
             return Err(self.unknown(doubtful));
         }
-        let trace = Trace::from_times(&times_s)?;
-        let reading = TraceReading::of(&trace, "csv", RowsAre::Requests);
-        Ok((trace, reading))
+        let (trace, reading) = counted(&times_s)?;
+        let series = wanted.into_iter().map(str::to_owned).collect();
+        Ok((trace, TraceReading { series, ..reading }))
     }
+}
+
+/// Whether these are series that were sampled at different moments, and not the phases of one.
+fn run_side_by_side(all: &[Series]) -> bool {
+    let span = |series: &Series| {
+        let times = series.points.iter().map(|point| point.at_s);
+        (times.clone().fold(f64::MAX, f64::min), times.fold(f64::MIN, f64::max))
+    };
+    let is_a_series = |series: &&Series| {
+        let mut times_s = Vec::from_iter(series.points.iter().map(|point| point.at_s));
+        times_s.sort_unstable_by(f64::total_cmp);
+        series.name.contains(char::is_alphabetic) && times_s.len() > 2 && are_sampled(&times_s)
+    };
+    let mut spans = Vec::from_iter(all.iter().filter(is_a_series).map(span));
+    spans.sort_by(|a, b| a.0.total_cmp(&b.0));
+    spans.len() == all.len() && spans.windows(2).any(|pair| pair[1].0 < pair[0].1)
 }
 
 fn has_repeats(points: &[Point]) -> bool {
     let mut seen = HashSet::new();
     !points.iter().all(|point| seen.insert(point.at_s.to_bits()))
-}
-
-/// Whether sorted times are mostly evenly spaced, as a sampler's are and requests' are not. A busy
-/// log with times in whole seconds is even too, but has a different number of rows at each.
-fn are_sampled(times_s: &[f64]) -> bool {
-    let same_time = || times_s.chunk_by(|a, b| a == b);
-    let gaps_s = same_time().zip(same_time().skip(1)).map(|(before, after)| after[0] - before[0]);
-    let usual = |mut values: Vec<f64>, tolerance: f64| {
-        let middle = quantile(&mut values, 0.5)?;
-        let near = values.iter().filter(|value| (*value - middle).abs() <= tolerance * middle);
-        (3 * near.count() > 2 * values.len()).then_some(middle)
-    };
-    let has_equal_counts = || usual(same_time().map(|rows| rows.len() as f64).collect(), 0.0);
-    let step_s = usual(gaps_s.collect(), JITTER);
-    step_s.is_some_and(|step_s| step_s > 1.0 + JITTER || has_equal_counts().is_some())
 }
 
 /// A spreadsheet's dates lose their format as days since 1900, which would pass for seconds.
@@ -248,14 +302,4 @@ fn check_not_day_numbers(times: impl Iterator<Item = f64>) -> Result<()> {
         ));
     }
     Ok(())
-}
-
-/// A number of seconds, or a date and time.
-fn seconds(row: &Row, column: Option<usize>) -> Result<f64> {
-    row.required(column)?;
-    match row.number(column) {
-        // Only milliseconds since 1970 are this large, and they read as a date below.
-        Ok(Some(seconds)) if seconds < 1e11 => Ok(seconds),
-        _ => Ok(row.moment(column)?.map_or(0.0, |moment| moment.timestamp_micros() as f64 / 1e6)),
-    }
 }

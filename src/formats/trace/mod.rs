@@ -1,7 +1,9 @@
 //! A load over time, from CSV or from a Prometheus range query, with an account of how it was read.
 
+mod cells;
 mod csv;
 mod range;
+mod requests;
 mod series;
 
 use serde::{Deserialize, Serialize};

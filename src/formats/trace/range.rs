@@ -3,7 +3,7 @@
 use super::series::{MAX_SERIES, Point, Series, add_up, choose};
 use super::{Options, RowsAre, TraceReading};
 use crate::error::{Error, Result};
-use crate::formats::prometheus;
+use crate::formats::{prometheus, promql};
 use crate::replay::Trace;
 
 /// Tells it from a replay's own JSON, which has no such field.
@@ -28,8 +28,7 @@ pub fn read(text: &str, options: Options) -> Result<(Trace, TraceReading)> {
 
 fn series_of(given: &prometheus::Series) -> Result<Series> {
     // `rate` and `increase` drop the name, so one that is left is that of the counter itself.
-    let is_counter = |name: &&String| name.ends_with("_total") || name.ends_with("_count");
-    if let Some(name) = given.metric.get("__name__").filter(is_counter) {
+    if let Some(name) = given.metric.get("__name__").filter(|name| promql::is_a_counter(name)) {
         return Err(Error::invalid(format!(
             "`{name}` is a running total; ask Prometheus for sum(rate({name}[2m]))"
         )));

@@ -2,13 +2,14 @@
 
 use super::{Options, RowsAre, TraceReading, of_list};
 use crate::error::{Error, Result};
+use crate::formats::table::{column_name, is_a_name_for_totals};
 use crate::numbers::{brief, quantile, tidy};
 use crate::replay::Trace;
 
 pub const MAX_STEPS: usize = 2_000_000;
 pub const MAX_SERIES: usize = 1000;
 /// The share of a step by which a time may be off, as those of scrapes and polls are.
-pub const JITTER: f64 = 0.1;
+const JITTER: f64 = 0.1;
 
 #[derive(Debug)]
 pub struct Series {
@@ -51,9 +52,15 @@ pub fn choose(mut all: Vec<Series>, wanted: Option<&str>, holder: &str) -> Resul
             all.len()
         )));
     };
-    if wanted != "*" {
-        let wanted: Vec<&str> = wanted.split(',').map(str::trim).collect();
+    if wanted == "*" {
+        check_no_total(all.iter().map(|series| series.name.as_str()))?;
+    } else {
         let is_known = |name: &&str| all.iter().any(|series| series.name == *name);
+        // A series' own name may have commas.
+        let wanted = match is_known(&wanted) {
+            true => vec![wanted],
+            false => wanted.split(',').map(str::trim).collect(),
+        };
         if let Some(name) = wanted.iter().find(|name| !is_known(name)) {
             return Err(Error::field(
                 "series",
@@ -63,6 +70,17 @@ pub fn choose(mut all: Vec<Series>, wanted: Option<&str>, holder: &str) -> Resul
         all.retain(|series| wanted.contains(&series.name.as_str()));
     }
     Ok(all)
+}
+
+/// Added to its own parts, a total would double the load.
+pub fn check_no_total<'a>(mut names: impl ExactSizeIterator<Item = &'a str>) -> Result<()> {
+    let has_several = names.len() > 1;
+    match names.find(|name| has_several && is_a_name_for_totals(&column_name(name))) {
+        Some(name) => Err(Error::invalid(format!(
+            "`{name}` seems to sum up the other series; give `series={name}`, or list the others"
+        ))),
+        None => Ok(()),
+    }
 }
 
 pub fn add_up(
@@ -102,8 +120,8 @@ pub fn add_up(
             .notes
             .push(format!("{names}: no load is counted before its start or after its end."));
     }
-    if rows_are == RowsAre::Counts && values.len() > 10 && values.is_sorted_by(|a, b| a < b) {
-        let note = "The counts only rise. If they are running totals, send their differences.";
+    if values.len() > 5 && values.is_sorted_by(|a, b| a < b) {
+        let note = "The values only rise. If they are a running total, send its rate instead.";
         reading.notes.push(note.to_owned());
     }
     let series = all.into_iter().map(|series| series.name).collect();
@@ -114,7 +132,7 @@ fn check_gaps(name: &str, known: usize, steps: usize, rows_are: RowsAre) -> Resu
     let complaint = if known < steps && rows_are == RowsAre::Counts {
         "a missing count may be 0 or unknown, so give one for each step"
     } else if 2 * known < steps {
-        "that is too many to bridge, so send a part, or a longer step"
+        "that is too many to bridge, so send a part, a longer step, or the series' sum"
     } else {
         return Ok(());
     };
