@@ -17,6 +17,7 @@ const MOST_HEADER_BYTES: usize = 1 << 16;
 const TOTAL_WORDS: [&str; 3] = ["total", "totals", "subtotal"];
 const TOTALS: &str = "sub_total grand_total sum overall average avg mean median summe gesamt \
                       gesamtergebnis totale totaal suma итого 合計 合计 总计";
+const NAMES: [&str; 3] = ["hardware", "model", "name"];
 const CURRENCIES: [char; 4] = ['$', '€', '£', '¥'];
 
 #[derive(Debug)]
@@ -27,6 +28,8 @@ pub struct Table<'a> {
     separator: u8,
     /// In lower case, with `_` between words: "Latency (ms)" is `latency_ms`.
     pub columns: Vec<String>,
+    /// Where a total has its label, if the rows begin with figures.
+    name_column: Option<usize>,
     decimal_mark: OnceCell<Option<char>>,
     /// For each column, whether a cell of it was asked for.
     is_used: Vec<Cell<bool>>,
@@ -67,6 +70,7 @@ impl<'a> Table<'a> {
                         text: &text[start..],
                         header_line,
                         separator,
+                        name_column: columns.iter().position(|name| NAMES.contains(&name.as_str())),
                         is_used: vec![Cell::new(false); columns.len()],
                         columns,
                         decimal_mark: OnceCell::new(),
@@ -215,10 +219,11 @@ impl Row<'_> {
         self.table.header_line + position.line() - 1 + skipped.count() as u64
     }
 
-    /// An empty row, a comment, or the header, which joined files repeat.
+    /// An empty row, a comment or Markdown's fence, or the header, which joined files repeat.
     fn holds_no_data(&self) -> bool {
         let cells = || self.record.iter().map(str::trim);
-        let is_comment = self.record[0].starts_with('#') && cells().skip(1).all(str::is_empty);
+        let is_comment =
+            self.record[0].starts_with(['#', '`']) && cells().skip(1).all(str::is_empty);
         let starts_alike = |(cell, name): (&str, &String)| {
             cell.chars().find(|c| c.is_alphanumeric()).map(|c| c.to_ascii_lowercase())
                 == name.chars().find(|c| c.is_alphanumeric())
@@ -231,8 +236,10 @@ impl Row<'_> {
 
     /// "Total" or "l4 Total"; or with only figures beside it, "Total cost", "Average" and the like.
     fn is_a_total(&self) -> bool {
-        let mut filled = self.record.iter().map(str::trim).filter(|cell| !cells::is_blank(cell));
-        let Some(label) = filled.next().filter(|cell| cell.starts_with(char::is_alphabetic)) else {
+        let filled = || self.record.iter().map(str::trim).filter(|cell| !cells::is_blank(cell));
+        let name = self.table.name_column.and_then(|column| self.record.get(column));
+        let mut places = filled().take(1).chain(name.map(str::trim));
+        let Some(label) = places.find(|cell| cell.starts_with(char::is_alphabetic)) else {
             return false;
         };
         let is_total = |word: &str| {
@@ -241,7 +248,7 @@ impl Row<'_> {
         if label.rsplit(' ').next().is_some_and(is_total) {
             return true;
         }
-        !filled.any(|cell| cell.contains(char::is_alphabetic))
+        filled().filter(|cell| cell.contains(char::is_alphabetic)).nth(1).is_none()
             && (label.split(' ').any(is_total) || is_a_name_for_totals(&column_name(label)))
     }
 

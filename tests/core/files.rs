@@ -64,6 +64,7 @@ fn a_total_is_skipped_or_pointed_out_whatever_it_is_called() {
     {
         assert_eq!(read(last), (2, true), "{last}");
     }
+    assert_eq!(records::hardware("gpus,hardware\n1,a\n1,Total\n```").unwrap().records.len(), 1);
     assert_eq!(read("Both,3.5"), (3, true));
     assert_eq!(read("total-v2,9"), (3, false));
 }
