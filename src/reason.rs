@@ -25,6 +25,7 @@ pub enum Code {
     BudgetExhausted,
     Infeasible,
     LimitBinds,
+    Unlimited,
     LoadUnserved,
     VariantLost,
     LeftOut,

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::bounds::{AMOUNT, check_range};
+use crate::bounds::{AMOUNT, check_name, check_range};
 use crate::error::{Error, Result};
 
 /// What one replica gets, with its price and power.
@@ -23,6 +23,12 @@ pub struct Hardware {
     /// GPUs of one replica; fractions are allowed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpus: Option<f64>,
+    /// The kind of its GPUs, for `max_gpus`: by default its name up to any `:`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_type: Option<String>,
+    /// Another hardware whose measurements it uses where it has none, as a spot price would.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub same_as: Option<String>,
     /// What one replica draws while it waits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_power_w: Option<f64>,
@@ -45,6 +51,8 @@ impl Hardware {
         check_range("cost_per_hour", self.cost_per_hour, AMOUNT)?;
         check_range("cpus", self.cpus, AMOUNT)?;
         check_range("gpus", self.gpus, AMOUNT)?;
+        self.gpu_type.iter().try_for_each(|name| check_name("gpu_type", name))?;
+        self.same_as.iter().try_for_each(|name| check_name("same_as", name))?;
         check_range("idle_power_w", self.idle_power_w, AMOUNT)?;
         check_range("server_idle_power_w", self.server_idle_power_w, AMOUNT)?;
         for (field, watts) in self.working_power_w() {
@@ -54,6 +62,12 @@ impl Hardware {
             }
         }
         Ok(())
+    }
+
+    /// Whether this key of `max_gpus` names it or its type.
+    pub fn counts_under(&self, key: &str) -> bool {
+        let by_name = self.name.split_once(':').map_or(&*self.name, |(start, _)| start);
+        key == self.name || key == self.gpu_type.as_deref().unwrap_or(by_name)
     }
 
     pub fn working_power_w(&self) -> [(&'static str, Option<f64>); 3] {

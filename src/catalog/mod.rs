@@ -9,6 +9,7 @@ mod series;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::error::{Error, Result};
 pub use crate::measurement::{Measurement, Window};
 pub use gaps::{Gaps, Grid, GridPoint};
 pub use hardware::Hardware;
@@ -29,10 +30,39 @@ pub struct Catalog {
 impl Catalog {
     pub fn series_of<'a>(
         &'a self,
-        model: &'a str,
+        model: &str,
     ) -> impl Iterator<Item = (&'a SeriesKey, &'a Arc<Series>)> {
         let first = SeriesKey { model: model.to_owned(), hardware: String::new(), input: None };
         self.series.range(first..).take_while(move |(key, _)| key.model == model)
+    }
+
+    /// The model's series, and those that other hardware borrows from them with `same_as`.
+    pub fn series_to_plan_with(&self, model: &str) -> BTreeMap<SeriesKey, &Series> {
+        let own = || self.series_of(model);
+        let mut all = BTreeMap::from_iter(own().map(|(key, series)| (key.clone(), &**series)));
+        for borrower in self.hardware.values() {
+            let Some(lender) = &borrower.same_as else { continue };
+            for (key, series) in own().filter(|(key, _)| key.hardware == *lender) {
+                let hardware = borrower.name.clone();
+                all.entry(SeriesKey { hardware, ..key.clone() }).or_insert(series);
+            }
+        }
+        all
+    }
+
+    /// Refuses a `same_as` that leads nowhere, or on to a third hardware.
+    pub fn check_same_as(&self) -> Result<()> {
+        for borrower in self.hardware.values() {
+            let Some(name) = &borrower.same_as else { continue };
+            let complaint = match self.hardware.get(name) {
+                None => "which would not be stored",
+                Some(lender) if lender.same_as.is_some() => "which has a `same_as` itself",
+                Some(_) => continue,
+            };
+            let error = Error::field("same_as", format!("names `{name}`, {complaint}"));
+            return Err(error.within(format!("hardware `{}`", borrower.name)));
+        }
+        Ok(())
     }
 }
 

@@ -170,15 +170,11 @@ impl Rollout<'_> {
                 .filter(|_| one(hardware) > 0.0)
                 .map_or(u32::MAX, |limit| ((limit - used) / one(hardware) + 1e-6) as u32)
         };
-        let gpus = match &limits.max_gpus {
-            None => u32::MAX,
-            Some(GpuLimit::Total(most)) => room_under(Some(*most), &|offer| offer.hardware.gpus),
-            Some(GpuLimit::ByHardware(each)) => room_under(each.get(hardware).copied(), &|offer| {
-                offer.hardware.gpus.filter(|_| offer.hardware.name == hardware)
-            }),
-        };
+        let gpu_limits = limits.max_gpus.iter().flat_map(GpuLimit::each);
+        let gpus = gpu_limits
+            .map(|(key, most)| room_under(Some(most), &|offer| Some(offer.gpus_under(key))));
         let rooms = [
-            gpus,
+            gpus.min().unwrap_or(u32::MAX),
             room_under(limits.max_cost_per_hour, &|offer| Some(offer.cost_per_hour)),
             room_under(limits.max_cpus, &|offer| offer.hardware.cpus),
             room_under(

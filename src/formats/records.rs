@@ -101,6 +101,8 @@ pub fn hardware(text: &str) -> Result<Parsed<Hardware>> {
         HARDWARE_FIGURES.map(|name| table.column(&[name]));
     let records = table.rows(MAX_UPLOAD_ROWS, |row| {
         let hardware = Hardware {
+            gpu_type: row.named("gpu_type").map(str::to_owned),
+            same_as: row.named("same_as").map(str::to_owned),
             name: row.required(name)?.to_owned(),
             cost_per_hour: row.quantity(cost, "$")?,
             cpus: row.number(cpus)?,

@@ -24,6 +24,12 @@ impl Offer {
         self.profile.curve.at(1.0).latency_ms
     }
 
+    /// One replica's GPUs that count under a key of `max_gpus`, or with no key, all.
+    pub fn gpus_under(&self, key: Option<&String>) -> f64 {
+        let counts = key.is_none_or(|key| self.hardware.counts_under(key));
+        self.hardware.gpus.filter(|_| counts).unwrap_or(0.0)
+    }
+
     /// What one replica draws when it runs batches of `mean_batch` for `busy` of the time.
     pub fn watts(&self, busy: f64, mean_batch: f64) -> Option<f64> {
         let Self { hardware, profile, .. } = self;

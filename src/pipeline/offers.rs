@@ -35,9 +35,8 @@ impl Offers<'_> {
             };
             let score = self.pipeline.accuracy_method.score(counted, self.pipeline.stages.len());
             let mut profiled = false;
-            for (key, series) in
-                self.catalog.series_of(model).filter(|(key, _)| self.stage.uses(key))
-            {
+            let all = self.catalog.series_to_plan_with(model);
+            for (key, series) in all.iter().filter(|(key, _)| self.stage.uses(key)) {
                 let Some(profile) = self.profile(series) else { continue };
                 profiled = true;
                 let hardware =

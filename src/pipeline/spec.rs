@@ -116,12 +116,22 @@ pub struct Limits {
     pub max_power_w: Option<f64>,
 }
 
-/// A number of GPUs in all, or one for each hardware named.
+/// A number of GPUs in all, or one for each hardware or `gpu_type` named.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(untagged, expecting = "expected a number, or an object of numbers by hardware name")]
 pub enum GpuLimit {
     Total(f64),
     ByHardware(BTreeMap<String, f64>),
+}
+
+impl GpuLimit {
+    /// Each limit with its key. One with no key is on all GPUs.
+    pub fn each(&self) -> Vec<(Option<&String>, f64)> {
+        match self {
+            Self::Total(most) => vec![(None, *most)],
+            Self::ByHardware(each) => each.iter().map(|(key, most)| (Some(key), *most)).collect(),
+        }
+    }
 }
 
 /// How the stages' accuracies make the pipeline's.

@@ -68,7 +68,7 @@ impl Figures {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Cap {
     pub figure: Figure,
-    /// If set, only the stages on this hardware count.
+    /// If set, only the stages on this hardware or type of GPU count.
     pub hardware: Option<String>,
     pub most: f64,
 }
@@ -89,19 +89,17 @@ impl Cap {
         add(Figure::Cost, None, limits.max_cost_per_hour);
         add(Figure::Cpus, None, limits.max_cpus);
         add(Figure::Power, None, limits.max_power_w);
-        match &limits.max_gpus {
-            None => {}
-            Some(GpuLimit::Total(most)) => add(Figure::Gpus, None, Some(*most)),
-            Some(GpuLimit::ByHardware(each)) => {
-                each.iter().for_each(|(name, most)| add(Figure::Gpus, Some(name), Some(*most)));
-            }
+        for (key, most) in limits.max_gpus.iter().flat_map(GpuLimit::each) {
+            add(Figure::Gpus, key, Some(most));
         }
         caps
     }
 
     pub fn used_by(&self, candidate: &Candidate, configs: &[Config]) -> f64 {
         match &self.hardware {
-            Some(name) if configs[candidate.config as usize].hardware() != name => 0.0,
+            Some(key) if !configs[candidate.config as usize].offer.hardware.counts_under(key) => {
+                0.0
+            }
             _ => candidate.figures[self.figure],
         }
     }

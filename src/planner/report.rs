@@ -149,7 +149,8 @@ impl Plan {
             power_w,
             joules_per_request: power_w.and_then(|watts| finite(watts / rate_rps)),
             objective: None,
-            reasons: estimates_used(pipeline, choices),
+            reasons: [estimates_used(pipeline, choices), gpus_without_a_limit(pipeline, choices)]
+                .concat(),
             stages,
         };
         plan.feasible =
@@ -164,16 +165,15 @@ impl Plan {
         let limits = &pipeline.limits;
         let over =
             |value: f64, limit: Option<f64>| limit.is_some_and(|limit| !within(value, limit));
-        let gpus_on = |name: &String| {
-            self.stages.iter().filter(|stage| stage.hardware == *name).map(|stage| stage.gpus).sum()
+        let gpus_under = |key| {
+            let used = |stage: &StagePlan| {
+                let each = pipeline.offer_on(&stage.hardware).map(|offer| offer.gpus_under(key));
+                f64::from(stage.replicas) * each.unwrap_or(0.0)
+            };
+            self.stages.iter().map(used).sum()
         };
-        let too_many_gpus = match &limits.max_gpus {
-            None => false,
-            Some(GpuLimit::Total(most)) => !within(self.gpus, *most),
-            Some(GpuLimit::ByHardware(each)) => {
-                each.iter().any(|(name, most)| !within(gpus_on(name), *most))
-            }
-        };
+        let mut gpu_limits = limits.max_gpus.iter().flat_map(GpuLimit::each);
+        let too_many_gpus = gpu_limits.any(|(key, most)| !within(gpus_under(key), most));
         let stages = || self.stages.iter().zip(&pipeline.stages);
         let checks = [
             (
@@ -253,6 +253,22 @@ fn estimates_used(pipeline: &Resolved, choices: &[Choice]) -> Vec<Reason> {
                 config.hardware()
             );
             reasons.push(Reason::new(Code::Estimated, message).at(stage.name()));
+        }
+    }
+    reasons
+}
+
+fn gpus_without_a_limit(pipeline: &Resolved, choices: &[Choice]) -> Vec<Reason> {
+    let Some(GpuLimit::ByHardware(each)) = &pipeline.limits.max_gpus else { return Vec::new() };
+    let mut reasons = Vec::new();
+    for (stage, Choice { config, .. }) in pipeline.stages.iter().zip(choices) {
+        let is_limited = each.keys().any(|key| config.offer.hardware.counts_under(key));
+        if !is_limited && config.offer.gpus_under(None) > 0.0 {
+            let message = format!(
+                "No key of `limits.max_gpus` covers `{}`, so its GPUs are not limited.",
+                config.hardware()
+            );
+            reasons.push(Reason::new(Code::Unlimited, message).at(stage.name()));
         }
     }
     reasons

@@ -22,6 +22,7 @@ impl Service {
                 let mut edit = Edit::new(&before);
                 let outcome = change(&mut edit)?;
                 let (after, writes) = edit.finish();
+                after.catalog.check_same_as()?;
                 after.check_it_stops_none(&before, |name| slots.is_live(name))?;
                 Ok((outcome, after, writes))
             };

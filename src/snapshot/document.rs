@@ -87,11 +87,11 @@ impl Document for Hardware {
     fn is_used_by(&self, pipeline: &Pipeline, snapshot: &Snapshot) -> bool {
         let planned_on = pipeline.stages.iter().any(|stage| {
             let mut profiles =
-                stage.variants.iter().flat_map(|model| snapshot.catalog.series_of(model));
-            profiles.any(|(key, _)| key.hardware == self.name && stage.uses(key))
+                stage.variants.iter().flat_map(|model| snapshot.catalog.series_to_plan_with(model));
+            profiles.any(|(key, _)| key.hardware == self.name && stage.uses(&key))
         });
         // No plan can rest on hardware with no price, so a misspelt name can always be removed.
-        named_hardware(pipeline).any(|name| *name == self.name)
+        named_hardware(pipeline).chain(limited_gpus(pipeline)).any(|name| *name == self.name)
             || (planned_on && self.cost_per_hour.is_some())
     }
 
@@ -174,9 +174,15 @@ impl Document for Pipeline {
                 return Err(unknown("variants", name).within(format!("stage `{}`", stage.name)));
             }
         }
-        match named_hardware(self).find(|name| !snapshot.catalog.hardware.contains_key(*name)) {
-            Some(name) => {
-                Err(unknown("hardware", name).within("in a stage or in `limits.max_gpus`"))
+        let hardware = &snapshot.catalog.hardware;
+        if let Some(name) = named_hardware(self).find(|name| !hardware.contains_key(*name)) {
+            return Err(unknown("hardware", name).within("in a stage"));
+        }
+        let counts_nothing = |key: &&String| !hardware.values().any(|one| one.counts_under(key));
+        match limited_gpus(self).find(counts_nothing) {
+            Some(key) => {
+                let complaint = format!("names `{key}`, which is no stored hardware or `gpu_type`");
+                Err(Error::field("limits.max_gpus", complaint))
             }
             None => Ok(()),
         }
@@ -184,12 +190,11 @@ impl Document for Pipeline {
 }
 
 fn named_hardware(pipeline: &Pipeline) -> impl Iterator<Item = &String> {
-    let limited = match &pipeline.limits.max_gpus {
-        Some(GpuLimit::ByHardware(each)) => Some(each.keys()),
-        _ => None,
-    };
-    let in_stages = pipeline.stages.iter().flat_map(|stage| {
+    pipeline.stages.iter().flat_map(|stage| {
         stage.hardware.iter().flatten().chain(stage.targets.iter().map(|target| &target.hardware))
-    });
-    in_stages.chain(limited.into_iter().flatten())
+    })
+}
+
+fn limited_gpus(pipeline: &Pipeline) -> impl Iterator<Item = &String> {
+    pipeline.limits.max_gpus.iter().flat_map(GpuLimit::each).filter_map(|(key, _)| key)
 }

@@ -91,9 +91,9 @@ impl Snapshot {
         let mut keys = stage
             .variants
             .iter()
-            .flat_map(|variant| self.catalog.series_of(variant))
-            .map(|(key, _)| key);
-        if keys.any(|key| stage.uses(key) && deployed(key) && matches(&key.model, &key.hardware)) {
+            .flat_map(|variant| self.catalog.series_to_plan_with(variant).into_keys());
+        if keys.any(|key| stage.uses(&key) && deployed(&key) && matches(&key.model, &key.hardware))
+        {
             return Ok(());
         }
         let (model, hardware) = (model.unwrap_or("any model"), hardware.unwrap_or("any hardware"));

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use trimtab::catalog::{Catalog, Hardware, Model};
 use trimtab::pipeline::{Estimates, Graph, Pipeline, Resolved};
 use trimtab::planner::{self, Budget, Plan};
+use trimtab::reason::Code;
 
 use crate::world::{catalog, gpu, model, resolve, run};
 
@@ -163,4 +164,26 @@ fn cycles_and_unknown_parents_are_refused() {
         graph(json!([{"name": "a", "after": ["b"]}, {"name": "b"}])).unwrap_err().contains("cycle")
     );
     assert!(graph(json!([{"name": "a", "after": ["z"]}])).unwrap_err().contains("`z`"));
+}
+
+#[test]
+fn a_limit_on_a_type_of_gpu_counts_every_hardware_of_that_type() {
+    let four = Hardware { gpus: Some(4.0), ..gpu("h100:tp4", 4.0) };
+    let spot = Hardware {
+        gpu_type: Some("h100".into()),
+        same_as: Some("h100:tp4".into()),
+        ..Hardware { name: "spot".into(), cost_per_hour: Some(3.0), ..four.clone() }
+    };
+    let runs = vec![run("heavy", "h100:tp4", 1, 10.0), run("heavy", "t4", 1, 400.0)];
+    let catalog = catalog(vec![four, spot, gpu("t4", 1.0)], vec![model("heavy", 0.9)], runs);
+    let plan = |rate_rps| {
+        let (limits, stage) = (json!({"max_gpus": {"h100": 8}}), json!({"variants": ["heavy"]}));
+        planner::plan(&resolve(spec(json!({"limits": limits}), stage), &catalog), rate_rps)
+    };
+    let says_unlimited = |plan: &Plan| plan.reasons.iter().any(|one| one.code == Code::Unlimited);
+    let (within, beyond, far_beyond) = (plan(200.0), plan(220.0), plan(900.0));
+    assert_eq!((&*within.stages[0].hardware, within.gpus), ("spot", 8.0));
+    assert_eq!(beyond.stages[0].hardware, "t4");
+    assert!(says_unlimited(&beyond) && !says_unlimited(&within));
+    assert_eq!(fits_at(&far_beyond, "limits.max_gpus.h100"), Some(36.0));
 }

@@ -137,3 +137,25 @@ async fn an_analyzers_files_go_in_as_a_form_or_through_the_command_line() {
     );
     assert_eq!(server.all("/v1/measurements?model=tagger").await[0]["power_w"], 150.5);
 }
+
+#[tokio::test]
+async fn a_second_price_borrows_measurements_and_keeps_them_from_being_deleted() {
+    let server = Server::start();
+    upload(&server, "m,h100:tp4,1,10\n").await;
+    server.put("/v1/hardware/spot", json!({"same_as": "h100"})).await.refused(422, "`h100`");
+    server.post("/v1/hardware", "name,cost_per_hour,same_as\nspot,2,h100:tp4").await.ok();
+    server.put("/v1/hardware/third", json!({"same_as": "spot"})).await.refused(422, "itself");
+    let limited = |key: &str| {
+        let stage = json!({"name": "s", "variants": ["m"], "hardware": ["spot"]});
+        json!({"slo": {"latency_ms": 50}, "limits": {"max_gpus": {key: 8}}, "stages": [stage]})
+    };
+    server.put("/v1/pipelines/p", limited("h10")).await.refused(422, "`gpu_type`");
+    server.put("/v1/pipelines/p", limited("h100")).await.ok();
+    assert_eq!(server.get("/v1/pipelines/p/plan?rate_rps=5").await.ok()["cost_per_hour"], 2.0);
+
+    server.post("/v1/pipelines/p/observations", json!({"rate_rps": 5})).await.ok();
+    let on_spot = server.get("/v1/pipelines/p/stages/s/replicas?hardware=spot").await.ok();
+    assert_eq!(on_spot["replicas"], 1);
+    server.delete("/v1/measurements?model=m").await.refused(409, "`p`");
+    server.delete("/v1/hardware/h100:tp4").await.refused(422, "hardware `spot`");
+}

@@ -40,6 +40,7 @@ pub fn gpu(name: &str, cost_per_hour: f64) -> Hardware {
         prompt_power_w: Some(60.0 + 120.0 * cost_per_hour),
         token_power_w: Some(40.0 + 60.0 * cost_per_hour),
         server_idle_power_w: Some(15.0),
+        ..Hardware::default()
     }
 }
 
