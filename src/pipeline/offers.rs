@@ -25,15 +25,17 @@ impl Stage {
 
 impl Offers<'_> {
     pub fn gather(&self, notes: &mut Vec<Reason>) -> Result<Vec<Arc<Offer>>> {
-        let accuracies = self.accuracies()?;
+        let rated_stages = self.rated_stages();
+        let accuracies = self.accuracies(rated_stages)?;
         let mut offers = Vec::new();
         let mut gaps = Vec::new();
         for (model, &accuracy) in self.stage.variants.iter().zip(&accuracies) {
             let counted = match self.pipeline.normalize_accuracy {
-                true => rank(accuracy, &accuracies),
-                false => accuracy.unwrap_or(1.0),
+                true => Some(rank(accuracy, &accuracies)),
+                false => accuracy,
             };
-            let score = self.pipeline.accuracy_method.score(counted, self.pipeline.stages.len());
+            let method = self.pipeline.accuracy_method;
+            let score = counted.map_or(0.0, |counted| method.score(counted, rated_stages));
             let mut profiled = false;
             let all = self.catalog.series_to_plan_with(model);
             for (key, series) in all.iter().filter(|(key, _)| self.stage.uses(key)) {
@@ -80,13 +82,22 @@ impl Offers<'_> {
         Profile::fit(series.current().filter(|run| !run.estimated)).map(Arc::new)
     }
 
-    fn accuracies(&self) -> Result<Vec<Option<f64>>> {
+    /// The stages that count towards the pipeline's accuracy. One whose only variant has none
+    /// cannot affect the choice, and is left out.
+    fn rated_stages(&self) -> usize {
+        let is_rated = |stage: &&Stage| {
+            let first = self.catalog.models.get(&stage.variants[0]);
+            self.pipeline.normalize_accuracy || first.is_some_and(|model| model.accuracy.is_some())
+        };
+        self.pipeline.stages.iter().filter(is_rated).count()
+    }
+
+    fn accuracies(&self, rated_stages: usize) -> Result<Vec<Option<f64>>> {
         let pipeline = self.pipeline;
         let weighed =
             pipeline.objective.goal == Goal::Weighted && pipeline.objective.accuracy.is_some();
         let value_matters = weighed || pipeline.limits.min_accuracy.is_some();
-        let needed =
-            self.stage.variants.len() > 1 || (value_matters && !pipeline.normalize_accuracy);
+        let needed = self.stage.variants.len() > 1 || (value_matters && rated_stages == 0);
         let accuracy =
             |name: &String| match self.catalog.models.get(name).and_then(|model| model.accuracy) {
                 None if needed => Err(Error::invalid(format!(

@@ -155,12 +155,10 @@ impl Resolved {
         index.ok_or_else(|| Error::not_found("stage", name))
     }
 
-    /// The pipeline's accuracy with one offer for each stage. None if a model has none.
+    /// The pipeline's accuracy with one offer for each stage. None if no model has one.
     pub fn accuracy_of<'a>(&self, offers: impl Iterator<Item = &'a Offer>) -> Option<f64> {
-        let known = |offer: &Offer| {
-            (self.normalize_accuracy || offer.accuracy.is_some()).then_some(offer.score)
-        };
-        let total = offers.map(known).sum::<Option<f64>>()?;
+        let rated = offers.filter(|offer| self.normalize_accuracy || offer.accuracy.is_some());
+        let total = rated.map(|offer| offer.score).reduce(|sum, score| sum + score)?;
         Some(tidy(self.accuracy_method.accuracy(total)))
     }
 

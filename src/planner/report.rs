@@ -30,7 +30,7 @@ pub struct Plan {
     pub unserved_rps: f64,
     /// The stage with the least capacity.
     pub bottleneck: String,
-    /// Null when a model has none.
+    /// Over the stages whose models have one. Null if none does.
     pub accuracy: Option<f64>,
     pub cost_per_hour: f64,
     pub cpus: f64,

@@ -187,3 +187,18 @@ fn a_limit_on_a_type_of_gpu_counts_every_hardware_of_that_type() {
     assert!(says_unlimited(&beyond) && !says_unlimited(&within));
     assert_eq!(fits_at(&far_beyond, "limits.max_gpus.h100"), Some(36.0));
 }
+
+#[test]
+fn a_stage_with_one_variant_needs_no_accuracy() {
+    for method in ["multiply", "sum", "average"] {
+        let terms = json!({
+            "accuracy_method": method,
+            "objective": {"goal": "cost"},
+            "limits": {"min_accuracy": 0.85},
+        });
+        let mut spec = spec(terms, json!({}));
+        spec["stages"].as_array_mut().unwrap().push(json!({"name": "b", "variants": ["unrated"]}));
+        let plan = planner::plan(&resolve(spec, &small_catalog()), 40.0);
+        assert_eq!((plan.feasible, plan.accuracy), (true, Some(0.9)), "{method}");
+    }
+}
