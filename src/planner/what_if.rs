@@ -90,7 +90,7 @@ pub struct Evaluation {
     pub max_rate_rps: f64,
     /// The stages, the one on which another replica raises that rate most coming first.
     pub bottlenecks: Vec<String>,
-    /// Present when simulated; `latency_ms` and `feasible` then come from the simulation too.
+    /// Present when simulated; each `latency_ms` and `feasible` then come from the simulation too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub simulated: Option<Simulated>,
 }
@@ -133,10 +133,13 @@ impl Evaluation {
         let mut evaluation = Self::by_model(pipeline, rate_rps, choices);
         let plan = &mut evaluation.plan;
         plan.latency_ms = Some(simulated.latency_ms);
+        for (stage, latency_ms) in plan.stages.iter_mut().zip(&simulated.stage_latencies_ms) {
+            stage.latency_ms = *latency_ms;
+        }
         let keeps_up = plan.unserved_rps == 0.0;
         let mut stages = plan.stages.iter().zip(&pipeline.stages);
-        let own_slos_hold = stages
-            .all(|(plan, stage)| plan.latency_ms.unwrap_or(f64::INFINITY) <= stage.max_latency_ms);
+        let own_slos_hold =
+            stages.all(|(plan, stage)| plan.latency_ms.is_none_or(|ms| ms <= stage.max_latency_ms));
         plan.feasible = keeps_up
             && own_slos_hold
             && simulated.latency_ms <= pipeline.slo_ms

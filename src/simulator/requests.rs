@@ -37,6 +37,9 @@ struct Visit {
     /// Items of the parent stages that it still waits for, and the latest end among the others.
     awaited: u32,
     ready_at: f64,
+    /// Its own items that are done, and the latest end among them.
+    done: u32,
+    ended: f64,
 }
 
 #[derive(Debug)]
@@ -50,6 +53,16 @@ pub struct Requests {
     /// For each stage, the items on their way to it, in no order.
     pub inboxes: Vec<Vec<Item>>,
     pub outcomes: Vec<Outcome>,
+    /// Empty unless stages are being timed.
+    pub stage_times: Vec<StageTimes>,
+}
+
+/// How long requests stayed at one stage, until their last item left it.
+#[derive(Debug, Clone, Default)]
+pub struct StageTimes {
+    /// Requests born before this are not counted.
+    pub from: f64,
+    pub latencies_ms: Vec<f32>,
 }
 
 impl Requests {
@@ -62,6 +75,7 @@ impl Requests {
             free_slots: Vec::new(),
             inboxes: vec![Vec::new(); graph.nodes.len()],
             outcomes: Vec::new(),
+            stage_times: Vec::new(),
         }
     }
 
@@ -132,6 +146,13 @@ impl Requests {
             }
         }
         let request = &mut self.in_flight[item.request as usize];
+        if let Some(times) = self.stage_times.get_mut(stage) {
+            let visit = &mut visits[stage];
+            (visit.done, visit.ended) = (visit.done + 1, visit.ended.max(end));
+            if visit.done == visit.items && request.born >= times.from {
+                times.latencies_ms.push((visit.ended - item.at) as f32);
+            }
+        }
         request.ended = request.ended.max(end);
         request.score += score / f64::from(visits[stage].items);
         request.items_left -= 1;

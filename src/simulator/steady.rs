@@ -5,6 +5,7 @@ use rand_distr::Exp1;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::requests::StageTimes;
 use super::{Random, Simulator, Work};
 use crate::bounds::check_range;
 use crate::cancel::Cancel;
@@ -24,6 +25,8 @@ pub struct Simulated {
     pub requests: usize,
     /// At the SLO's percentile.
     pub latency_ms: f64,
+    /// The same for each stage alone. Null for one that no request reached.
+    pub stage_latencies_ms: Vec<Option<f64>>,
     pub mean_ms: f64,
     /// The share of requests that took longer than the SLO.
     pub missed_pct: f64,
@@ -72,7 +75,15 @@ pub fn simulate(
         .iter()
         .filter(|&&latency| f64::from(latency) > pipeline.slo_ms * (1.0 + 1e-6))
         .count();
+    let at_the_percentile =
+        |times: &mut StageTimes| quantile(&mut times.latencies_ms, pipeline.percentile / 100.0);
     Ok(Simulated {
+        stage_latencies_ms: simulator
+            .requests
+            .stage_times
+            .iter_mut()
+            .map(at_the_percentile)
+            .collect(),
         requests: latencies_ms.len(),
         mean_ms: mean(latencies_ms.iter().map(|&latency| f64::from(latency))).unwrap_or(0.0),
         missed_pct: 100.0 * late as f64 / latencies_ms.len().max(1) as f64,
@@ -94,6 +105,8 @@ fn send_poisson(
     let mut random = Random::seed_from_u64(!seed);
     let gap_ms = 1000.0 / rate_rps;
     let warm_from = gap_ms * requests as f64 / 20.0;
+    let times = StageTimes { from: warm_from, latencies_ms: Vec::new() };
+    simulator.requests.stage_times = vec![times; simulator.stations.len()];
     let mut latencies_ms = Vec::with_capacity(requests);
     let mut now = 0.0;
     for sent in (0..requests).step_by(window) {

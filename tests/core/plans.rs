@@ -1,9 +1,10 @@
 //! What plans mean, on figures small enough to check by hand.
 
 use serde_json::{Value, json};
+use trimtab::cancel::Cancel;
 use trimtab::catalog::{Catalog, Hardware, Model};
-use trimtab::pipeline::{Estimates, Graph, Pipeline, Resolved};
-use trimtab::planner::{self, Budget, Plan};
+use trimtab::pipeline::{Choice, Estimates, Graph, Pipeline, Resolved, ResolvedStage};
+use trimtab::planner::{self, Budget, Evaluation, Plan};
 use trimtab::reason::Code;
 
 use crate::world::{catalog, gpu, model, resolve, run};
@@ -201,4 +202,28 @@ fn a_stage_with_one_variant_needs_no_accuracy() {
         let plan = planner::plan(&resolve(spec, &small_catalog()), 40.0);
         assert_eq!((plan.feasible, plan.accuracy), (true, Some(0.9)), "{method}");
     }
+}
+
+#[test]
+fn a_simulation_judges_a_stages_own_slo_too() {
+    let evaluate = |max_latency_ms: f64| {
+        let stage =
+            json!({"variants": ["light"], "hardware": ["fast"], "max_latency_ms": max_latency_ms});
+        let mut spec = spec(json!({"queueing": "per_replica"}), stage);
+        spec["stages"].as_array_mut().unwrap().push(json!({"name": "b", "variants": ["unrated"]}));
+        let pipeline = resolve(spec, &small_catalog());
+        let one = |stage: &ResolvedStage| Choice { config: stage.configs[0].clone(), replicas: 1 };
+        let choices = Vec::from_iter(pipeline.stages.iter().map(one));
+        let simulated =
+            Evaluation::by_simulation(&pipeline, 30.0, &choices, 200_000, 1, Cancel::never());
+        (Evaluation::by_model(&pipeline, 30.0, &choices).plan, simulated.unwrap().plan)
+    };
+    let (modelled, simulated) = evaluate(1000.0);
+    let [by_model, first, second] =
+        [&modelled.stages[0], &simulated.stages[0], &simulated.stages[1]]
+            .map(|stage| stage.latency_ms.unwrap());
+    // The first stage spaces requests 20 ms apart, so none waits at the second.
+    assert!(first < by_model && (second - 10.0).abs() < 1e-3, "{first} {by_model} {second}");
+    let (modelled, simulated) = evaluate(f64::midpoint(first, by_model));
+    assert!(simulated.feasible && !modelled.feasible && !evaluate(0.99 * first).1.feasible);
 }
