@@ -26,6 +26,8 @@ pub struct PlanQuery {
     rate_rps: f64,
     /// Also say why each stage's next more accurate variant lost.
     explain: Option<bool>,
+    /// Use only what the stages' `targets` can run, as live decisions do.
+    deployed: Option<bool>,
 }
 
 /// Plan for a rate
@@ -42,7 +44,10 @@ pub async fn plan(
     Path(name): Path<String>,
     Params(query): Params<PlanQuery>,
 ) -> Answer<Json<Plan>> {
-    let (pipeline, rate_rps) = (app.snapshot().resolved(&name)?, query.rate_rps);
+    let (mut pipeline, rate_rps) = (app.snapshot().resolved(&name)?, query.rate_rps);
+    if query.deployed == Some(true) {
+        pipeline = app.snapshot().resolved_for_decisions(&name)?.deployed()?.into();
+    }
     check_range("rate_rps", rate_rps, RATE_RPS)?;
     let explain = query.explain == Some(true);
     if !explain && let Some(plan) = planner::quick_plan(&pipeline, rate_rps) {
@@ -75,6 +80,9 @@ pub struct WhatIf {
     queueing: Option<Queueing>,
     #[serde(default)]
     explain: bool,
+    /// Use only what the stages' `targets` can run, as live decisions do.
+    #[serde(default)]
+    deployed: bool,
 }
 
 /// Plan with pins or other terms
@@ -99,7 +107,9 @@ pub async fn plan_what_if(
     check_range("rate_rps", terms.rate_rps, RATE_RPS)?;
     let job = move || {
         changed.check(&snapshot)?;
-        let pinned = planner::pinned(&snapshot.resolve_afresh(&changed)?, &terms.stages)?;
+        let resolved = snapshot.resolve_afresh(&changed)?;
+        let resolved = if terms.deployed { resolved.deployed()? } else { resolved };
+        let pinned = planner::pinned(&resolved, &terms.stages)?;
         Ok(solve(&pinned, terms.rate_rps, terms.explain))
     };
     Ok(app.executor.run(Lane::Solves, job).await?)

@@ -25,12 +25,9 @@ pub fn narrow(stage: &mut ResolvedStage, fleet: &Fleet, now: f64) {
         let running = pool
             .filter(|_| in_place || target.is_some())
             .and_then(|pool| pool.config(stage, model));
-        match (running, target) {
-            (Some(config), _) => configs.push(config),
-            (None, Some(target)) => {
-                configs.push(Config::new(offer, target.batch.min(offer.profile.fit.max_batch)))
-            }
-            (None, None) => configs.extend(configs_of(stage, model, hardware).cloned()),
+        match running {
+            Some(config) => configs.push(config),
+            None => configs.extend(stage.deployed(offer)),
         }
     }
     let avoided =

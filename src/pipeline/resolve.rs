@@ -166,6 +166,16 @@ impl Resolved {
         self.objective.goal == Goal::Energy || self.limits.max_power_w.is_some()
     }
 
+    /// The same pipeline with only what its targets can run.
+    pub fn deployed(&self) -> Result<Self> {
+        self.check_targets()?;
+        let mut narrowed = self.clone();
+        for stage in narrowed.stages.iter_mut().filter(|stage| !stage.spec.targets.is_empty()) {
+            stage.configs = stage.offers.iter().flat_map(|offer| stage.deployed(offer)).collect();
+        }
+        Ok(narrowed)
+    }
+
     /// Refuses a target that no priced profile covers, and a stage none of whose targets may run.
     pub fn check_targets(&self) -> Result<()> {
         for stage in &self.stages {
@@ -263,6 +273,22 @@ impl Resolved {
 impl ResolvedStage {
     pub fn name(&self) -> &str {
         &self.spec.name
+    }
+
+    /// The configurations of an offer that the stage's targets, if it has any, can run.
+    pub fn deployed(&self, offer: &Arc<Offer>) -> Vec<Config> {
+        match self.spec.target_for(&offer.model, &offer.hardware.name) {
+            None if !self.spec.targets.is_empty() => Vec::new(),
+            Some(target) if !target.is_adjustable() => {
+                vec![Config::new(offer, target.batch.min(offer.profile.fit.max_batch))]
+            }
+            _ => {
+                let is_own = |config: &&Config| {
+                    config.model() == offer.model && config.hardware() == offer.hardware.name
+                };
+                self.configs.iter().filter(is_own).cloned().collect()
+            }
+        }
     }
 
     /// Narrows the planner's choice.

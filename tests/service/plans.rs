@@ -46,3 +46,27 @@ async fn an_infeasible_request_still_gets_a_number_and_a_cause() {
     assert_eq!(plan["reasons"][0]["limit"], "limits.max_cost_per_hour");
     assert!(plan["unserved_rps"].as_f64().unwrap() > 0.0);
 }
+
+#[tokio::test]
+async fn the_plan_for_what_is_deployed_agrees_with_the_decision() {
+    let server = Server::start();
+    let target = json!({"deployment": "d", "hardware": "a100", "batch": 2});
+    let stage = json!({"name": "s", "variants": ["bert-large"], "targets": [target]});
+    server
+        .put("/v1/pipelines/p", json!({"slo": {"latency_ms": 200}, "stages": [stage]}))
+        .await
+        .ok();
+    let decided = server.post("/v1/pipelines/p/observations", json!({"rate_rps": 50})).await.ok();
+    let plan = "/v1/pipelines/p/plan";
+    let free = server.get(&format!("{plan}?rate_rps=50")).await.ok();
+    assert_ne!(free["stages"][0]["hardware"], "a100");
+
+    let asked = server.get(&format!("{plan}?rate_rps=50&deployed=true")).await.ok();
+    assert_eq!(asked, server.post(plan, json!({"rate_rps": 50, "deployed": true})).await.ok());
+    for field in ["hardware", "batch", "replicas"] {
+        assert_eq!(asked["stages"][0][field], decided["stages"][0]["pools"][0][field]);
+    }
+    let page = server.get("/pipelines/p").await.ok().to_string();
+    let other = free["stages"][0]["hardware"].as_str().unwrap();
+    assert!(page.contains("a100") && !page.contains(&format!(" {other}")), "{page}");
+}

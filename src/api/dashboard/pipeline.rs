@@ -50,7 +50,10 @@ pub async fn page(
         let load_rps = decision.and_then(|decision| decision.rate_rps);
         load.extend(load_rps.map(|rps| (now, rps)));
         let rate_rps = chosen_rps.or(load_rps.map(f64::ceil)).unwrap_or(FIRST_RATE_RPS);
-        let plans = planner::frontier(&pipeline, rate_rps, &mut Budget::live()).plans;
+        // Plans on this page must agree with the decision beside them. If a target cannot be used,
+        // the stall says so.
+        let deployed = pipeline.deployed().unwrap_or_else(|_| Resolved::clone(&pipeline));
+        let plans = planner::frontier(&deployed, rate_rps, &mut Budget::live()).plans;
         let body = html! {
             (outage_notice(&service))
             div.heading {
@@ -69,7 +72,7 @@ pub async fn page(
                 (history(&pipeline, &changes, load, now).draw())
                 (last_changes(&changes))
             }
-            (frontier::draw(&plans, &planner::plan(&pipeline, rate_rps)))
+            (frontier::draw(&plans, &planner::plan(&deployed, rate_rps)))
         };
         Ok(Page { title: name, body, is_live: false })
     };
