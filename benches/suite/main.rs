@@ -3,6 +3,7 @@
 
 mod data;
 mod fits;
+mod real_gpu;
 mod replays;
 mod solver;
 mod steady;
@@ -21,6 +22,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Part {
     Fits,
     Steady,
+    RealGpu,
     Solver,
     Replays,
     Variations,
@@ -58,6 +60,7 @@ fn main() -> ExitCode {
     let run = |part: &&Part| match part {
         Part::Fits => fits::run(data.as_deref()),
         Part::Steady => steady::run(data.as_deref(), cases),
+        Part::RealGpu => data.as_deref().is_none_or(real_gpu::run),
         Part::Replays => replays::run(data.as_deref(), seed),
         Part::Variations => replays::run_variations(data.as_deref()),
         Part::Solver => solver::run(data.as_deref(), python.as_deref()),

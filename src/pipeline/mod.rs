@@ -18,4 +18,4 @@ pub use kubernetes::{Kubernetes, Scaler, check_object_name};
 pub use queries::{Queries, RateKind, StageQueries, Weighting};
 pub use resolve::{Estimates, Resolved, ResolvedStage};
 pub use spec::{AccuracyMethod, Goal, GpuLimit, Limits, Objective, Pipeline, Slo};
-pub use stage::{BatchRule, Batches, Stage, Switching, Target};
+pub use stage::{BatchRule, Batches, Padding, Stage, Switching, Target};

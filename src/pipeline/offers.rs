@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Batches, Estimates, Goal, Offer, Pipeline, Stage};
+use super::{Batches, Estimates, Goal, Offer, Padding, Pipeline, Stage};
 use crate::catalog::{Catalog, Series, SeriesKey, plain_name};
 use crate::error::{Error, Result};
 use crate::profile::Profile;
@@ -75,11 +75,14 @@ impl Offers<'_> {
     }
 
     fn profile(&self, series: &Series) -> Option<Arc<Profile>> {
-        let profile = series.profile.as_ref()?;
-        if self.estimates == Estimates::Allowed || profile.fit.estimated_batches.is_empty() {
-            return Some(Arc::clone(profile));
+        let mut profile = Arc::clone(series.profile.as_ref()?);
+        if self.estimates == Estimates::Refused && !profile.fit.estimated_batches.is_empty() {
+            profile = Arc::new(Profile::fit(series.current().filter(|run| !run.estimated))?);
         }
-        Profile::fit(series.current().filter(|run| !run.estimated)).map(Arc::new)
+        if self.stage.padding == Padding::Measured {
+            Arc::make_mut(&mut profile).curve = profile.curve.padded();
+        }
+        Some(profile)
     }
 
     /// The stages that count towards the pipeline's accuracy. One whose only variant has none

@@ -26,6 +26,8 @@ pub struct Stage {
     /// The batch sizes it may use: by default the measured ones and the powers of two between.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batches: Option<Batches>,
+    #[serde(default, skip_serializing_if = "Padding::is_none")]
+    pub padding: Padding,
     /// The input class whose profiles it uses.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<String>,
@@ -87,6 +89,22 @@ pub enum Batches {
 #[serde(rename_all = "snake_case")]
 pub enum BatchRule {
     Measured,
+}
+
+/// `measured`: the server pads a batch up to the next measured size, as with CUDA graphs or static
+/// TensorRT or XLA shapes, so a batch takes as long as one of that size.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Padding {
+    #[default]
+    None,
+    Measured,
+}
+
+impl Padding {
+    fn is_none(&self) -> bool {
+        *self == Self::None
+    }
 }
 
 /// `restart`: another variant or batch size means new replicas. `in_place`: a replica holds all

@@ -1,5 +1,8 @@
 //! Service time as a function of batch size: straight lines between knots.
 
+/// A line this many times as steep as those on both sides of it is a step.
+const STEP_STEEPNESS: f64 = 2.0;
+
 /// What one batch of a given size takes.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Service {
@@ -11,16 +14,51 @@ pub struct Service {
     pub spread: f64,
 }
 
+type Knot = (f64, Service);
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Curve {
     /// Never empty, and in rising order of batch size.
     knots: Vec<(f64, Service)>,
     has_spread: bool,
+    has_steps: bool,
 }
 
 impl Curve {
     pub(super) fn new(knots: Vec<(f64, Service)>) -> Self {
-        Self { has_spread: knots.iter().any(|knot| knot.1.spread > 0.0), knots }
+        let is_a_step = |four: &[Knot]| {
+            let [before, riser, after] = [0, 1, 2].map(|at| slope(&four[at], &four[at + 1]));
+            riser > STEP_STEEPNESS * before.max(after)
+        };
+        let has_spread = knots.iter().any(|knot| knot.1.spread > 0.0);
+        Self { has_spread, has_steps: knots.windows(4).any(is_a_step), knots }
+    }
+
+    /// The curve of a server that pads each batch up to the next knot.
+    pub fn padded(&self) -> Self {
+        let mut knots = vec![self.knots[0]];
+        for pair in self.knots.windows(2) {
+            let (first, (last, service)) = (pair[0].0 + 1.0, pair[1]);
+            knots.extend((first < last).then_some((first, service)));
+            knots.push((last, service));
+        }
+        Self { knots, has_spread: self.has_spread, has_steps: true }
+    }
+
+    /// For a curve with steps, the line over their corners, up to `batch`: its least concave
+    /// majorant. It is nowhere below the curve, and meets it at `batch`.
+    pub fn over_steps(&self, batch: f64) -> Option<Self> {
+        let smaller = self.has_steps.then(|| self.knots.iter().filter(|knot| knot.0 < batch))?;
+        let mut knots: Vec<Knot> = Vec::new();
+        for knot in smaller.copied().chain([(batch, self.at(batch))]) {
+            while let [.., before, last] = &knots[..]
+                && slope(before, last) < slope(last, &knot)
+            {
+                knots.pop();
+            }
+            knots.push(knot);
+        }
+        Some(Self { knots, has_spread: self.has_spread, has_steps: false })
     }
 
     pub fn has_spread(&self) -> bool {
@@ -57,6 +95,10 @@ impl Curve {
     pub fn knots(&self) -> &[(f64, Service)] {
         &self.knots
     }
+}
+
+fn slope(from: &Knot, to: &Knot) -> f64 {
+    (to.1.latency_ms - from.1.latency_ms) / (to.0 - from.0)
 }
 
 /// The values on either side of `x`, and how far `x` is from the first to the second.

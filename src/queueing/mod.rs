@@ -102,6 +102,9 @@ pub fn predict(curve: &Curve, batch: u32, replicas: u32, load: &Load) -> Predict
         let busy = load.items_rps / (replicas * throughput_rps);
         return Prediction { mean_ms: latency_ms, tail_ms: latency_ms, busy, mean_batch: size };
     }
+    // The formulas look at a typical batch, which on a staircase says little of those around it.
+    let smooth = curve.over_steps(size);
+    let curve = smooth.as_ref().unwrap_or(curve);
     let queues = if load.queueing == Queueing::Shared { 1.0 } else { replicas };
     let group = Group::new(load.group, queues);
     // An idle stage is the limit of a nearly idle one.

@@ -40,7 +40,7 @@ impl<'a> Queue<'a> {
     ) -> Self {
         let idle_batch = (group.together + items_per_ms * batch_wait_ms).min(max_batch);
         let least_batch =
-            keeping_up_batch(curve, items_per_ms / servers).clamp(idle_batch, max_batch);
+            keeping_up_batch(curve, max_batch, items_per_ms / servers).clamp(idle_batch, max_batch);
         let mut queue = Self {
             curve,
             max_batch,
@@ -136,18 +136,21 @@ impl<'a> Queue<'a> {
     }
 }
 
-/// The smallest batch at which one replica serves items as fast as they come.
-fn keeping_up_batch(curve: &Curve, items_per_ms: f64) -> f64 {
+/// The batch size from which on one replica serves items as fast as they come. On a staircase a
+/// smaller one may keep up too, but a queue that a rush has pushed past it stays there.
+fn keeping_up_batch(curve: &Curve, max_batch: f64, items_per_ms: f64) -> f64 {
     // How many more items arrive during a batch than it serves.
-    let mut previous = (0.0, items_per_ms * curve.at(1.0).busy_ms);
-    for (batch, service) in curve.knots() {
-        let surplus = items_per_ms * service.busy_ms - batch;
-        if surplus <= 0.0 {
-            return previous.0 + (batch - previous.0) * previous.1 / (previous.1 - surplus);
+    let surplus_at = |batch: f64, busy_ms: f64| (batch, items_per_ms * busy_ms - batch);
+    let smaller = curve.knots().iter().rev().filter(|knot| knot.0 < max_batch);
+    let smaller = smaller.map(|(batch, service)| surplus_at(*batch, service.busy_ms));
+    let mut above = surplus_at(max_batch, curve.at(max_batch).busy_ms);
+    for (batch, surplus) in smaller.chain([surplus_at(0.0, curve.at(1.0).busy_ms)]) {
+        if surplus > 0.0 {
+            return batch + (above.0 - batch) * surplus / (surplus - above.1);
         }
-        previous = (*batch, surplus);
+        above = (batch, surplus);
     }
-    previous.0
+    0.0
 }
 
 /// The chance that all of `servers` are busy under `offered` load, if nothing waited.

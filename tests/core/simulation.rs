@@ -1,5 +1,6 @@
 //! The simulator against queueing theory, and plans against the simulator.
 
+use rand::RngExt;
 use serde_json::{Value, json};
 use trimtab::cancel::Cancel;
 use trimtab::catalog::Measurement;
@@ -7,7 +8,7 @@ use trimtab::pipeline::{Choice, Resolved};
 use trimtab::planner::{Budget, optimize};
 use trimtab::simulator::{Simulated, simulate};
 
-use crate::world::{any_pipeline, catalog, gpu, model, resolve, run};
+use crate::world::{any_pipeline, catalog, gpu, model, pick, resolve, run, seeded};
 
 /// Stages that all take 10 ms for a batch of up to `batch`.
 fn constant(mut stages: Value, queueing: &str, batch: u32, p99_ms: Option<f64>) -> Resolved {
@@ -137,5 +138,30 @@ fn in_the_model_more_replicas_never_hurt() {
                 }
             }
         }
+    }
+}
+
+#[test]
+fn a_staircase_is_predicted_safely_whether_it_is_declared_or_measured() {
+    for seed in 0..60 {
+        let mut random = seeded(seed);
+        let (fixed, batch) = (random.random_range(0.05..0.95), pick(&mut random, &[4, 8, 16, 32]));
+        let is_declared = seed % 2 == 0;
+        let sizes = (1..=32_u32).filter(|size| !is_declared || size.is_power_of_two());
+        let padded_ms =
+            |size: u32| 10.0 * (fixed + (1.0 - fixed) * f64::from(size.next_power_of_two()));
+        let runs = sizes.map(|size| run("m", "h", size, padded_ms(size))).collect();
+        let padding = if is_declared { "measured" } else { "none" };
+        let stage = json!({"name": "s", "variants": ["m"], "batches": [batch], "padding": padding});
+        let spec = json!({"slo": {"latency_ms": 1000}, "stages": [stage]});
+        let pipeline = resolve(spec, &catalog(vec![gpu("h", 1.0)], vec![model("m", 0.9)], runs));
+        let choice = Choice { config: pipeline.stages[0].configs[0].clone(), replicas: 1 };
+        assert_eq!(choice.config.offer.profile.curve.at(5.0).latency_ms, padded_ms(8));
+
+        let rate_rps = random.random_range(0.2..0.9) * choice.config.throughput_rps;
+        let predicted_ms = pipeline.predict(0, rate_rps, &choice.config, 1).tail_ms;
+        let real = simulate(&pipeline, &[choice], rate_rps, 200_000, seed, Cancel::never());
+        let ratio = predicted_ms / real.unwrap().latency_ms;
+        assert!((0.92..2.5).contains(&ratio), "seed {seed}: {ratio}");
     }
 }
