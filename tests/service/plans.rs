@@ -66,7 +66,7 @@ async fn the_plan_for_what_is_deployed_agrees_with_the_decision() {
     for field in ["hardware", "batch", "replicas"] {
         assert_eq!(asked["stages"][0][field], decided["stages"][0]["pools"][0][field]);
     }
-    let page = server.get("/pipelines/p").await.ok().to_string();
+    let page = server.get("/ui/pipelines/p").await.ok().to_string();
     let other = free["stages"][0]["hardware"].as_str().unwrap();
     assert!(page.contains("a100") && !page.contains(&format!(" {other}")), "{page}");
 }
