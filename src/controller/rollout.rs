@@ -16,6 +16,27 @@ pub struct Rollout<'a> {
     pub changes: &'a mut Vec<Reason>,
 }
 
+/// The replicas that are given up at a time, out of `total`, where the limits allow no overlap.
+fn replaced_at_a_time(total: u32) -> u32 {
+    (total / 4).max(1)
+}
+
+/// Whether a first replica on `hardware` could start while most of the stage still serves.
+pub fn can_start_beside(
+    pipeline: &Resolved,
+    fleets: &[Fleet],
+    index: usize,
+    hardware: &str,
+) -> bool {
+    let mut trial = fleets.to_vec();
+    if let Some(main) = trial[index].pools.first_mut().filter(|main| main.replicas > 1) {
+        main.replicas -= replaced_at_a_time(main.replicas);
+        main.present = main.replicas;
+    }
+    let rollout = Rollout { pipeline, rate_rps: None, now: 0.0, changes: &mut Vec::new() };
+    rollout.room(&trial, index, hardware) > 0
+}
+
 impl Rollout<'_> {
     /// Shrinks first and grows after, so that what one stage gives up another can have.
     pub fn run(&mut self, fleets: &mut [Fleet]) {
@@ -107,7 +128,7 @@ impl Rollout<'_> {
         else {
             return;
         };
-        old.resize(old.replicas.saturating_sub((total / 4).max(1)), self.now);
+        old.resize(old.replicas.saturating_sub(replaced_at_a_time(total)), self.now);
         let message = format!(
             "The limits leave no room for an overlap, so `{}` on `{}` is replaced a few at a time.",
             old.model, old.hardware

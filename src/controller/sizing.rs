@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fleet::Fleet;
 use super::menu::{current, held_to, widen_batches};
+use super::rollout::can_start_beside;
 use crate::numbers::brief;
 use crate::pipeline::{Choice, Goal, Resolved};
 use crate::planner::{Budget, Plan, best_effort, optimize};
@@ -195,6 +196,12 @@ impl Sizer<'_> {
             sizing.rival = None;
             return false;
         }
+        let would_stop_a_stage = || {
+            free.iter().enumerate().any(|(index, choice)| {
+                !runs_already(&fleets[index], choice)
+                    && !can_start_beside(self.pipeline, fleets, index, choice.config.hardware())
+            })
+        };
         let why = if !kept.feasible {
             let serves_more =
                 kept.unserved_rps > 0.0 && other.capacity_rps > 1.05 * kept.capacity_rps;
@@ -202,7 +209,7 @@ impl Sizer<'_> {
                 other.broken_limits(self.pipeline).len() < kept.broken_limits(self.pipeline).len();
             (other.feasible || serves_more || keeps_limits)
                 .then(|| "what ran cannot carry the load within the SLO and the limits".to_owned())
-        } else if !self.stands_the_peak(scaled, &free) {
+        } else if would_stop_a_stage() || !self.stands_the_peak(scaled, &free) {
             sizing.rival = None;
             None
         } else {
