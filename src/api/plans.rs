@@ -1,5 +1,7 @@
 //! Plans, and the questions around them. Nothing here stores anything.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::{Path, State};
 use serde::Deserialize;
@@ -10,6 +12,7 @@ use super::extract::{Body, Params};
 use super::problem::Answer;
 use crate::bounds::{RATE_RPS, check_range};
 use crate::cancel::Cancel;
+use crate::error::Result;
 use crate::pipeline::{Limits, Objective, Pipeline, Queueing, Resolved, Slo};
 use crate::planner::{self, Breakpoints, Budget, Evaluation, Frontier, Pin, Plan};
 use crate::service::Lane;
@@ -44,16 +47,20 @@ pub async fn plan(
     Path(name): Path<String>,
     Params(query): Params<PlanQuery>,
 ) -> Answer<Json<Plan>> {
-    let (mut pipeline, rate_rps) = (app.snapshot().resolved(&name)?, query.rate_rps);
-    if query.deployed == Some(true) {
-        pipeline = app.snapshot().resolved_for_decisions(&name)?.deployed()?.into();
-    }
+    let (pipeline, rate_rps) = (resolved(&app, &name, query.deployed)?, query.rate_rps);
     check_range("rate_rps", rate_rps, RATE_RPS)?;
     let explain = query.explain == Some(true);
     if !explain && let Some(plan) = planner::quick_plan(&pipeline, rate_rps) {
         return Ok(Json(plan));
     }
     Ok(app.executor.run(Lane::Solves, move || Ok(solve(&pipeline, rate_rps, explain))).await?)
+}
+
+fn resolved(app: &App, name: &str, deployed: Option<bool>) -> Result<Arc<Resolved>> {
+    match deployed {
+        Some(true) => Ok(app.snapshot().resolved_for_decisions(name)?.deployed().into()),
+        _ => app.snapshot().resolved(name),
+    }
 }
 
 fn solve(pipeline: &Resolved, rate_rps: f64, explain: bool) -> Json<Plan> {
@@ -107,8 +114,10 @@ pub async fn plan_what_if(
     check_range("rate_rps", terms.rate_rps, RATE_RPS)?;
     let job = move || {
         changed.check(&snapshot)?;
-        let resolved = snapshot.resolve_afresh(&changed)?;
-        let resolved = if terms.deployed { resolved.deployed()? } else { resolved };
+        let resolved = match terms.deployed {
+            true => snapshot.resolve_as_live(&changed)?.deployed(),
+            false => snapshot.resolve_afresh(&changed)?,
+        };
         let pinned = planner::pinned(&resolved, &terms.stages)?;
         Ok(solve(&pinned, terms.rate_rps, terms.explain))
     };
@@ -184,6 +193,8 @@ pub async fn evaluate(
 pub struct Rate {
     #[param(example = 600, minimum = 0)]
     rate_rps: f64,
+    /// Use only what the stages' `targets` can run, as live decisions do.
+    deployed: Option<bool>,
 }
 
 /// The cost and accuracy frontier at a rate
@@ -195,10 +206,10 @@ pub struct Rate {
 pub async fn frontier(
     State(app): State<App>,
     Path(name): Path<String>,
-    Params(Rate { rate_rps }): Params<Rate>,
+    Params(Rate { rate_rps, deployed }): Params<Rate>,
 ) -> Answer<Json<Frontier>> {
     check_range("rate_rps", rate_rps, RATE_RPS)?;
-    let pipeline = app.snapshot().resolved(&name)?;
+    let pipeline = resolved(&app, &name, deployed)?;
     let solve = move || Ok(Json(planner::frontier(&pipeline, rate_rps, &mut Budget::full())));
     Ok(app.executor.run(Lane::Solves, solve).await?)
 }

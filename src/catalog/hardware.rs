@@ -26,7 +26,7 @@ pub struct Hardware {
     /// The kind of its GPUs, for `max_gpus`: by default its name up to any `:`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_type: Option<String>,
-    /// Another hardware whose measurements it uses where it has none, as a spot price would.
+    /// Another hardware whose measurements, size and power it uses where it has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub same_as: Option<String>,
     /// What one replica draws while it waits.
@@ -62,6 +62,19 @@ impl Hardware {
             }
         }
         Ok(())
+    }
+
+    pub(super) fn filled_from(&self, lender: &Self) -> Self {
+        Self {
+            cpus: self.cpus.or(lender.cpus),
+            gpus: self.gpus.or(lender.gpus),
+            idle_power_w: self.idle_power_w.or(lender.idle_power_w),
+            busy_power_w: self.busy_power_w.or(lender.busy_power_w),
+            prompt_power_w: self.prompt_power_w.or(lender.prompt_power_w),
+            token_power_w: self.token_power_w.or(lender.token_power_w),
+            server_idle_power_w: self.server_idle_power_w.or(lender.server_idle_power_w),
+            ..self.clone()
+        }
     }
 
     /// Whether this key of `max_gpus` names it or its type.

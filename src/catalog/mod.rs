@@ -43,11 +43,22 @@ impl Catalog {
         for borrower in self.hardware.values() {
             let Some(lender) = &borrower.same_as else { continue };
             for (key, series) in own().filter(|(key, _)| key.hardware == *lender) {
-                let hardware = borrower.name.clone();
-                all.entry(SeriesKey { hardware, ..key.clone() }).or_insert(series);
+                let key = SeriesKey { hardware: borrower.name.clone(), ..key.clone() };
+                if all.get(&key).is_none_or(|own| own.profile.is_none()) {
+                    all.insert(key, series);
+                }
             }
         }
         all
+    }
+
+    /// The hardware, with the figures that it borrows through `same_as`.
+    pub fn hardware_to_plan_with(&self, name: &str) -> Arc<Hardware> {
+        let own = self.hardware.get(name).cloned().unwrap_or_default();
+        match own.same_as.as_ref().and_then(|lender| self.hardware.get(lender)) {
+            Some(lender) => Arc::new(own.filled_from(lender)),
+            None => own,
+        }
     }
 
     /// Refuses a `same_as` that leads nowhere, or on to a third hardware.

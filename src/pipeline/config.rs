@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use super::{GpuLimit, Limits};
 use crate::catalog::Hardware;
 use crate::measurement::over_phases;
 use crate::profile::{Profile, interpolate};
+use crate::reason::{Code, Reason};
 
 /// A variant on a hardware, with all that planning needs to know of the pair.
 #[derive(Debug, Clone)]
@@ -28,6 +30,18 @@ impl Offer {
     pub fn gpus_under(&self, key: Option<&String>) -> f64 {
         let counts = key.is_none_or(|key| self.hardware.counts_under(key));
         self.hardware.gpus.filter(|_| counts).unwrap_or(0.0)
+    }
+
+    /// Says so if `max_gpus` has keys, and none of them counts these GPUs.
+    pub fn note_if_unlimited(&self, limits: &Limits) -> Option<Reason> {
+        let Some(GpuLimit::ByHardware(each)) = &limits.max_gpus else { return None };
+        if self.gpus_under(None) == 0.0 || each.keys().any(|key| self.hardware.counts_under(key)) {
+            return None;
+        }
+        let name = &self.hardware.name;
+        let message =
+            format!("No key of `limits.max_gpus` covers `{name}`, so its GPUs are not limited.");
+        Some(Reason::new(Code::Unlimited, message))
     }
 
     /// What one replica draws when it runs batches of `mean_batch` for `busy` of the time.

@@ -41,8 +41,7 @@ impl Offers<'_> {
             for (key, series) in all.iter().filter(|(key, _)| self.stage.uses(key)) {
                 let Some(profile) = self.profile(series) else { continue };
                 profiled = true;
-                let hardware =
-                    self.catalog.hardware.get(&key.hardware).cloned().unwrap_or_default();
+                let hardware = self.catalog.hardware_to_plan_with(&key.hardware);
                 match hardware.cost_per_hour {
                     Some(cost_per_hour) => {
                         let model = model.clone();

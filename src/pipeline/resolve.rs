@@ -166,14 +166,13 @@ impl Resolved {
         self.objective.goal == Goal::Energy || self.limits.max_power_w.is_some()
     }
 
-    /// The same pipeline with only what its targets can run.
-    pub fn deployed(&self) -> Result<Self> {
-        self.check_targets()?;
+    /// The same pipeline with only what its targets can run. They must have passed `check_targets`.
+    pub fn deployed(&self) -> Self {
         let mut narrowed = self.clone();
         for stage in narrowed.stages.iter_mut().filter(|stage| !stage.spec.targets.is_empty()) {
             stage.configs = stage.offers.iter().flat_map(|offer| stage.deployed(offer)).collect();
         }
-        Ok(narrowed)
+        narrowed
     }
 
     /// Refuses a target that no priced profile covers, and a stage none of whose targets may run.

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use super::Limit;
 use super::form::tolerance;
 use crate::numbers::{bisect, tidy};
-use crate::pipeline::{Choice, Goal, GpuLimit, Resolved};
+use crate::pipeline::{Choice, Goal, GpuLimit, Resolved, ResolvedStage};
 use crate::queueing::{PathLatency, Prediction};
 use crate::reason::{Code, Reason};
 
@@ -259,19 +259,10 @@ fn estimates_used(pipeline: &Resolved, choices: &[Choice]) -> Vec<Reason> {
 }
 
 fn gpus_without_a_limit(pipeline: &Resolved, choices: &[Choice]) -> Vec<Reason> {
-    let Some(GpuLimit::ByHardware(each)) = &pipeline.limits.max_gpus else { return Vec::new() };
-    let mut reasons = Vec::new();
-    for (stage, Choice { config, .. }) in pipeline.stages.iter().zip(choices) {
-        let is_limited = each.keys().any(|key| config.offer.hardware.counts_under(key));
-        if !is_limited && config.offer.gpus_under(None) > 0.0 {
-            let message = format!(
-                "No key of `limits.max_gpus` covers `{}`, so its GPUs are not limited.",
-                config.hardware()
-            );
-            reasons.push(Reason::new(Code::Unlimited, message).at(stage.name()));
-        }
-    }
-    reasons
+    let note = |(stage, choice): (&ResolvedStage, &Choice)| {
+        Some(choice.config.offer.note_if_unlimited(&pipeline.limits)?.at(stage.name()))
+    };
+    pipeline.stages.iter().zip(choices).filter_map(note).collect()
 }
 
 fn finite(value: f64) -> Option<f64> {

@@ -61,6 +61,10 @@ impl Curve {
         Some(Self { knots, has_spread: self.has_spread, has_steps: false })
     }
 
+    pub fn has_steps(&self) -> bool {
+        self.has_steps
+    }
+
     pub fn has_spread(&self) -> bool {
         self.has_spread
     }

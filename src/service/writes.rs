@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::{Lane, MOST_ATTEMPTS, Service};
+use crate::catalog::Hardware;
 use crate::error::{Error, Kind, Result};
-use crate::snapshot::Edit;
+use crate::snapshot::{Document, Edit};
 
 impl Service {
     /// Works `change` out on the latest snapshot, and stores the result unless it is a dry run.
@@ -22,7 +23,10 @@ impl Service {
                 let mut edit = Edit::new(&before);
                 let outcome = change(&mut edit)?;
                 let (after, writes) = edit.finish();
-                after.catalog.check_same_as()?;
+                if writes.documents.keys().any(|(kind, _)| *kind == Hardware::KIND) {
+                    after.catalog.check_same_as()?;
+                    after.check_gpu_limits_count()?;
+                }
                 after.check_it_stops_none(&before, |name| slots.is_live(name))?;
                 Ok((outcome, after, writes))
             };

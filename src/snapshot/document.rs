@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Entry, Snapshot};
 use crate::bounds::{MAX_HARDWARE, MAX_MODELS, MAX_PIPELINES, check_stored};
-use crate::catalog::{Hardware, Model, Named, SeriesKey};
+use crate::catalog::{Catalog, Hardware, Model, Named, SeriesKey};
 use crate::error::{Error, Result};
 use crate::pipeline::{GpuLimit, Pipeline};
 
@@ -178,15 +178,16 @@ impl Document for Pipeline {
         if let Some(name) = named_hardware(self).find(|name| !hardware.contains_key(*name)) {
             return Err(unknown("hardware", name).within("in a stage"));
         }
-        let counts_nothing = |key: &&String| !hardware.values().any(|one| one.counts_under(key));
-        match limited_gpus(self).find(counts_nothing) {
-            Some(key) => {
-                let complaint = format!("names `{key}`, which is no stored hardware or `gpu_type`");
-                Err(Error::field("limits.max_gpus", complaint))
-            }
-            None => Ok(()),
-        }
+        check_gpu_keys(self, &snapshot.catalog)
     }
+}
+
+pub(super) fn check_gpu_keys(pipeline: &Pipeline, catalog: &Catalog) -> Result<()> {
+    let counts_nothing =
+        |key: &&String| !catalog.hardware.values().any(|one| one.counts_under(key));
+    let Some(key) = limited_gpus(pipeline).find(counts_nothing) else { return Ok(()) };
+    let complaint = format!("names `{key}`, which is no stored hardware or `gpu_type`");
+    Err(Error::field("limits.max_gpus", complaint))
 }
 
 fn named_hardware(pipeline: &Pipeline) -> impl Iterator<Item = &String> {

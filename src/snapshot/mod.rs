@@ -62,16 +62,14 @@ impl Snapshot {
     /// Live decisions use no estimate unless the pipeline says so, and every target must be usable.
     pub fn resolved_for_decisions(&self, name: &str) -> Result<Arc<Resolved>> {
         let entry = self.entry(name)?;
-        let resolve = || {
-            let estimates = if entry.spec.decide_on_estimates {
-                Estimates::Allowed
-            } else {
-                Estimates::Refused
-            };
-            let resolved = Resolved::new(&entry.spec, &self.catalog, estimates)?;
-            resolved.check_targets().map(|()| Arc::new(resolved))
-        };
-        entry.for_decisions.get_or_init(resolve).clone()
+        entry.for_decisions.get_or_init(|| self.resolve_as_live(&entry.spec).map(Arc::new)).clone()
+    }
+
+    pub fn resolve_as_live(&self, pipeline: &Pipeline) -> Result<Resolved> {
+        let estimates =
+            if pipeline.decide_on_estimates { Estimates::Allowed } else { Estimates::Refused };
+        let resolved = Resolved::new(pipeline, &self.catalog, estimates)?;
+        resolved.check_targets().map(|()| resolved)
     }
 
     /// Tells a Deployment that is merely idle from a misspelt one, which must never be told 0.
@@ -160,6 +158,16 @@ impl Snapshot {
                 && other.targets().any(|(_, target)| target.deployment == deployment)
         };
         self.pipelines.values().map(|entry| &*entry.spec).find(owns_it).map(|other| &*other.name)
+    }
+
+    /// Refuses this snapshot if a key of `max_gpus` would count nothing, as a PUT of hardware
+    /// without its `gpu_type` could make it.
+    pub fn check_gpu_limits_count(&self) -> Result<()> {
+        for (name, entry) in self.pipelines.iter() {
+            let checked = document::check_gpu_keys(&entry.spec, &self.catalog);
+            checked.map_err(|error| error.within(format!("after this, in pipeline `{name}`")))?;
+        }
+        Ok(())
     }
 
     /// Refuses this snapshot if a live pipeline that `before` could decide could no longer be.

@@ -475,3 +475,28 @@ fn a_batch_size_that_nothing_could_apply_cannot_be_pinned() {
     let refused = step(&rig.state, &rig.pipeline, &manual, rig.now).unwrap_err();
     assert!(refused.message.contains("`batch_env`"), "{refused}");
 }
+
+#[test]
+fn a_switch_by_choice_never_stops_a_whole_stage() {
+    let stage = json!([{"variants": ["heavy", "light"], "hardware": ["h"]}]);
+    let mut rig = Rig::new(json!({"limits": {"max_gpus": 1}}), stage);
+    rig.observe(seen(5.0, &[pool("light", 1, 0)]));
+    for _ in 0..200 {
+        assert_eq!(rig.obey(5.0).pools(), ["1 light on h at 1"]);
+    }
+}
+
+#[test]
+fn a_server_that_pads_shows_no_drift_whichever_step_its_mean_batch_is_on() {
+    let runs = vec![run("m", "h", 16, 30.0), run("m", "h", 32, 55.0)];
+    let catalog = catalog(vec![gpu("h", 1.0)], vec![model("m", 0.9)], runs);
+    let stage = json!({"name": "a", "variants": ["m"], "batches": [32], "padding": "measured"});
+    let pipeline = resolve(json!({"slo": {"latency_ms": 300}, "stages": [stage]}), &catalog);
+    for (mean_batch, service_ms, drifts) in [(17, 43.6, false), (16, 41.4, false), (16, 80.0, true)]
+    {
+        let mut rig = Rig { pipeline: pipeline.clone(), ..Rig::plain() };
+        let stage = json!({"name": "a", "mean_batch": mean_batch, "service_ms": service_ms});
+        rig.keep_observing(300, json!({"rate_rps": 5000, "stages": [stage]}));
+        assert_eq!(rig.decision().has_reason(trimtab::reason::Code::Drift), drifts, "{service_ms}");
+    }
+}

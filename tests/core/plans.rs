@@ -173,7 +173,9 @@ fn a_limit_on_a_type_of_gpu_counts_every_hardware_of_that_type() {
     let spot = Hardware {
         gpu_type: Some("h100".into()),
         same_as: Some("h100:tp4".into()),
-        ..Hardware { name: "spot".into(), cost_per_hour: Some(3.0), ..four.clone() }
+        name: "spot".into(),
+        cost_per_hour: Some(3.0),
+        ..Hardware::default()
     };
     let runs = vec![run("heavy", "h100:tp4", 1, 10.0), run("heavy", "t4", 1, 400.0)];
     let catalog = catalog(vec![four, spot, gpu("t4", 1.0)], vec![model("heavy", 0.9)], runs);

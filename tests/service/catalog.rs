@@ -158,4 +158,8 @@ async fn a_second_price_borrows_measurements_and_keeps_them_from_being_deleted()
     assert_eq!(on_spot["replicas"], 1);
     server.delete("/v1/measurements?model=m").await.refused(409, "`p`");
     server.delete("/v1/hardware/h100:tp4").await.refused(422, "hardware `spot`");
+    let retyped = json!({"gpu_type": "other"});
+    server.put("/v1/hardware/h100:tp4", retyped).await.refused(422, "in pipeline `p`");
+    // A failure of its own is no profile, so it goes on borrowing.
+    upload(&server, "m,spot,64,,OOM\n").await;
 }

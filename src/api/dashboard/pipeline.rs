@@ -50,9 +50,9 @@ pub async fn page(
         let load_rps = decision.and_then(|decision| decision.rate_rps);
         load.extend(load_rps.map(|rps| (now, rps)));
         let rate_rps = chosen_rps.or(load_rps.map(f64::ceil)).unwrap_or(FIRST_RATE_RPS);
-        // Plans on this page must agree with the decision beside them. If a target cannot be used,
-        // the stall says so.
-        let deployed = pipeline.deployed().unwrap_or_else(|_| Resolved::clone(&pipeline));
+        // Plans on this page must agree with the decision beside them, if there can be one.
+        let live = service.snapshot().resolved_for_decisions(&name);
+        let deployed = live.map_or_else(|_| Arc::clone(&pipeline), |live| live.deployed().into());
         let plans = planner::frontier(&deployed, rate_rps, &mut Budget::live()).plans;
         let body = html! {
             (outage_notice(&service))

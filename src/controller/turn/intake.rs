@@ -64,6 +64,11 @@ impl Turn {
                 );
                 self.standing.push(Reason::new(Code::Drift, message).at(stage.name()));
             }
+            let running =
+                fleet.pools.first().and_then(|main| stage.offer(&main.model, &main.hardware));
+            let unlimited =
+                running.and_then(|offer| offer.note_if_unlimited(&self.pipeline.limits));
+            self.standing.extend(unlimited.map(|reason| reason.at(stage.name())));
             let deadline_s = PENDING_DEADLINE_S.max(5.0 * stage.spec.startup_s);
             let stuck = fleet.pools.first().filter(|pool| {
                 pool.pending_since.is_some_and(|since| self.now - since > deadline_s)
