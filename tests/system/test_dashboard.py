@@ -61,7 +61,7 @@ def test_the_demo_shows_its_load_pools_changes_and_frontier(demo: Service, page:
 
     page.get_by_role("spinbutton").fill("900")
     page.get_by_role("button", name="Plan").click()
-    plans = demo.get("/v1/pipelines/demo-live/frontier?rate_rps=900").json()["plans"]
+    plans = demo.get("/v1/pipelines/demo-live/frontier?rate_rps=900&deployed=true").json()["plans"]
     costs = [f"{plan['cost_per_hour']:g}" for plan in plans]
     expect(page.locator("#frontier td:nth-child(3)")).to_have_text(costs)
 
