@@ -43,24 +43,13 @@ pub fn narrow_to_fixed_batches(stage: &mut ResolvedStage, fleet: &Fleet) {
     let held =
         fleet.pools.iter().flat_map(|pool| pool.batches.keys().map(move |model| (pool, model)));
     let allowed =
-        held.filter(|(pool, model)| configs_of(stage, model, &pool.hardware).next().is_some());
+        held.filter(|(pool, model)| stage.configs_of(model, &pool.hardware).next().is_some());
     stage.configs = allowed.filter_map(|(pool, model)| pool.config(stage, model)).collect();
-}
-
-fn configs_of<'a>(
-    stage: &'a ResolvedStage,
-    model: &'a str,
-    hardware: &'a str,
-) -> impl Iterator<Item = &'a Config> {
-    stage
-        .configs
-        .iter()
-        .filter(move |config| config.model() == model && config.hardware() == hardware)
 }
 
 /// What the pool is sized for, if that is still on the menu.
 pub fn current(stage: &ResolvedStage, pool: &Pool) -> Option<Config> {
-    configs_of(stage, &pool.model, &pool.hardware).next()?;
+    stage.configs_of(&pool.model, &pool.hardware).next()?;
     pool.config(stage, &pool.model)
 }
 
@@ -72,7 +61,7 @@ pub fn widen_batches(pipeline: &Resolved, choices: &mut [Choice], rate_rps: f64)
         let carried_rps = highest_rate(pipeline, choices, rate_rps).min(rate_rps);
         let mut best =
             (alone_rps(pipeline, index, &choices[index].config), choices[index].config.clone());
-        for config in configs_of(&pipeline.stages[index], &offer.model, &offer.hardware.name) {
+        for config in pipeline.stages[index].configs_of(&offer.model, &offer.hardware.name) {
             choices[index].config = config.clone();
             let own_rps = alone_rps(pipeline, index, config);
             let roomier = own_rps > 1.005 * best.0
@@ -121,7 +110,8 @@ pub fn fix_batches(pipeline: &Resolved, index: usize, pool: &mut Pool) {
         if pool.batches.contains_key(model) {
             continue;
         }
-        let rated = configs_of(stage, model, &pool.hardware)
+        let rated = stage
+            .configs_of(model, &pool.hardware)
             .map(|config| (alone_rps(pipeline, index, config), config.batch));
         let best = rated.reduce(|best, next| if next.0 > 1.005 * best.0 { next } else { best });
         pool.batches.extend(best.map(|(_, batch)| (model.clone(), batch)));

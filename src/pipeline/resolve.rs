@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::offers::{Offers, batch_sizes};
 use super::{
     AccuracyMethod, Config, Goal, Graph, Limits, Objective, Offer, Pipeline, Queueing, Scaler,
-    Stage, Target,
+    Stage,
 };
 use crate::bounds::MAX_CONFIGURATIONS;
 use crate::catalog::Catalog;
@@ -192,14 +192,7 @@ impl Resolved {
                         .within(format!("stage `{}`", stage.name())));
                 }
             }
-            let may_run = |target: &Target| {
-                let is_own = |config: &Config| {
-                    config.hardware() == target.hardware && target.serves(config.model())
-                };
-                // A fixed batch size is not chosen, so it need not be among the choices.
-                !target.is_adjustable() || stage.configs.iter().any(is_own)
-            };
-            if !stage.spec.targets.is_empty() && !stage.spec.targets.iter().any(may_run) {
+            if stage.offers.iter().all(|offer| stage.deployed(offer).is_empty()) {
                 let complaint = "has none that `min_replica_rps` and `batches` leave anything to \
                                  run on; remove those, or add a target on the hardware that they \
                                  choose";
@@ -281,13 +274,14 @@ impl ResolvedStage {
             Some(target) if !target.is_adjustable() => {
                 vec![Config::new(offer, target.batch.min(offer.profile.fit.max_batch))]
             }
-            _ => {
-                let is_own = |config: &&Config| {
-                    config.model() == offer.model && config.hardware() == offer.hardware.name
-                };
-                self.configs.iter().filter(is_own).cloned().collect()
-            }
+            _ => self.configs_of(&offer.model, &offer.hardware.name).cloned().collect(),
         }
+    }
+
+    pub fn configs_of(&self, model: &str, hardware: &str) -> impl Iterator<Item = &Config> {
+        let is_own =
+            move |config: &&Config| config.model() == model && config.hardware() == hardware;
+        self.configs.iter().filter(is_own)
     }
 
     /// Narrows the planner's choice.

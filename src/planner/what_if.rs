@@ -41,15 +41,18 @@ pub fn pinned(pipeline: &Resolved, pins: &[Pin]) -> Result<Resolved> {
 }
 
 impl Pin {
+    /// Whether the configuration has the model and the hardware that are pinned, if any are.
+    pub fn allows(&self, config: &Config) -> bool {
+        self.model.as_ref().is_none_or(|model| model == config.model())
+            && self.hardware.as_ref().is_none_or(|hardware| hardware == config.hardware())
+    }
+
     fn apply(&self, stage: &mut ResolvedStage) -> Result<()> {
         if let Some(replicas) = self.replicas {
             check_count("replicas", replicas, 1..=MAX_REPLICAS)?;
             (stage.min_replicas, stage.max_replicas) = (replicas, replicas);
         }
-        stage.keep(|config| {
-            self.model.as_ref().is_none_or(|model| model == config.model())
-                && self.hardware.as_ref().is_none_or(|hardware| hardware == config.hardware())
-        });
+        stage.keep(|config| self.allows(config));
         if let Some(batch) = self.batch {
             let offers = stage.configs.chunk_by(|a, b| std::sync::Arc::ptr_eq(&a.offer, &b.offer));
             let covering =

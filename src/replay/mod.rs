@@ -232,8 +232,7 @@ impl<'a> Experiment<'a> {
         let Self { pipeline, trace, settings, cancel } = self;
         let warmup_s = self.warmup_s();
         let mut cluster = Cluster::new(pipeline, settings.seed);
-        let busiest = trace.counts.iter().copied().max().unwrap_or(0);
-        cluster.simulator.check_room_for(busiest as usize)?;
+        cluster.simulator.check_room_for(trace.peak_rps() as usize)?;
         let mut random = Random::seed_from_u64(!settings.seed);
         let mut on_their_way = VecDeque::new();
         let (mut met, mut accuracy, mut cost) = (0_u64, 0.0, 0.0);

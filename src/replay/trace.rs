@@ -79,6 +79,11 @@ impl Trace {
         Ok(Self { counts: means.into_iter().map(|mean| count(mean) as u32).collect() })
     }
 
+    /// The requests in the busiest second.
+    pub fn peak_rps(&self) -> u32 {
+        self.counts.iter().copied().max().unwrap_or(0)
+    }
+
     pub fn requests(&self) -> u64 {
         self.counts.iter().map(|&count| u64::from(count)).sum()
     }

@@ -8,7 +8,7 @@ import pytest
 from kubelet import Kubelet
 from namespace import Namespace, is_ready
 from operating import Operator
-from pipelines import LATENCIES_MS, target
+from pipelines import LATENCIES_MS, Pipeline, target
 from processes import repeating
 from service import TOKENS, StartService
 from waiting import becomes, stays, until
@@ -43,12 +43,17 @@ def capacity_never_dips(namespace: Namespace) -> Iterator[None]:
     assert min(samples) == samples[0] < max(samples)
 
 
-def test_a_variant_switch(operator: Operator, namespace: Namespace, kubelet: Kubelet) -> None:
+def start_on_the_large_variant(operator: Operator, namespace: Namespace) -> Pipeline:
     namespace.deploy("large", 4)
     namespace.deploy("small", 0)
     pipeline = operator.pipeline(target("large"), target("small"))
     operator.start()
     becomes(pipeline.replicas, 4)
+    return pipeline
+
+
+def test_a_variant_switch(operator: Operator, namespace: Namespace, kubelet: Kubelet) -> None:
+    pipeline = start_on_the_large_variant(operator, namespace)
 
     # Slower than the pipeline says, so that only the pods' own readiness can time the drain.
     kubelet.startup_s = 4
@@ -233,11 +238,7 @@ def test_the_account_has_no_other_rights(operator: Operator, namespace: Namespac
 def test_a_removed_target_is_drained_once_its_successor_is_ready(
     operator: Operator, namespace: Namespace, kubelet: Kubelet
 ) -> None:
-    namespace.deploy("large", 4)
-    namespace.deploy("small", 0)
-    pipeline = operator.pipeline(target("large"), target("small"))
-    operator.start()
-    becomes(pipeline.replicas, 4)
+    pipeline = start_on_the_large_variant(operator, namespace)
 
     kubelet.startup_s = 3
     with capacity_never_dips(namespace), repeating(lambda: pipeline.observe(190), every_s=1):

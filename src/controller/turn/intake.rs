@@ -160,15 +160,11 @@ fn within_bounds(pipeline: &Resolved, pins: &[Pin], is_new: bool) -> Result<Vec<
 fn check_batch_can_be_set(pipeline: &Resolved, pin: &Pin) -> Result<()> {
     let stage = pipeline.stages.iter().find(|stage| stage.name() == pin.name);
     let Some((stage, batch)) = stage.zip(pin.batch) else { return Ok(()) };
-    let is_pinned = |config: &&Config| {
-        pin.model.as_ref().is_none_or(|model| model == config.model())
-            && pin.hardware.as_ref().is_none_or(|hardware| hardware == config.hardware())
-    };
     let can_run_it = |config: &Config| {
         let target = stage.spec.target_for(config.model(), config.hardware());
         config.batch == batch || target.is_none_or(Target::is_adjustable)
     };
-    let pinned = Vec::from_iter(stage.configs.iter().filter(is_pinned));
+    let pinned = Vec::from_iter(stage.configs.iter().filter(|config| pin.allows(config)));
     if pinned.is_empty() || pinned.into_iter().any(can_run_it) {
         return Ok(());
     }

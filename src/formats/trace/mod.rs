@@ -70,7 +70,7 @@ impl TraceReading {
             seconds,
             requests,
             mean_rps: brief(requests as f64 / seconds as f64),
-            peak_rps: trace.counts.iter().copied().max().unwrap_or(0),
+            peak_rps: trace.peak_rps(),
             notes: Vec::new(),
         }
     }
