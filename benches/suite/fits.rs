@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use trimtab::base::numbers::mean;
 use trimtab::catalog::Measurement;
-use trimtab::numbers::mean;
-use trimtab::profile::Profile;
+use trimtab::catalog::profile::Profile;
 
 use crate::world::{Shape, seeded};
 use crate::{data, verdict};

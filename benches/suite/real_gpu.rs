@@ -5,8 +5,8 @@ use std::path::Path;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use trimtab::base::numbers::median;
 use trimtab::catalog::Measurement;
-use trimtab::numbers::median;
 use trimtab::pipeline::Resolved;
 
 use crate::world::{catalog, gpu, model, resolve, run as measured};

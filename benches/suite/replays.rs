@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use rand::RngExt;
 use serde_json::json;
+use trimtab::base::numbers::bisect;
 use trimtab::catalog::Catalog;
-use trimtab::numbers::bisect;
 use trimtab::pipeline::Resolved;
 use trimtab::replay::{Experiment, Rule, Settings, Summary, Trace};
 

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use trimtab::numbers::median;
+use trimtab::base::numbers::median;
 use trimtab::pipeline::{Config, Goal, Resolved};
 use trimtab::planner::{Budget, Plan, fastest_path_ms, optimize, plan};
 

@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use rand::RngExt;
 use serde_json::{Value, json};
-use trimtab::cancel::Cancel;
+use trimtab::base::cancel::Cancel;
+use trimtab::base::numbers::{mean, median, quantile};
 use trimtab::catalog::Catalog;
-use trimtab::numbers::{mean, median, quantile};
 use trimtab::pipeline::Resolved;
 use trimtab::planner::{Budget, Plan, StagePlan, fastest_path_ms, optimize};
 use trimtab::simulator::simulate;

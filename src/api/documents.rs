@@ -8,7 +8,7 @@ use utoipa::IntoParams;
 use super::extract::{File, text_of};
 use super::problem::Answer;
 use super::respond::{Page, Paging, Tagged};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::formats::Parsed;
 use crate::formats::manifest::{Manifest, SourceFile};
 use crate::service::{Applied, ApplyOptions, Lane, Service};

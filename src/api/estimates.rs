@@ -11,12 +11,12 @@ use super::App;
 use super::extract::{Body, Params};
 use super::problem::Answer;
 use super::respond::Page;
-use crate::bounds::check_count;
+use crate::base::bounds::check_count;
+use crate::base::error::{Error, Result};
 use crate::catalog::Measurement;
-use crate::error::{Error, Result};
 use crate::formats::manifest::Manifest;
 use crate::service::{ApplyOptions, Lane};
-use crate::timings::{self, Call, Estimate, Index, Key, Lookup, Timing};
+use crate::sources::kernels::{self, Call, Estimate, Index, Key, Lookup, Timing};
 
 const MAX_ASKED: u32 = 10_000;
 /// Stored keys that one question may draw on.
@@ -124,7 +124,7 @@ pub async fn estimate(
         return Err(Error::field("hardware", "must be the same for every operator").into());
     }
     let estimate =
-        app.executor.run(Lane::Solves, move || Ok(timings::estimate(&operators, &timings))).await?;
+        app.executor.run(Lane::Solves, move || Ok(kernels::estimate(&operators, &timings))).await?;
     let Some(StoreAs { model, batch, input }) = store_as else {
         return Ok(Json(Estimated { estimate, upload: None }));
     };

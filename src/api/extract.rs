@@ -14,8 +14,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use utoipa::IntoParams;
 
 use super::problem::{Answer, Problem};
-use crate::bounds::{MAX_BODY_BYTES, MAX_FILE_BYTES};
-use crate::error::{Error, Kind, Result};
+use crate::base::bounds::{MAX_BODY_BYTES, MAX_FILE_BYTES};
+use crate::base::error::{Error, Kind, Result};
 use crate::formats::{self, json};
 
 /// A body that is too large is read this far and thrown away. A client that is cut off while it

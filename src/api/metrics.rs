@@ -13,9 +13,9 @@ use prometheus_client::registry::Registry;
 
 use super::App;
 use super::problem::Answer;
+use crate::base::reason::Code;
 use crate::controller::{Decision, RemovedTarget};
 use crate::pipeline::Pipeline;
-use crate::reason::Code;
 use crate::service::{Lane, Service, Status};
 use crate::snapshot::Snapshot;
 

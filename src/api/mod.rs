@@ -10,11 +10,11 @@ mod estimates;
 mod extract;
 mod hardware;
 mod health;
+mod kernels;
 mod kubernetes;
 mod measurements;
 mod metrics;
 mod models;
-mod operators;
 mod pipelines;
 mod plans;
 mod problem;
@@ -77,12 +77,8 @@ fn route_table() -> OpenApiRouter<App> {
         .routes(routes!(profiles::get_profile))
         .routes(routes!(hardware::list_hardware, hardware::merge_hardware))
         .routes(routes!(hardware::get_hardware, hardware::put_hardware, hardware::delete_hardware))
-        .routes(routes!(
-            operators::list_timings,
-            operators::upload_timings,
-            operators::delete_timings
-        ))
-        .routes(routes!(operators::list_results))
+        .routes(routes!(kernels::list_timings, kernels::upload_timings, kernels::delete_timings))
+        .routes(routes!(kernels::list_results))
         .routes(routes!(estimates::look_up))
         .routes(routes!(estimates::estimate))
         .routes(routes!(telemetry::read_range, telemetry::post_telemetry))

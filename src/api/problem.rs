@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::error::{Error, Kind};
+use crate::base::error::{Error, Kind};
 
 pub const CONTENT_TYPE: &str = "application/problem+json";
 

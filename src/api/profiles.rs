@@ -8,9 +8,9 @@ use super::App;
 use super::extract::Params;
 use super::problem::Answer;
 use super::respond::{Page, Pages, Paging, Tagged};
+use crate::base::error::{Error, Kind, Result};
+use crate::catalog::profile::{CurvePoint, Fit, Profile};
 use crate::catalog::{Model, SeriesKey};
-use crate::error::{Error, Kind, Result};
-use crate::profile::{CurvePoint, Fit, Profile};
 use crate::snapshot::Document;
 
 /// The fitted latency curve of a model on a hardware.

@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::bounds::check_count;
-use crate::error::{Error, Result};
+use crate::base::bounds::check_count;
+use crate::base::error::{Error, Result};
 use crate::snapshot::{etag, to_json};
 
 const DEFAULT_LIMIT: u32 = 100;

@@ -12,13 +12,13 @@ use super::App;
 use super::extract::{File, Params, Split};
 use super::problem::Answer;
 use super::respond::{Page, Pages, Paging, Tagged, cursor_of};
-use crate::bounds::{check_moment, check_name};
+use crate::base::bounds::{check_moment, check_name};
+use crate::base::error::{Error, Result};
 use crate::catalog::Window;
-use crate::error::{Error, Result};
-use crate::formats::{dcgm, nvidia_smi};
 use crate::service::Lane;
+use crate::sources::telemetry::{Readings, Sample, Summary};
+use crate::sources::telemetry::{dcgm, nvidia_smi};
 use crate::store::{Latest, NewTelemetry};
-use crate::telemetry::{Readings, Sample, Summary};
 
 /// How far ahead of ours a sender's clock may be.
 const CLOCK_SKEW: TimeDelta = TimeDelta::minutes(5);

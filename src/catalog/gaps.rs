@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Catalog, Measurement, SeriesKey};
-use crate::bounds::{MAX_BATCH, check_count, check_list, check_name};
-use crate::error::{Error, Result};
+use crate::base::bounds::{MAX_BATCH, check_count, check_list, check_name};
+use crate::base::error::{Error, Result};
 
 const MAX_LISTED: usize = 1000;
 const MAX_POINTS: usize = 100_000;

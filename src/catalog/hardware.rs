@@ -1,8 +1,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::bounds::{AMOUNT, check_name, check_range};
-use crate::error::{Error, Result};
+use crate::base::bounds::{AMOUNT, check_name, check_range};
+use crate::base::error::{Error, Result};
 
 /// What one replica gets, with its price and power.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]

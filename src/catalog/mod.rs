@@ -2,17 +2,19 @@
 
 mod gaps;
 mod hardware;
+pub mod measurement;
 mod model;
 mod point;
+pub mod profile;
 mod series;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::error::{Error, Result};
-pub use crate::measurement::{Measurement, Window};
+use crate::base::error::{Error, Result};
 pub use gaps::{Gaps, Grid, GridPoint};
 pub use hardware::Hardware;
+pub use measurement::{Measurement, Window};
 pub use model::Model;
 pub use point::{Layer, Point};
 pub use series::{Series, SeriesKey, by_series};

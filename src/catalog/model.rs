@@ -1,8 +1,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::bounds::check_range;
-use crate::error::Result;
+use crate::base::bounds::check_range;
+use crate::base::error::Result;
 
 /// One variant of a task.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -5,8 +5,8 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::{Layer, Measurement, Point};
-use crate::numbers::median;
-use crate::profile::Profile;
+use crate::base::numbers::median;
+use crate::catalog::profile::Profile;
 
 /// Names one profile.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

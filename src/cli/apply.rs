@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::common::{Connection, print_notes, read_file};
+use crate::base::numbers::brief;
 use crate::catalog::Measurement;
 use crate::clients::trimtab::answer;
 use crate::formats::manifest::{Manifest, SourceFile};
 use crate::formats::records::{self, List};
 use crate::formats::{FileReading, Parsed, Rows, import, json};
-use crate::numbers::brief;
 use crate::service::ApplyOptions;
 
 const PREVIEWED: usize = 20;

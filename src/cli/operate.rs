@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 
 use super::common::{Connection, Logs, told_to_stop};
-use crate::operator::Operator;
+use crate::kubernetes::operator::Operator;
 use crate::service::contain;
 
 /// A round that hangs is given up, and the next one starts from a fresh read.

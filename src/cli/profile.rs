@@ -10,13 +10,14 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
 
 use super::common::{Connection, print_notes, read_file};
+use crate::base::numbers::brief;
 use crate::catalog::{Gaps, Grid, Measurement, Window};
 use crate::clients::exporter::Exporter;
 use crate::clients::inference::InferenceServer;
 use crate::clients::trimtab::{Trimtab, answer, send};
-use crate::formats::{self, dcgm};
-use crate::numbers::brief;
-use crate::profiler::{Effort, Inputs, distortions, measure};
+use crate::formats;
+use crate::sources::profiler::{Effort, Inputs, distortions, measure};
+use crate::sources::telemetry::dcgm;
 
 #[derive(clap::Args)]
 pub struct Arguments {

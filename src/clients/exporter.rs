@@ -5,8 +5,8 @@ use std::time::Duration;
 use reqwest::Url;
 
 use super::{address, body_within, unanswered};
-use crate::bounds::MAX_FILE_BYTES;
-use crate::error::{Error, Result};
+use crate::base::bounds::MAX_FILE_BYTES;
+use crate::base::error::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

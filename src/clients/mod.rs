@@ -7,7 +7,7 @@ pub mod trimtab;
 
 use std::time::Duration;
 
-use crate::error::{Error, Kind, Result};
+use crate::base::error::{Error, Kind, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 

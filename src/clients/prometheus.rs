@@ -6,8 +6,8 @@ use std::time::Duration;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
 use super::{address, below, body_within, http_client, unanswered};
-use crate::bounds::MAX_BODY_BYTES;
-use crate::error::{Error, Result};
+use crate::base::bounds::MAX_BODY_BYTES;
+use crate::base::error::{Error, Result};
 use crate::formats::prometheus::{self, STALE_S, Series};
 
 const TIMEOUT: Duration = Duration::from_secs(10);

@@ -4,10 +4,10 @@
 use super::cliff::Cliff;
 use super::fleet::{Fleet, Pool};
 use super::sizing::solve;
-use crate::numbers::brief;
+use crate::base::numbers::brief;
+use crate::base::reason::{Code, Reason};
 use crate::pipeline::{Choice, Config, Goal, Limits, Resolved, ResolvedStage, Switching};
 use crate::planner::{highest_rate, holds};
-use crate::reason::{Code, Reason};
 
 /// A lighter variant serves at least this long, so that callers are not sent back and forth.
 const LEAST_DWELL_S: f64 = 10.0;
@@ -61,7 +61,7 @@ fn switch_only(pipeline: &Resolved, replicas: &[Choice]) -> Resolved {
 pub fn reserves(pipeline: &Resolved, sized: &[Choice]) -> Vec<f64> {
     let mut flexible = switch_only(pipeline, sized);
     for stage in flexible.stages.iter_mut().filter(|stage| stage.configs.len() == 1) {
-        stage.max_replicas = crate::bounds::MAX_REPLICAS;
+        stage.max_replicas = crate::base::bounds::MAX_REPLICAS;
     }
     if flexible.stages.iter().all(|stage| stage.configs.len() == 1) {
         return vec![1.0; sized.len()];

@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::pipeline::{Choice, Resolved};
-use crate::queueing::highest_rate;
+use crate::serving::highest_rate;
 
 /// An overload counts as brief if new replicas end it within this time.
 const BRIEF_S: f64 = 35.0;

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::RemovedTarget;
-use crate::error::{Error, Kind, Result};
+use crate::base::error::{Error, Kind, Result};
+use crate::base::reason::{Code, Reason};
 use crate::pipeline::{Resolved, ResolvedStage, Stage, Switching};
-use crate::reason::{Code, Reason};
 
 /// The pools that should exist now, and their shares of the traffic.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

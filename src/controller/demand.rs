@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::observation::Observation;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::pipeline::RateKind;
 
 const MAX_SOURCES: usize = 256;

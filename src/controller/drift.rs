@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::profile::Profile;
 use crate::pipeline::{Config, Offer, ResolvedStage, Weighting};
-use crate::profile::Profile;
 
 /// Beyond these the report or the profile is simply wrong, and should be measured again.
 const BOUNDS: (f64, f64) = (0.67, 2.0);

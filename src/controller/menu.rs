@@ -94,7 +94,7 @@ fn alone_rps(pipeline: &Resolved, index: usize, config: &Config) -> f64 {
     let within_ms = (pipeline.slo_ms
         * if pipeline.queueing == Queueing::None { share } else { share.sqrt() })
     .min(stage.max_latency_ms);
-    crate::queueing::highest_rate(
+    crate::serving::highest_rate(
         &config.offer.profile.curve,
         config.batch,
         1,

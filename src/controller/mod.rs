@@ -31,9 +31,9 @@ pub use observation::{
 pub use removed::RemovedTarget;
 pub use targets::{Pods, draining_targets, running_pools};
 
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::reason::{Code, Reason};
 use crate::pipeline::{Resolved, Stage};
-use crate::reason::{Code, Reason};
 use decision::replicas_in;
 
 const QUIET_S: f64 = 3.0;

@@ -4,11 +4,11 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::bounds::{
+use crate::base::bounds::{
     BACKLOG, LATENCY_MS, MAX_BATCH, MAX_REPLICAS, MEAN_BATCH, RATE_RPS, check_count, check_name,
     check_range,
 };
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::pipeline::{RateKind, Resolved, Weighting};
 use crate::planner::Pin;
 

@@ -2,8 +2,8 @@
 
 use super::decision::PoolDecision;
 use super::fleet::{Fleet, Pool};
+use crate::base::reason::{Code, Reason};
 use crate::pipeline::{GpuLimit, Offer, Resolved, ResolvedStage, Scaler, Switching};
-use crate::reason::{Code, Reason};
 
 /// Three of the HPA's rounds. After that, a rise is taken to have been ignored.
 const HPA_PATIENCE_S: f64 = 45.0;
@@ -256,7 +256,7 @@ pub fn pools_of(stage: &ResolvedStage, fleet: &Fleet) -> Vec<PoolDecision> {
         weight: if main_takes_all {
             f64::from(position == 0)
         } else {
-            crate::numbers::tidy(capacity(pool) / total)
+            crate::base::numbers::tidy(capacity(pool) / total)
         },
         batches: if stage.spec.switching == Switching::InPlace {
             pool.batches.clone()

@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use super::fleet::Fleet;
 use super::menu::{current, held_to, widen_batches};
 use super::rollout::can_start_beside;
-use crate::numbers::brief;
+use crate::base::numbers::brief;
+use crate::base::reason::{Code, Reason};
 use crate::pipeline::{Choice, Goal, Resolved};
 use crate::planner::{Budget, Plan, best_effort, optimize};
-use crate::reason::{Code, Reason};
 
 /// How often cheaper sizes and other configurations are looked for.
 pub const REVIEW_S: f64 = 10.0;

@@ -1,7 +1,7 @@
 //! Between pools and Deployments: what a decision asks of a target, and what a target runs.
 
 use super::{Decision, PoolDecision, RunningPool, pools_in};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::pipeline::{Stage, Switching, Target};
 
 /// The pods of one Deployment that share a batch size.

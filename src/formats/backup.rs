@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
 use super::hex;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 const FORMAT: u32 = 1;
 

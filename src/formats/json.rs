@@ -2,8 +2,8 @@
 
 use serde::de::DeserializeOwned;
 
-use crate::bounds::MAX_UPLOAD_ROWS;
-use crate::error::{Error, Result};
+use crate::base::bounds::MAX_UPLOAD_ROWS;
+use crate::base::error::{Error, Result};
 
 /// A few bytes of JSON can become hundreds in memory, so the marks are counted before the parse.
 const MOST_MARKS: [(u8, usize, &str); 2] =

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::base::error::{Error, Result};
 use crate::catalog::{Hardware, Measurement, Model};
-use crate::error::{Error, Result};
 use crate::pipeline::Pipeline;
 
 /// Every run is stored with its file's name.

@@ -1,22 +1,15 @@
 //! Readers of the files that users bring. Each parses to the core's records and does no I/O.
 
-pub mod ascend;
-pub mod autotvm;
 pub mod backup;
 mod cells;
-pub mod dcgm;
 pub mod import;
 pub mod json;
-pub mod keda;
-pub mod kube_state;
 pub mod manifest;
-pub mod nvidia_smi;
 mod parsed;
 pub mod prometheus;
 pub mod promql;
 pub mod records;
 mod table;
-pub mod timings;
 pub mod trace;
 
 use std::borrow::Cow;
@@ -27,7 +20,7 @@ use sha2::{Digest, Sha256};
 pub use parsed::{FileReading, Parsed, Rows};
 pub use table::{Row, Table};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// UTF-8, or what a byte order mark announces.
 pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>> {
@@ -54,7 +47,7 @@ fn hex(bytes: &[u8]) -> String {
 }
 
 /// Refuses a line of a mebibyte, whose cells or labels would fill far more memory than that.
-fn check_line_lengths(text: &str) -> Result<()> {
+pub(crate) fn check_line_lengths(text: &str) -> Result<()> {
     let mut pieces = text.as_bytes().chunks_exact(1 << 19);
     match pieces.all(|piece| piece.iter().any(|byte| matches!(byte, b'\n' | b'\r'))) {
         true => Ok(()),
@@ -63,6 +56,6 @@ fn check_line_lengths(text: &str) -> Result<()> {
 }
 
 /// Lines with their numbers, whether they end in LF, CRLF or CR.
-fn numbered_lines(text: &str) -> impl Iterator<Item = (u64, &str)> {
+pub(crate) fn numbered_lines(text: &str) -> impl Iterator<Item = (u64, &str)> {
     (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim))
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Table;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 #[derive(Debug)]
 pub struct Parsed<T> {
@@ -71,7 +71,7 @@ impl<T> Parsed<T> {
     }
 
     /// Says how `table` was read, once its rows have been.
-    pub(super) fn describe(
+    pub(crate) fn describe(
         &mut self,
         table: &Table,
         format: &'static str,
@@ -88,11 +88,11 @@ impl<T> Parsed<T> {
         self
     }
 
-    pub(super) fn used(&mut self, line: u64, reason: &'static str) {
+    pub(crate) fn used(&mut self, line: u64, reason: &'static str) {
         self.account(true, line, reason);
     }
 
-    pub(super) fn skipped(&mut self, line: u64, reason: &'static str) {
+    pub(crate) fn skipped(&mut self, line: u64, reason: &'static str) {
         self.account(false, line, reason);
     }
 
@@ -107,7 +107,7 @@ impl<T> Parsed<T> {
     }
 
     /// Refuses a file that gave nothing, with the reasons for which its rows were skipped.
-    pub(super) fn or_refuse(self, what: &str) -> Result<Self> {
+    pub(crate) fn or_refuse(self, what: &str) -> Result<Self> {
         if !self.records.is_empty() {
             return Ok(self);
         }

@@ -11,7 +11,7 @@ use promql_parser::parser::{self, Expr, Offset, VectorSelector};
 use promql_parser::util::{ExprVisitor, walk_expr};
 
 use super::prometheus::{Series, single};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 const FINDING: &str = "trimtab_finding";
 const CLUSTERS: &str = "clusters";

@@ -1,9 +1,9 @@
 //! Measurements, hardware and models as CSV, with the column names of their JSON fields.
 
 use super::{Parsed, Table};
-use crate::bounds::{MAX_UPLOAD_ROWS, check_name};
+use crate::base::bounds::{MAX_UPLOAD_ROWS, check_name};
+use crate::base::error::Result;
 use crate::catalog::{Hardware, Measurement, Model};
-use crate::error::Result;
 
 const HARDWARE_FIGURES: [&str; 8] = [
     "cost_per_hour",

@@ -6,7 +6,7 @@ use chrono::{DateTime, FixedOffset, Offset, Utc};
 use csv::StringRecord;
 
 use super::cells;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// How far down the header may stand.

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{GpuLimit, Limits};
+use crate::base::reason::{Code, Reason};
 use crate::catalog::Hardware;
-use crate::measurement::over_phases;
-use crate::profile::{Profile, interpolate};
-use crate::reason::{Code, Reason};
+use crate::catalog::measurement::over_phases;
+use crate::catalog::profile::{Profile, interpolate};
 
 /// A variant on a hardware, with all that planning needs to know of the pair.
 #[derive(Debug, Clone)]

@@ -2,8 +2,8 @@
 
 use super::Stage;
 use super::audience::Audience;
-use crate::bounds::MAX_PATHS;
-use crate::error::{Error, Result};
+use crate::base::bounds::MAX_PATHS;
+use crate::base::error::{Error, Result};
 
 /// Stages are numbered as the pipeline lists them.
 #[derive(Debug, Clone)]

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Pipeline, Stage, Switching, Target};
-use crate::bounds::check_name;
-use crate::error::{Error, Result};
+use crate::base::bounds::check_name;
+use crate::base::error::{Error, Result};
 
 const MAX_NAMESPACE_BYTES: usize = 63;
 const MAX_MATCHERS: usize = 16;

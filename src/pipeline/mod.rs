@@ -11,7 +11,7 @@ mod spec;
 mod stage;
 mod validate;
 
-pub use crate::queueing::Queueing;
+pub use crate::serving::Queueing;
 pub use config::{Choice, Config, Offer};
 pub use graph::{Graph, Node};
 pub use kubernetes::{Kubernetes, Scaler, check_object_name};

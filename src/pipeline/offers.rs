@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{Batches, Estimates, Goal, Offer, Padding, Pipeline, Stage};
+use crate::base::error::{Error, Result};
+use crate::base::reason::{Code, Reason};
+use crate::catalog::profile::Profile;
 use crate::catalog::{Catalog, Series, SeriesKey, plain_name};
-use crate::error::{Error, Result};
-use crate::profile::Profile;
-use crate::reason::{Code, Reason};
 
 pub(super) struct Offers<'a> {
     pub pipeline: &'a Pipeline,

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Pipeline, Scaler};
-use crate::bounds::check_range;
-use crate::error::{Error, Result};
+use crate::base::bounds::check_range;
+use crate::base::error::{Error, Result};
 
 const MAX_QUERY_BYTES: usize = 8192;
 const USUAL_POLL_INTERVAL_S: f64 = 15.0;

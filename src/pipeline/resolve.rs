@@ -7,12 +7,12 @@ use super::{
     AccuracyMethod, Config, Goal, Graph, Limits, Objective, Offer, Pipeline, Queueing, Scaler,
     Stage,
 };
-use crate::bounds::MAX_CONFIGURATIONS;
+use crate::base::bounds::MAX_CONFIGURATIONS;
+use crate::base::error::{Error, Result};
+use crate::base::numbers::{mean, tidy};
+use crate::base::reason::{Code, Reason};
 use crate::catalog::Catalog;
-use crate::error::{Error, Result};
-use crate::numbers::{mean, tidy};
-use crate::queueing::{self, Load, Prediction};
-use crate::reason::{Code, Reason};
+use crate::serving::{self, Load, Prediction};
 
 /// Cheap to clone, so that a what-if question is a changed copy.
 #[derive(Debug, Clone)]
@@ -119,7 +119,7 @@ impl Resolved {
         config: &Config,
         replicas: u32,
     ) -> Prediction {
-        queueing::predict(
+        serving::predict(
             &config.offer.profile.curve,
             config.batch,
             replicas,
@@ -232,7 +232,7 @@ impl Resolved {
         let within_ms = stage.max_latency_ms.min(self.slo_ms);
         let load = self.load(index, 1.0);
         let carried = |config: &Config| {
-            queueing::highest_rate(&config.offer.profile.curve, config.batch, 1, &load, within_ms)
+            serving::highest_rate(&config.offer.profile.curve, config.batch, 1, &load, within_ms)
         };
         let mut kept = Vec::new();
         for variant in stage.configs.chunk_by(|a, b| a.model() == b.model()) {

@@ -4,11 +4,11 @@ use super::{
     Batches, Goal, GpuLimit, Graph, Limits, Objective, Pipeline, Queries, Scaler, Slo, Stage,
     StageQueries, Switching, Target,
 };
-use crate::bounds::{
+use crate::base::bounds::{
     AMOUNT, LATENCY_MS, MAX_BATCH, MAX_REPLICAS, MAX_STAGES, MAX_VARIANTS, RATE_RPS, check_count,
     check_list, check_name, check_range,
 };
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// For the lists of hardware, batch sizes and targets in one stage.
 const MAX_LISTED: usize = 256;

@@ -4,9 +4,9 @@
 //! stands for a range of replica counts, with figures that are never worse than the real ones.
 //! The search splits an open candidate only when it looks good enough to matter.
 
-use super::form::{Figure, Figures};
+use super::attributes::{Figure, Figures};
 use crate::pipeline::{Config, Queueing, Resolved};
-use crate::queueing::{self, Load};
+use crate::serving::{self, Load};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Candidate {
@@ -135,7 +135,7 @@ impl<'a> Candidates<'a> {
             if ordered { (open.replicas / 2).min((open.up_to - open.replicas) / 2) } else { 0 };
         let replicas = open.replicas + stride;
         let prediction =
-            queueing::predict(&config.offer.profile.curve, config.batch, replicas, &self.load);
+            serving::predict(&config.offer.profile.curve, config.batch, replicas, &self.load);
         self.predictions += 1;
         let with_latency = |mut candidate: Candidate, mean_ms, excess_ms| {
             candidate.figures[Figure::Mean] = mean_ms;

@@ -1,10 +1,12 @@
 //! The best effort when no plan fits. An autoscaler always needs a number.
 
-use super::form::{Cap, Figure, Figures};
+use super::attributes::{Figure, Figures};
+use super::budget::Budget;
+use super::cap::Cap;
 use super::goals::optimize;
-use super::search::{Budget, Search, Solution};
-use crate::bounds::LATENCY_MS;
-use crate::numbers::bisect;
+use super::search::{Search, Solution};
+use crate::base::bounds::LATENCY_MS;
+use crate::base::numbers::bisect;
 use crate::pipeline::{Choice, Config, Goal, Queueing, Resolved};
 
 /// When no number of replicas can meet the SLO, stages are sized to be at most this busy.

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use super::form::{Cap, Figure, Figures, tolerance};
-use super::search::{Budget, Search, Solution};
+use super::attributes::{Figure, Figures};
+use super::budget::Budget;
+use super::cap::Cap;
+use super::search::{Search, Solution};
+use crate::base::numbers::tolerance;
 use crate::pipeline::{AccuracyMethod, Choice, Goal, Resolved, ResolvedStage};
 
 /// The best plan for the pipeline's goal, or None if none was found that fits.

@@ -3,32 +3,32 @@
 //! `candidates` lists what each stage could run, `queueing` composes their latencies, and `search`
 //! finds the optimum for that model. `goals` turns each goal into searches.
 
+mod attributes;
+mod budget;
 mod candidates;
-mod causes;
-mod combine;
+mod cap;
 mod effort;
-mod form;
+mod explain;
 mod goals;
-mod insight;
-mod layers;
 mod limit;
-mod relaxation;
 mod report;
 mod search;
-mod simplex;
-mod what_if;
 
+pub use budget::Budget;
 pub use effort::{best_effort, fastest_path_ms};
+pub use explain::breakpoints::{Breakpoints, breakpoints};
+pub use explain::frontier::{Frontier, frontier};
+pub use explain::variants::why_variants_lost;
+pub use explain::what_if::{Evaluation, Pin, given, pinned};
 pub use goals::optimize;
-pub use insight::{Breakpoints, Frontier, breakpoints, frontier, why_variants_lost};
 pub use limit::Limit;
 pub use report::{Plan, StagePlan, highest_rate, holds};
-pub use search::{Budget, Solution};
-pub use what_if::{Evaluation, Pin, given, pinned};
+pub use search::Solution;
 
-use crate::numbers::brief;
+use crate::base::numbers::brief;
+use crate::base::reason::{Code, Reason};
 use crate::pipeline::{Goal, Resolved};
-use crate::reason::{Code, Reason};
+use explain::causes;
 
 const MOST_QUICK_CONFIGS: usize = 1500;
 

@@ -3,12 +3,12 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::Limit;
-use super::form::tolerance;
-use crate::numbers::{bisect, tidy};
+use super::limit::Limit;
+use crate::base::numbers::tolerance;
+use crate::base::numbers::{bisect, tidy};
+use crate::base::reason::{Code, Reason};
 use crate::pipeline::{Choice, Goal, GpuLimit, Resolved, ResolvedStage};
-use crate::queueing::{PathLatency, Prediction};
-use crate::reason::{Code, Reason};
+use crate::serving::{PathLatency, Prediction};
 
 /// A configuration for one steady rate, and what it will do there.
 #[derive(Debug, Clone, Serialize, ToSchema)]

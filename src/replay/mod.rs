@@ -13,12 +13,12 @@ use utoipa::ToSchema;
 pub use peers::Rule;
 pub use trace::{Trace, sample_load};
 
-use crate::cancel::Cancel;
+use crate::base::cancel::Cancel;
+use crate::base::error::{Error, Result};
+use crate::base::numbers::tidy;
+use crate::base::reason::Reason;
 use crate::controller::{self, Event, Observation, StageDecision, State, moment, steady_choices};
-use crate::error::{Error, Result};
-use crate::numbers::tidy;
 use crate::pipeline::{Choice, Resolved};
-use crate::reason::Reason;
 use crate::simulator::Random;
 use cluster::Cluster;
 

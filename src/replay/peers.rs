@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 
 use super::cluster::Cluster;
 use super::{Policy, Settings, Trace};
+use crate::base::error::Result;
 use crate::controller::{PoolDecision, StageDecision};
-use crate::error::Result;
 use crate::pipeline::{Choice, Resolved};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

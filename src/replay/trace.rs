@@ -3,8 +3,8 @@
 use rand::{RngExt, SeedableRng};
 use rand_distr::Poisson;
 
-use crate::bounds::{RATE_RPS, check_range};
-use crate::error::{Error, Result};
+use crate::base::bounds::{RATE_RPS, check_range};
+use crate::base::error::{Error, Result};
 use crate::simulator::Random;
 
 /// A week and a day.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use arc_swap::ArcSwap;
 use sha2::{Digest, Sha256};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 const LEAST_TOKEN_BYTES: usize = 16;
 

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Lane, Service};
+use crate::base::error::Result;
 use crate::catalog::{Hardware, Measurement, Model};
-use crate::error::Result;
 use crate::formats::manifest::Manifest;
 use crate::formats::{FileReading, Rows};
 use crate::snapshot::{Change, Upload, UploadSummary};

@@ -8,10 +8,10 @@ use tokio::fs::File;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufReader, BufWriter};
 
 use super::{LogEntry, Service};
-use crate::bounds::MAX_FILE_BYTES;
+use crate::base::bounds::MAX_FILE_BYTES;
+use crate::base::error::{Error, Kind, Result};
 use crate::catalog::{Hardware, Measurement, Model};
 use crate::controller::State;
-use crate::error::{Error, Kind, Result};
 use crate::formats::backup::Reader;
 use crate::formats::json::parse;
 use crate::pipeline::Pipeline;

@@ -8,7 +8,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinSet;
 
 use super::{Service, contain};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 /// A claim ends a little early, so that its holder can take the next one on time.

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use tokio::sync::{mpsc, oneshot};
 
 use super::contain;
-use crate::error::{Error, Kind, Result};
+use crate::base::error::{Error, Kind, Result};
 use crate::store::{Store, Swap};
 
 const MOST_IN_A_COMMIT: usize = 128;

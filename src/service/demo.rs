@@ -9,10 +9,10 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::Poisson;
 
 use super::{ApplyOptions, Service};
+use crate::base::error::Result;
 use crate::controller::{
     Decision, Event, Observation, Pods, StageObservation, moment, running_pools, seconds,
 };
-use crate::error::Result;
 use crate::formats::manifest::Manifest;
 use crate::pipeline::Pipeline;
 use crate::replay::sample_load;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use crate::cancel::Cancel;
-use crate::error::{Error, Kind, Result};
+use crate::base::cancel::Cancel;
+use crate::base::error::{Error, Kind, Result};
 
 /// Jobs that may run or wait in one lane. Any more are refused at once.
 const MOST_WAITING: usize = 256;

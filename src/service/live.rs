@@ -6,8 +6,8 @@ use chrono::{DateTime, Utc};
 
 use super::slots::Slot;
 use super::{Committed, Lane, LogEntry, MOST_ATTEMPTS, Service, contain};
+use crate::base::error::{Error, Kind, Result};
 use crate::controller::{self, Event, State, seconds};
-use crate::error::{Error, Kind, Result};
 use crate::pipeline::Resolved;
 use crate::snapshot::to_json;
 use crate::store::Swap;

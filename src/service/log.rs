@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Service;
+use crate::base::error::Result;
 use crate::controller::{Decision, Event, Observation};
-use crate::error::Result;
 use crate::pipeline::Resolved;
 use crate::snapshot::stored;
 

@@ -36,7 +36,7 @@ pub use slots::Committed;
 pub use status::{Stall, Status};
 pub use telemetry::TelemetrySettings;
 
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::snapshot::Snapshot;
 use crate::store::Store;
 

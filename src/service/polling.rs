@@ -10,15 +10,15 @@ use utoipa::ToSchema;
 
 use super::Service;
 use super::chores::Chores;
-use crate::bounds::{BACKLOG, LATENCY_MS, MEAN_BATCH, RATE_RPS, check_range};
+use crate::base::bounds::{BACKLOG, LATENCY_MS, MEAN_BATCH, RATE_RPS, check_range};
+use crate::base::error::{Error, Result};
 use crate::clients::prometheus::Prometheus;
 use crate::controller::{
     Event, Observation, RunningPool, StageObservation, State, draining_targets, running_pools,
     seconds,
 };
-use crate::error::{Error, Result};
-use crate::formats::kube_state::{self, Counts};
 use crate::formats::promql::{self, Checked, Prepared};
+use crate::kubernetes::kube_state::{self, Counts};
 use crate::pipeline::{Kubernetes, Pipeline, Scaler, Stage};
 
 const GAP: &str = "samples are missing from its range, as scrapes failed or the store lags, so it \

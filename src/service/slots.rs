@@ -7,8 +7,8 @@ use tokio::sync::watch;
 
 use super::status::Runs;
 use super::{Lane, Service};
+use crate::base::error::{Error, Kind, Result};
 use crate::controller::State;
-use crate::error::{Error, Kind, Result};
 use crate::snapshot::Entry;
 
 /// States loaded in one query.

@@ -7,9 +7,9 @@ use std::time::Duration;
 use chrono::Utc;
 
 use super::{Committed, Service};
+use crate::base::error::{Error, Kind, Result};
+use crate::base::reason::{Code, Reason};
 use crate::controller::{Decision, Event, LONGEST_PAUSE_S, seconds, undecided};
-use crate::error::{Error, Kind, Result};
-use crate::reason::{Code, Reason};
 
 /// A controller that has missed two of its slowest ticks is not running.
 const OVERDUE_S: f64 = 2.0 * LONGEST_PAUSE_S;

@@ -7,7 +7,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio_util::sync::CancellationToken;
 
 use super::{Service, contain};
-use crate::error::Result;
+use crate::base::error::Result;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
 const PULSE_INTERVAL: Duration = Duration::from_millis(500);

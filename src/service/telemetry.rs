@@ -9,14 +9,15 @@ use serde::Deserialize;
 
 use super::chores::Chores;
 use super::{Lane, Service};
-use crate::bounds::{check_count, check_list, check_name, check_range};
+use crate::base::bounds::{check_count, check_list, check_name, check_range};
+use crate::base::error::{Error, Result};
 use crate::catalog::{Measurement, Window};
 use crate::clients::exporter::Exporter;
 use crate::clients::http_client;
-use crate::error::{Error, Result};
-use crate::formats::{self, dcgm};
+use crate::formats;
+use crate::sources::telemetry::dcgm;
+use crate::sources::telemetry::{Summary, board_of, summarize};
 use crate::store::{NewTelemetry, Source};
-use crate::telemetry::{Summary, board_of, summarize};
 
 const MAX_WINDOWS: usize = 1000;
 const MAX_WINDOW_SAMPLES: usize = 200_000;

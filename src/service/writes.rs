@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Lane, MOST_ATTEMPTS, Service};
+use crate::base::error::{Error, Kind, Result};
 use crate::catalog::Hardware;
-use crate::error::{Error, Kind, Result};
 use crate::snapshot::{Document, Edit};
 
 impl Service {

@@ -15,7 +15,7 @@ pub use requests::Outcome;
 pub use station::Station;
 pub use steady::{Simulated, simulate};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::pipeline::{Queueing, Resolved};
 use requests::Requests;
 

@@ -8,8 +8,8 @@ use rand_distr::StandardNormal;
 
 use super::Random;
 use super::requests::{Item, Requests};
+use crate::catalog::profile::Service;
 use crate::pipeline::Config;
-use crate::profile::Service;
 
 /// What a replica runs. Times in the simulator are milliseconds.
 #[derive(Debug, Clone)]

@@ -7,10 +7,10 @@ use utoipa::ToSchema;
 
 use super::requests::StageTimes;
 use super::{Random, Simulator, Work};
-use crate::bounds::check_range;
-use crate::cancel::Cancel;
-use crate::error::{Error, Result};
-use crate::numbers::{mean, quantile};
+use crate::base::bounds::check_range;
+use crate::base::cancel::Cancel;
+use crate::base::error::{Error, Result};
+use crate::base::numbers::{mean, quantile};
 use crate::pipeline::{Choice, Resolved};
 
 /// Items in one window: enough to spread the cost of a window, few enough to stay in cache.

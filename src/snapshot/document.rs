@@ -7,9 +7,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Entry, Snapshot};
-use crate::bounds::{MAX_HARDWARE, MAX_MODELS, MAX_PIPELINES, check_stored};
+use crate::base::bounds::{MAX_HARDWARE, MAX_MODELS, MAX_PIPELINES, check_stored};
+use crate::base::error::{Error, Result};
 use crate::catalog::{Catalog, Hardware, Model, Named, SeriesKey};
-use crate::error::{Error, Result};
 use crate::pipeline::{GpuLimit, Pipeline};
 
 pub trait Document:

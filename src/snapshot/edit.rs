@@ -7,9 +7,9 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{Document, News, Part, Snapshot, etag};
-use crate::bounds::{check_name, check_rows};
+use crate::base::bounds::{check_name, check_rows};
+use crate::base::error::{Error, Kind, Result};
 use crate::catalog::{Catalog, SeriesKey, plain_name};
-use crate::error::{Error, Kind, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]

@@ -12,8 +12,8 @@ pub use document::{Document, etag};
 pub use edit::{Action, Change, Edit, Writes, to_json};
 pub use upload::{Part, Upload, UploadSummary};
 
+use crate::base::error::{Error, Kind, Result};
 use crate::catalog::{Catalog, Hardware, Measurement, Model, Named, Series, SeriesKey};
-use crate::error::{Error, Kind, Result};
 use crate::pipeline::{Estimates, Pipeline, Resolved, Stage};
 
 #[derive(Debug, Clone, Default)]

@@ -9,11 +9,11 @@ use utoipa::ToSchema;
 use super::dropped::{Dropped, listed};
 use super::edit::to_json;
 use super::{Change, Edit};
-use crate::bounds::{MAX_MODELS, MAX_PROFILES, check_rows, check_stored};
+use crate::base::bounds::{MAX_MODELS, MAX_PROFILES, check_rows, check_stored};
+use crate::base::error::{Error, Result};
+use crate::base::numbers::brief;
+use crate::catalog::profile::Profile;
 use crate::catalog::{Catalog, Hardware, Measurement, Model, Series, SeriesKey, by_series};
-use crate::error::{Error, Result};
-use crate::numbers::brief;
-use crate::profile::Profile;
 
 /// Runs in one stored row, which bounds the work of paging through history.
 const RUNS_PER_PART: usize = 1000;

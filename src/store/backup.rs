@@ -5,7 +5,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::telemetry::take_arrivals;
 use super::{ROWS_A_STEP, Store, Transaction};
-use crate::error::{Error, Kind, Result};
+use crate::base::error::{Error, Kind, Result};
 use crate::formats::backup::Writer;
 
 /// A table of the backup format. A migration that changes these columns must keep `restore`

@@ -5,8 +5,8 @@ use sqlx::query::QueryScalar;
 use sqlx::{PgConnection, Postgres};
 
 use super::{ROWS_A_STEP, Store};
+use crate::base::error::Result;
 use crate::catalog::SeriesKey;
-use crate::error::Result;
 use crate::pipeline::Pipeline;
 use crate::snapshot::{Document, News, Part, Writes};
 

@@ -1,7 +1,7 @@
 //! Shares recurring jobs between instances.
 
 use super::Store;
-use crate::error::Result;
+use crate::base::error::Result;
 
 impl Store {
     /// Claims each named job for that many seconds. Returns those that nobody held.

@@ -1,7 +1,7 @@
 //! The controller's state and the decision log.
 
 use super::Store;
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Changes kept in each pipeline's log.
 const LOG_LENGTH: i64 = 10_000;

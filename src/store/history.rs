@@ -5,8 +5,8 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Store;
+use crate::base::error::{Error, Result};
 use crate::catalog::Measurement;
-use crate::error::{Error, Result};
 use crate::snapshot::stored;
 
 #[derive(Debug, Clone, Serialize, ToSchema, sqlx::FromRow)]

@@ -9,9 +9,9 @@ mod control;
 #[cfg(feature = "embedded")]
 pub mod embedded;
 mod history;
+mod kernels;
 mod pulse;
 mod telemetry;
-mod timings;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -22,11 +22,11 @@ use tokio::sync::{Mutex, watch};
 
 pub use control::Swap;
 pub use history::{HistoryFilter, StoredUpload};
+pub use kernels::NewTimings;
 pub use pulse::Outage;
 pub use telemetry::{Latest, NewTelemetry, Source};
-pub use timings::NewTimings;
 
-use crate::error::{Error, Kind, Result};
+use crate::base::error::{Error, Kind, Result};
 
 /// Small rows that are written or read in one step, which takes some tens of milliseconds.
 const ROWS_A_STEP: usize = 2000;

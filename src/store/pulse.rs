@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use sqlx::{Connection, PgConnection};
 
 use super::{Store, cause_of, connect};
-use crate::error::{Error, Kind, Result};
+use crate::base::error::{Error, Kind, Result};
 
 /// A database that takes longer than this to write one row counts as away.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);

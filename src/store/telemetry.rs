@@ -10,9 +10,9 @@ use sqlx::{FromRow, PgConnection, Row};
 use utoipa::ToSchema;
 
 use super::{ROWS_A_STEP, Store};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::snapshot::to_json;
-use crate::telemetry::{Labels, Readings, Sample};
+use crate::sources::telemetry::{Labels, Readings, Sample};
 
 /// Where samples come from, and how many of them stay.
 #[derive(Debug, Clone)]

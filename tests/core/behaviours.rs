@@ -497,6 +497,10 @@ fn a_server_that_pads_shows_no_drift_whichever_step_its_mean_batch_is_on() {
         let mut rig = Rig { pipeline: pipeline.clone(), ..Rig::plain() };
         let stage = json!({"name": "a", "mean_batch": mean_batch, "service_ms": service_ms});
         rig.keep_observing(300, json!({"rate_rps": 5000, "stages": [stage]}));
-        assert_eq!(rig.decision().has_reason(trimtab::reason::Code::Drift), drifts, "{service_ms}");
+        assert_eq!(
+            rig.decision().has_reason(trimtab::base::reason::Code::Drift),
+            drifts,
+            "{service_ms}"
+        );
     }
 }

@@ -4,7 +4,8 @@ use serde_json::json;
 use trimtab::catalog::{Grid, Measurement};
 use trimtab::formats::import::{Options, measurements};
 use trimtab::formats::promql::Prepared;
-use trimtab::formats::{Parsed, nvidia_smi, prometheus, promql};
+use trimtab::formats::{Parsed, prometheus, promql};
+use trimtab::sources::telemetry::nvidia_smi;
 
 use crate::world::{catalog, run};
 

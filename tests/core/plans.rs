@@ -1,11 +1,11 @@
 //! What plans mean, on figures small enough to check by hand.
 
 use serde_json::{Value, json};
-use trimtab::cancel::Cancel;
+use trimtab::base::cancel::Cancel;
+use trimtab::base::reason::Code;
 use trimtab::catalog::{Catalog, Hardware, Model};
 use trimtab::pipeline::{Choice, Estimates, Graph, Pipeline, Resolved, ResolvedStage};
 use trimtab::planner::{self, Budget, Evaluation, Plan};
-use trimtab::reason::Code;
 
 use crate::world::{catalog, gpu, model, resolve, run};
 

@@ -1,5 +1,5 @@
 use serde_json::json;
-use trimtab::cancel::Cancel;
+use trimtab::base::cancel::Cancel;
 use trimtab::catalog::{Hardware, Measurement};
 use trimtab::pipeline::{Estimates, Goal, Resolved};
 use trimtab::planner::{Budget, Plan, optimize, plan};

@@ -1,6 +1,6 @@
 use rand::RngExt;
+use trimtab::catalog::profile::Profile;
 use trimtab::catalog::{Measurement, Series};
-use trimtab::profile::Profile;
 
 use crate::world::{between, run, seeded};
 

@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 use serde_json::{Value, json};
-use trimtab::cancel::Cancel;
+use trimtab::base::cancel::Cancel;
 use trimtab::catalog::Measurement;
 use trimtab::pipeline::{Choice, Resolved};
 use trimtab::planner::{Budget, optimize};

@@ -8,13 +8,11 @@ use std::sync::LazyLock;
 use chrono::DateTime;
 use trimtab::formats::import::{self, Format, Options};
 use trimtab::formats::manifest::Manifest;
-use trimtab::formats::{
-    self, ascend, autotvm, backup, dcgm, nvidia_smi, prometheus, promql, records, trace,
-};
-use trimtab::profiler::Inputs;
+use trimtab::formats::{self, backup, prometheus, promql, records, trace};
 use trimtab::snapshot::{Edit, Snapshot, Upload};
-use trimtab::telemetry::Readings;
-use trimtab::timings::Key;
+use trimtab::sources::kernels::{Key, ascend, autotvm};
+use trimtab::sources::profiler::Inputs;
+use trimtab::sources::telemetry::{Readings, dcgm, nvidia_smi};
 
 static PARSER: LazyLock<String> =
     LazyLock::new(|| std::env::var("FUZZ_PARSER").expect("FUZZ_PARSER"));

@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use maud::{Markup, html};
 
+use crate::base::numbers::brief;
 use crate::controller::moment;
-use crate::numbers::brief;
 
 const LEFT: f64 = 52.0;
 const RIGHT: f64 = 20.0;
@@ -65,7 +65,8 @@ impl Axis {
         let (low, high) = ((low + 1e-9).floor(), (high - 1e-9).ceil().max(low.floor() + 1.0));
         let powers =
             multiples(((high - low) / 9.0).ceil(), low, high).map(|power| base.powf(power));
-        let ticks = powers.map(|tick| (tick, crate::numbers::tidy(tick).to_string())).collect();
+        let ticks =
+            powers.map(|tick| (tick, crate::base::numbers::tidy(tick).to_string())).collect();
         Self { low: base.powf(low), high: base.powf(high), is_logarithmic: true, ticks, title }
     }
 

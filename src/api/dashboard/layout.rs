@@ -5,9 +5,9 @@ use axum::response::{IntoResponse, Response};
 use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 
 use crate::api::problem::Problem;
+use crate::base::numbers::brief;
+use crate::base::reason::Code;
 use crate::formats::path_segment;
-use crate::numbers::brief;
-use crate::reason::Code;
 use crate::service::{Service, Status};
 
 const STYLE: &str = include_str!("style.css");

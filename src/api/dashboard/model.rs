@@ -8,8 +8,8 @@ use maud::{Markup, html};
 use super::chart::{Axis, Chart, Point, legend};
 use super::layout::{Page, Shown, figure};
 use crate::api::App;
+use crate::catalog::profile::Profile;
 use crate::catalog::{Measurement, Model, Series};
-use crate::profile::Profile;
 use crate::service::Lane;
 use crate::snapshot::Document;
 

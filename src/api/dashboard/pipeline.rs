@@ -14,11 +14,11 @@ use super::{frontier, graph};
 use crate::api::App;
 use crate::api::extract::Params;
 use crate::api::problem::Answer;
-use crate::bounds::{RATE_RPS, check_range};
+use crate::base::bounds::{RATE_RPS, check_range};
+use crate::base::reason::{Code, Reason};
 use crate::controller::{Decision, seconds};
 use crate::pipeline::Resolved;
 use crate::planner::{self, Budget};
-use crate::reason::{Code, Reason};
 use crate::service::Lane;
 
 const SHOWN_S: f64 = 3600.0;

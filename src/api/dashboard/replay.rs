@@ -11,11 +11,11 @@ use super::pipeline::FIRST_RATE_RPS;
 use crate::api::App;
 use crate::api::extract::{Files, Params};
 use crate::api::problem::Answer;
-use crate::bounds::check_range;
-use crate::cancel::Cancel;
-use crate::error::{Error, Result};
+use crate::base::bounds::check_range;
+use crate::base::cancel::Cancel;
+use crate::base::error::{Error, Result};
+use crate::base::numbers::median;
 use crate::formats::trace::{self, RowsAre, TraceReading};
-use crate::numbers::median;
 use crate::replay::{
     Experiment, Replay, Settings, Summary, Trace, USUAL_BASELINE_TARGET, sample_load,
 };

@@ -1,16 +1,16 @@
 //! A turn with a fresh rate: learn from it, size for it, and switch until the replicas are there.
 
 use super::{FIRST_HOLD_S, Turn};
+use crate::base::numbers::brief;
+use crate::base::reason::{Code, Reason};
 use crate::controller::cliff::Cliff;
 use crate::controller::demand::Level;
 use crate::controller::fleet::Fleet;
 use crate::controller::rollout::Rollout;
 use crate::controller::sizing::{REVIEW_S, Sizer, incumbent};
 use crate::controller::{absorber, menu};
-use crate::numbers::brief;
 use crate::pipeline::{Resolved, Switching};
 use crate::planner::{Plan, fastest_path_ms, highest_rate};
-use crate::reason::{Code, Reason};
 
 /// With no request for this long, stages with a minimum of 0 go to zero.
 const IDLE_S: f64 = 300.0;

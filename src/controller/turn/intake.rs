@@ -1,11 +1,11 @@
 //! The start of a turn: what was observed, and what may be chosen from.
 
 use super::{FIRST_HOLD_S, Turn};
+use crate::base::error::{Error, Result};
+use crate::base::reason::{Code, Reason};
 use crate::controller::{Observation, drift, menu, seconds};
-use crate::error::{Error, Result};
 use crate::pipeline::{Config, Resolved, Scaler, Target};
 use crate::planner::{Budget, Limit, Pin, Plan, best_effort, pinned};
-use crate::reason::{Code, Reason};
 
 /// Replicas pending for five start-up times, and at least this long, are given up on.
 const PENDING_DEADLINE_S: f64 = 600.0;

@@ -7,11 +7,11 @@ use super::fleet::Fleet;
 use super::rollout::{Rollout, pools_of};
 use super::sizing::incumbent;
 use super::{Decision, Event, StageDecision, State, menu, moment};
-use crate::error::Result;
-use crate::numbers::{brief, tidy};
+use crate::base::error::Result;
+use crate::base::numbers::{brief, tidy};
+use crate::base::reason::{Code, Reason};
 use crate::pipeline::{Choice, Resolved, ResolvedStage};
 use crate::planner::{Limit, Plan};
-use crate::reason::{Code, Reason};
 
 /// Replicas found running, or kept through a gap in the data, stay at least this long.
 const FIRST_HOLD_S: f64 = 120.0;

@@ -10,9 +10,9 @@ use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Parsed, Table, json, records};
-use crate::bounds::check_count;
+use crate::base::bounds::check_count;
+use crate::base::error::{Error, Result};
 use crate::catalog::Measurement;
-use crate::error::{Error, Result};
 
 /// At a fixed request rate, requests seldom meet while the server is busy less than this share.
 const LIGHT_LOAD: f64 = 0.2;
@@ -194,7 +194,7 @@ impl Working {
         let busiest = gpus.iter().filter_map(|gpu| gpu.0).fold(0.0, f64::max);
         let works = |share: Option<f64>| gpus.len() == 1 || share > Some(0.1 * busiest);
         let watts = Vec::from_iter(gpus.iter().filter(|gpu| works(gpu.0)).map(|gpu| gpu.1));
-        let total = crate::numbers::tidy(watts.iter().sum());
+        let total = crate::base::numbers::tidy(watts.iter().sum());
         Self { count: watts.len(), watts: (total > 0.0).then_some(total) }
     }
 }

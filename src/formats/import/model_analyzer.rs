@@ -6,11 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{LIGHT_LOAD, OTHER_MODEL, Options, Working, has_several};
-use crate::bounds::MAX_UPLOAD_ROWS;
+use crate::base::bounds::MAX_UPLOAD_ROWS;
+use crate::base::error::{Error, Result};
+use crate::base::numbers::{brief, tidy};
 use crate::catalog::Measurement;
-use crate::error::{Error, Result};
 use crate::formats::{Parsed, Row, Table};
-use crate::numbers::{brief, tidy};
 
 const LOAD: &[&str] = &["concurrency", "request_rate"];
 const THROUGHPUT: &str = "throughput_infer_sec";
@@ -145,7 +145,7 @@ fn read_gpu_file(
         }
         Ok(watts.filter(|_| !is_of_runs))
     })?;
-    if let Some(watts) = crate::numbers::mean(idle.into_iter().flatten()) {
+    if let Some(watts) = crate::base::numbers::mean(idle.into_iter().flatten()) {
         notes.push(format!(
             "An idle GPU drew {} W; that is the hardware's `idle_power_w`.",
             tidy(watts)

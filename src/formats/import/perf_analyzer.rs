@@ -8,11 +8,11 @@
 use std::collections::BTreeMap;
 
 use super::{LIGHT_LOAD, OTHER_MODEL, Options, Working, has_several, not_in_file};
-use crate::bounds::MAX_UPLOAD_ROWS;
+use crate::base::bounds::MAX_UPLOAD_ROWS;
+use crate::base::error::{Error, Result};
+use crate::base::numbers::{brief, tidy};
 use crate::catalog::Measurement;
-use crate::error::{Error, Result};
 use crate::formats::{Parsed, Row, Table};
-use crate::numbers::{brief, tidy};
 
 const MODEL: &[&str] = &["model", "model_name"];
 const BATCH: &[&str] = &["batch", "batch_size", "batchsize"];

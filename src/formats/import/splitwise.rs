@@ -4,11 +4,11 @@
 //! unmeasured.
 
 use super::{OTHER_MODEL, Options, has_several};
-use crate::bounds::{MAX_UPLOAD_ROWS, check_range};
+use crate::base::bounds::{MAX_UPLOAD_ROWS, check_range};
+use crate::base::error::{Error, Result};
+use crate::base::numbers::tidy;
 use crate::catalog::Measurement;
-use crate::error::{Error, Result};
 use crate::formats::{Parsed, Row, Table};
-use crate::numbers::tidy;
 
 const COLUMNS: [&str; 7] =
     ["model", "hardware", "tensor_parallel", "prompt_size", "token_size", "batch_size", "e2e_time"];

@@ -1,7 +1,7 @@
 //! The cells of a trace: times, and loads as dashboards format them.
 
 use super::RowsAre;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::formats::Row;
 
 /// Each with the seconds that it is for.

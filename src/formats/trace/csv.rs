@@ -6,7 +6,7 @@ use super::cells::{load, seconds};
 use super::requests::{are_sampled, counted};
 use super::series::{MAX_SERIES, MAX_STEPS, Point, Series, add_up, check_no_total, choose, listed};
 use super::{Options, RowsAre, TraceReading};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::formats::Table;
 use crate::formats::table::column_name;
 use crate::replay::Trace;

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::json;
-use crate::error::Result;
-use crate::numbers::brief;
+use crate::base::error::Result;
+use crate::base::numbers::brief;
 use crate::replay::Trace;
 
 pub use range::is_range_reply;

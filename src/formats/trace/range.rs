@@ -2,7 +2,7 @@
 
 use super::series::{MAX_SERIES, Point, Series, add_up, choose};
 use super::{Options, RowsAre, TraceReading};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::formats::{prometheus, promql};
 use crate::replay::Trace;
 

@@ -1,8 +1,8 @@
 //! A log with the time of each request. Times here are sorted.
 
 use super::{RowsAre, TraceReading};
-use crate::error::Result;
-use crate::numbers::quantile;
+use crate::base::error::Result;
+use crate::base::numbers::quantile;
 use crate::replay::Trace;
 
 /// How far a sampler's gap may be from its usual one. A fifth of random arrivals' gaps are as near.

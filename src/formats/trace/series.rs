@@ -1,9 +1,9 @@
 //! Adds time series up into one value for each step. A missing value is never taken for zero.
 
 use super::{Options, RowsAre, TraceReading, of_list};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::numbers::{brief, quantile, tidy};
 use crate::formats::table::{column_name, is_a_name_for_totals};
-use crate::numbers::{brief, quantile, tidy};
 use crate::replay::Trace;
 
 pub const MAX_STEPS: usize = 2_000_000;

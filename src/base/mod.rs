@@ -1,0 +1,7 @@
+//! What every other module may use.
+
+pub mod bounds;
+pub mod cancel;
+pub mod error;
+pub mod numbers;
+pub mod reason;

@@ -1,0 +1,36 @@
+//! How much work a solve may do.
+
+/// Work left, in nodes of the search tree, so that an answer never depends on the machine.
+#[derive(Debug, Clone)]
+pub struct Budget {
+    nodes: u64,
+    /// A search stopped early, so its answer is the best found and no more.
+    pub exhausted: bool,
+    /// Whether a search that has found nothing when the budget ends still takes a rough look.
+    pub(super) needs_an_answer: bool,
+}
+
+impl Budget {
+    /// About a millisecond: enough for everyday pipelines.
+    pub fn quick() -> Self {
+        Self { nodes: 40_000, exhausted: false, needs_an_answer: false }
+    }
+
+    /// Some tens of milliseconds, for decisions that cannot wait.
+    pub fn live() -> Self {
+        Self { nodes: 1_000_000, ..Self::full() }
+    }
+
+    /// About a second.
+    pub fn full() -> Self {
+        Self { nodes: 30_000_000, exhausted: false, needs_an_answer: true }
+    }
+
+    /// A prediction takes about as long as this many nodes.
+    pub(super) const NODES_PER_PREDICTION: u64 = 15;
+
+    pub fn spend(&mut self, nodes: u64) {
+        self.exhausted |= nodes > self.nodes;
+        self.nodes = self.nodes.saturating_sub(nodes);
+    }
+}

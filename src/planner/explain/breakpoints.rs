@@ -1,0 +1,80 @@
+//! The rates at which the best plan changes.
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::base::bounds::MAX_LISTED_PLANS;
+use crate::base::numbers::{bisect, tidy};
+use crate::pipeline::{Choice, Resolved};
+use crate::planner::budget::Budget;
+use crate::planner::goals::optimize;
+use crate::planner::report::{Plan, highest_rate};
+
+/// The best plan's price and accuracy stay the same from one rate to another.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Step {
+    pub from_rps: f64,
+    pub to_rps: f64,
+    /// The plan at `to_rps`.
+    pub plan: Plan,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Breakpoints {
+    pub steps: Vec<Step>,
+    /// The rate, within the range asked for, above which no plan fits.
+    pub infeasible_above_rps: Option<f64>,
+    /// False if the list stops early; ask again from where it ends.
+    pub complete: bool,
+}
+
+pub fn breakpoints(
+    pipeline: &Resolved,
+    from_rps: f64,
+    to_rps: f64,
+    budget: &mut Budget,
+) -> Breakpoints {
+    let mut steps: Vec<Step> = Vec::new();
+    let mut previous: Vec<Choice> = Vec::new();
+    let (mut reached, mut rate_rps) = (from_rps, from_rps);
+    while steps.len() < MAX_LISTED_PLANS {
+        let Some(solution) = optimize(pipeline, rate_rps, budget).filter(|_| !budget.exhausted)
+        else {
+            let complete = !budget.exhausted;
+            return Breakpoints {
+                steps,
+                infeasible_above_rps: complete.then_some(reached),
+                complete,
+            };
+        };
+        let mut end = highest_rate(pipeline, &solution.choices, rate_rps).min(to_rps).max(rate_rps);
+        if pipeline.needs_power() {
+            // Power grows with the load, so another plan may win while this one still holds.
+            let mut still_best = |rate_rps| {
+                optimize(pipeline, rate_rps, budget)
+                    .is_some_and(|best| same_replicas(&best.choices, &solution.choices))
+            };
+            end = if still_best(end) { end } else { bisect(rate_rps, end, 1e-3, still_best) };
+        }
+        let plan = Plan { optimal: true, ..Plan::of(pipeline, end, &solution.choices) };
+        let continued = steps.pop_if(|_| same_replicas(&previous, &solution.choices));
+        steps.push(Step {
+            from_rps: continued.map_or(reached, |step| step.from_rps),
+            to_rps: tidy(end),
+            plan,
+        });
+        if end >= to_rps {
+            return Breakpoints { steps, infeasible_above_rps: None, complete: true };
+        }
+        (previous, reached, rate_rps) =
+            (solution.choices, tidy(end), (end * 1.002 + 1e-6).min(to_rps));
+    }
+    Breakpoints { steps, infeasible_above_rps: None, complete: false }
+}
+
+fn same_replicas(a: &[Choice], b: &[Choice]) -> bool {
+    let same = |(a, b): (&Choice, &Choice)| {
+        a.replicas == b.replicas && std::sync::Arc::ptr_eq(&a.config.offer, &b.config.offer)
+    };
+    a.len() == b.len() && a.iter().zip(b).all(same)
+}

@@ -1,0 +1,158 @@
+//! Why no plan fits, and the smallest change to one field that would make one fit.
+
+use crate::base::bounds::MAX_REPLICAS;
+use crate::base::numbers::{bisect, brief, brief_above, tidy};
+use crate::base::reason::{Code, Reason};
+use crate::pipeline::Resolved;
+use crate::planner::attributes::{Figure, Figures};
+use crate::planner::budget::Budget;
+use crate::planner::cap::Cap;
+use crate::planner::effort::{fastest_path_ms, quickest, without_slos};
+use crate::planner::report::Plan;
+use crate::planner::search::Search;
+
+pub fn causes(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Vec<Reason> {
+    let caps = Cap::all_of(pipeline);
+    let mut inquiry = Inquiry { search: Search { pipeline, rate_rps, caps: &caps }, budget };
+    let mut reasons = Vec::new();
+    reasons.extend((0..caps.len()).filter_map(|index| inquiry.cap(index)));
+    reasons.extend(inquiry.max_replicas());
+    reasons.extend((0..pipeline.stages.len()).filter_map(|index| inquiry.stage_slo(index)));
+    reasons.extend(inquiry.slo());
+    let fastest_ms = fastest_path_ms(pipeline);
+    if fastest_ms > pipeline.slo_ms {
+        let message = format!(
+            "The fastest path takes {} ms with no queueing and the SLO is {} ms, so more replicas \
+             cannot help.",
+            brief(fastest_ms),
+            brief(pipeline.slo_ms)
+        );
+        reasons.insert(0, Reason::new(Code::Infeasible, message));
+    }
+    if reasons.is_empty() {
+        let message =
+            "No single limit is the cause: the SLO and the limits must be eased together.";
+        reasons.push(Reason::new(Code::Infeasible, message));
+    }
+    reasons
+}
+
+/// Stages on which no variant reaches `min_replica_rps`.
+pub fn short_replicas(pipeline: &Resolved) -> impl Iterator<Item = Reason> {
+    pipeline.stages.iter().filter_map(|stage| {
+        let reason =
+            binds("min_replica_rps", stage.spec.min_replica_rps?, stage.replica_rps_short?.floor());
+        Some(reason.at(stage.name()))
+    })
+}
+
+fn binds(field: &str, limit: f64, fits_at: f64) -> Reason {
+    let message = format!("`{field}` is {}; a plan fits at {fits_at}.", tidy(limit));
+    Reason {
+        limit: Some(field.to_owned()),
+        fits_at: Some(fits_at),
+        ..Reason::new(Code::LimitBinds, message)
+    }
+}
+
+struct Inquiry<'a> {
+    search: Search<'a>,
+    budget: &'a mut Budget,
+}
+
+impl Inquiry<'_> {
+    fn fits(&mut self, pipeline: &Resolved) -> Option<Plan> {
+        let search = Search { pipeline, ..self.search };
+        let solution = search.minimize(Figures::only(Figure::Cost), None, self.budget)?;
+        Some(Plan::of(pipeline, search.rate_rps, &solution.choices))
+    }
+
+    fn cap(&mut self, index: usize) -> Option<Reason> {
+        let mut caps = self.search.caps.to_vec();
+        let cap = caps.remove(index);
+        let solution = Search { caps: &caps, ..self.search }.minimize(
+            Figures::only(cap.figure),
+            None,
+            self.budget,
+        )?;
+        let mut least = solution.totals[cap.figure];
+        if cap.figure == Figure::Inaccuracy {
+            let accuracy =
+                |inaccuracy: f64| self.search.pipeline.accuracy_method.accuracy(-inaccuracy);
+            return Some(binds(
+                &cap.field(),
+                accuracy(cap.most),
+                (accuracy(least) * 1e6 + 1e-4).floor() / 1e6,
+            ));
+        }
+        if cap.hardware.is_some() {
+            // The fewest GPUs in all is only an upper bound on the fewest of one kind.
+            caps.push(cap.clone());
+            least = brief(bisect(least, cap.most, 1e-5, |most| {
+                caps[self.search.caps.len() - 1].most = most;
+                Search { caps: &caps, ..self.search }
+                    .minimize(Figures::only(Figure::Cost), None, self.budget)
+                    .is_some()
+            }));
+        }
+        Some(binds(
+            &cap.field(),
+            cap.most,
+            if cap.figure == Figure::Power { least.ceil() } else { tidy(least) },
+        ))
+    }
+
+    /// The smallest `max_replicas` that fits when every stage may have that many.
+    fn max_replicas(&mut self) -> Vec<Reason> {
+        let pipeline = self.search.pipeline;
+        let mut with_at_least = |most: u32| {
+            let mut trial = pipeline.clone();
+            trial
+                .stages
+                .iter_mut()
+                .for_each(|stage| stage.max_replicas = stage.max_replicas.max(most));
+            self.fits(&trial)
+        };
+        let Some(mut plan) = with_at_least(MAX_REPLICAS) else { return Vec::new() };
+        let mut too_few = 0;
+        let largest =
+            |plan: &Plan| plan.stages.iter().map(|stage| stage.replicas).max().unwrap_or(0);
+        let mut enough = largest(&plan);
+        while enough > too_few + 1 {
+            let middle = u32::midpoint(too_few, enough);
+            match with_at_least(middle) {
+                Some(smaller) => (plan, enough) = (smaller, middle),
+                None => too_few = middle,
+            }
+        }
+        let over = pipeline
+            .stages
+            .iter()
+            .zip(&plan.stages)
+            .filter(|(stage, plan)| plan.replicas > stage.max_replicas);
+        over.map(|(stage, plan)| {
+            binds("max_replicas", stage.max_replicas.into(), plan.replicas.into()).at(stage.name())
+        })
+        .collect()
+    }
+
+    fn stage_slo(&mut self, index: usize) -> Option<Reason> {
+        let stage = &self.search.pipeline.stages[index];
+        let limit = stage.spec.max_latency_ms?;
+        let mut trial = self.search.pipeline.clone();
+        let mut fits = |latency_ms: f64| {
+            trial.stages[index].max_latency_ms = latency_ms;
+            self.fits(&trial)
+        };
+        let enough = fits(f64::INFINITY)?.stages[index].latency_ms?;
+        let least = bisect(enough, limit, 1e-3, |latency_ms| fits(latency_ms).is_some());
+        Some(binds("max_latency_ms", limit, brief_above(least)).at(stage.name()))
+    }
+
+    fn slo(&mut self) -> Option<Reason> {
+        let pipeline = self.search.pipeline;
+        let patient = Resolved { slo_ms: without_slos(pipeline).slo_ms, ..pipeline.clone() };
+        let least_ms = quickest(&patient, self.search.rate_rps, self.budget)?.latency_ms;
+        Some(binds("slo.latency_ms", pipeline.slo_ms, brief_above(least_ms)))
+    }
+}

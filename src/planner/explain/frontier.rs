@@ -1,0 +1,62 @@
+//! What accuracy costs.
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::base::bounds::MAX_LISTED_PLANS;
+use crate::pipeline::{Goal, Resolved};
+use crate::planner::attributes::{Figure, Figures};
+use crate::planner::budget::Budget;
+use crate::planner::cap::Cap;
+use crate::planner::goals::optimize;
+use crate::planner::report::Plan;
+use crate::planner::search::Search;
+
+/// Plans in which more accuracy costs more, from the cheapest to the most accurate.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Frontier {
+    pub plans: Vec<Plan>,
+    /// False if there were too many to list, so that some between these are left out.
+    pub complete: bool,
+}
+
+pub fn frontier(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Frontier {
+    let most_accurate = optimize(
+        &Resolved { objective: Goal::Accuracy.into(), ..pipeline.clone() },
+        rate_rps,
+        budget,
+    );
+    let Some(top) = most_accurate else {
+        return Frontier { plans: Vec::new(), complete: !budget.exhausted };
+    };
+    let mut caps = Cap::all_of(pipeline);
+    let own_caps = caps.len();
+    let (mut solutions, mut complete) = (Vec::new(), true);
+    while let Some(solution) = (Search { pipeline, rate_rps, caps: &caps }).minimize(
+        Figures::only(Figure::Cost),
+        Some(Figures::only(Figure::Inaccuracy)),
+        budget,
+    ) {
+        let inaccuracy = solution.totals[Figure::Inaccuracy];
+        let left = inaccuracy - top.totals[Figure::Inaccuracy];
+        if left < 1e-7 || budget.exhausted {
+            break;
+        }
+        solutions.push(solution);
+        // Past half the room, the plans that are left are sampled evenly.
+        complete = solutions.len() < MAX_LISTED_PLANS / 2;
+        let step = if complete {
+            1e-7
+        } else {
+            (left / (MAX_LISTED_PLANS - solutions.len()) as f64).max(1e-7)
+        };
+        caps.truncate(own_caps);
+        caps.push(Cap { figure: Figure::Inaccuracy, hardware: None, most: inaccuracy - step });
+    }
+    solutions.push(top);
+    let optimal = !budget.exhausted;
+    let plans = solutions
+        .iter()
+        .map(|solution| Plan { optimal, ..Plan::of(pipeline, rate_rps, &solution.choices) });
+    Frontier { plans: plans.collect(), complete: complete && optimal }
+}

@@ -1,0 +1,170 @@
+//! Combines the stages' shortlists, one stage at a time.
+//!
+//! A partial plan is dropped when its bound is too high, or when another is no worse on any count.
+
+use super::layers::{COST, Layer, Layers, OBJECTIVE, TIE_BREAK};
+use crate::base::numbers::tolerance;
+use crate::planner::budget::Budget;
+use crate::planner::candidates::Candidate;
+
+/// Past this many partial plans in a layer only the most promising are kept, and the answer is
+/// no longer proven.
+const MOST_PARTIAL_PLANS: usize = 30_000;
+/// How many are kept once the budget is spent.
+const LAST_RESORT_PLANS: usize = 300;
+/// Partial plans are sorted so that one which beats another stands shortly before it.
+const RIVALS: usize = 24;
+
+#[derive(Debug, Clone)]
+pub struct Found {
+    /// One for each stage, in the pipeline's order.
+    pub candidates: Vec<Candidate>,
+    pub objective: f64,
+    tie_break: f64,
+    pub latency_ms: f64,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Partial {
+    parent: u32,
+    pick: u32,
+    /// No completion has a smaller regret.
+    regret: f64,
+    latency_ms: f64,
+}
+
+/// Partial plans over the same stages, with `width` sums for each.
+#[derive(Debug, Default)]
+struct Generation {
+    plans: Vec<Partial>,
+    sums: Vec<f64>,
+}
+
+/// Tries every plan within `allowance` of the bound, and returns the best that is now known.
+pub fn explore(
+    layers: &Layers,
+    allowance: f64,
+    best: Option<Found>,
+    budget: &mut Budget,
+) -> Option<Found> {
+    let root = Partial { parent: 0, pick: 0, regret: 0.0, latency_ms: 0.0 };
+    let mut current = Generation { plans: vec![root], sums: vec![0.0; layers.width] };
+    let mut history = Vec::with_capacity(layers.list.len());
+    for (depth, layer) in layers.list.iter().enumerate() {
+        // Any complete plan is worth having, even one beyond the allowance.
+        let allowance = if depth + 1 == layers.list.len() { f64::MAX } else { allowance };
+        let grown = extend(layers, layer, &current, allowance, best.as_ref());
+        budget.spend((current.plans.len() * layer.shortlist.len() + 4 * grown.plans.len()) as u64);
+        history.push(current.plans);
+        current =
+            if allowance == f64::MAX { grown } else { thin_out(layers, layer, grown, budget) };
+    }
+    let rank = |at: usize| {
+        let sums = &current.sums[at * layers.width..];
+        [sums[OBJECTIVE], sums[TIE_BREAK], current.plans[at].latency_ms]
+    };
+    let better = |a: usize, b: usize| {
+        let deciding =
+            rank(a).into_iter().zip(rank(b)).find(|(a, b)| (a - b).abs() > tolerance(*b));
+        if deciding.is_some_and(|(a, b)| b < a) { b } else { a }
+    };
+    let Some(winner) = (0..current.plans.len()).reduce(better) else { return best };
+    let [objective, tie_break, latency_ms] = rank(winner);
+    let mut candidates = vec![layers.list[0].shortlist[0].1; layers.list.len()];
+    let mut plan = current.plans[winner];
+    for (layer, parents) in layers.list.iter().zip(&history).rev() {
+        candidates[layer.stage] = layer.shortlist[plan.pick as usize].1;
+        plan = parents[plan.parent as usize];
+    }
+    Some(Found { candidates, objective, tie_break, latency_ms })
+}
+
+fn extend(
+    layers: &Layers,
+    layer: &Layer,
+    parents: &Generation,
+    allowance: f64,
+    best: Option<&Found>,
+) -> Generation {
+    let mut grown = Generation::default();
+    let mut sums = vec![0.0; layers.width];
+    for (parent, before) in parents.sums.chunks_exact(layers.width).enumerate() {
+        for (pick, step) in layer.steps.chunks_exact(layers.width).enumerate() {
+            if layers.plain_regret(before) + layer.shortlist[pick].0 > allowance {
+                break;
+            }
+            sums.iter_mut()
+                .zip(before)
+                .zip(step)
+                .for_each(|((sum, before), step)| *sum = before + step);
+            let regret = layers.least_regret(layer, &sums);
+            let least = |sum: usize| sums[sum] + layer.least_rest[sum];
+            let objective = least(OBJECTIVE).max(layers.bound + regret);
+            if regret > allowance
+                || best.is_some_and(|best| objective > cutoff(layers, best, least(TIE_BREAK)))
+            {
+                continue;
+            }
+            if let Some(latency_ms) = layers.least_latency(layer, &sums) {
+                grown.plans.push(Partial {
+                    parent: parent as u32,
+                    pick: pick as u32,
+                    regret,
+                    latency_ms,
+                });
+                grown.sums.extend_from_slice(&sums);
+            }
+        }
+    }
+    grown
+}
+
+/// The highest objective that would still improve on `best`, given the least possible tie-break.
+fn cutoff(layers: &Layers, best: &Found, tie_break: f64) -> f64 {
+    if tie_break < best.tie_break - tolerance(best.tie_break) {
+        return best.objective + tolerance(best.objective);
+    }
+    best.objective - (0.999 * layers.program.objective_step).max(10.0 * tolerance(best.objective))
+}
+
+/// Drops the partial plans that another beats, and those there is no room for.
+fn thin_out(layers: &Layers, layer: &Layer, grown: Generation, budget: &mut Budget) -> Generation {
+    let sums = |at: usize| &grown.sums[at * layers.width..][..layers.width];
+    let key = |at: usize| {
+        // Rounded, so that sums which differ only in the order of adding sort together.
+        let [objective, cost, inaccuracy] =
+            [sums(at)[OBJECTIVE], sums(at)[COST], sums(at)[COST + 1]]
+                .map(|sum| (sum * 1e9).round() as i64);
+        (objective, cost, inaccuracy, grown.plans[at].latency_ms.to_bits(), at)
+    };
+    let mut order: Vec<_> = (0..grown.plans.len()).map(key).collect();
+    order.sort_unstable();
+    let mut kept = Vec::new();
+    let (mut kept_counts, mut counts) = (Vec::new(), Vec::new());
+    for (.., at) in order {
+        layers.counts(layer, sums(at), &mut counts);
+        let beats = |rival: &[f64]| {
+            rival.iter().zip(&counts).all(|(rival, own)| *rival <= own + 1e-12 * own.abs())
+        };
+        if !kept_counts.rchunks_exact(counts.len()).take(RIVALS).any(beats) {
+            kept_counts.extend_from_slice(&counts);
+            kept.push(at);
+        }
+    }
+    // Wide sums and long shortlists leave room for fewer, which bounds memory.
+    let room = match budget.exhausted {
+        true => LAST_RESORT_PLANS,
+        false => MOST_PARTIAL_PLANS.min(layers.room()),
+    };
+    if kept.len() > room {
+        budget.exhausted = true;
+        kept.select_nth_unstable_by(room, |&a, &b| {
+            grown.plans[a].regret.total_cmp(&grown.plans[b].regret)
+        });
+        kept.truncate(room);
+    }
+    Generation {
+        plans: kept.iter().map(|&at| grown.plans[at]).collect(),
+        sums: kept.iter().flat_map(|&at| sums(at)).copied().collect(),
+    }
+}

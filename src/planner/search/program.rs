@@ -1,0 +1,18 @@
+//! The integer program that one search solves: a candidate for each stage, within caps and the SLO.
+
+use crate::pipeline::Resolved;
+use crate::planner::attributes::Figures;
+use crate::planner::cap::Cap;
+
+#[derive(Debug)]
+pub struct Program<'a> {
+    pub pipeline: &'a Resolved,
+    pub objective: Figures,
+    /// Decides between plans of equal objective. With none, any will do.
+    pub tie_break: Option<Figures>,
+    pub caps: &'a [Cap],
+    /// No plan's objective is above this.
+    pub worst: f64,
+    /// Two plans' objectives are equal or at least this far apart. Zero if unknown.
+    pub objective_step: f64,
+}
