@@ -109,14 +109,14 @@ fn drawn(size: (usize, usize), seed: u64) -> Case {
 fn knapsack(case: &Case) -> Value {
     let pipeline = &case.pipeline;
     let option = |config: &Config| {
-        let cost =
-            (case.rate_rps / config.throughput_rps - 1e-9).ceil() * config.offer.cost_per_hour;
+        let cost = (case.rate_rps / config.server.capacity_rps() - 1e-9).ceil()
+            * config.offer.cost_per_hour;
         let weights = pipeline.objective;
         let objective = weights.cost.unwrap_or(1.0) * cost
             - weights.accuracy.unwrap_or(0.0) * config.offer.score;
         [
             objective,
-            config.full_batch_ms,
+            config.server.full_batch_ms(),
             if weights.goal == Goal::Cost { -config.offer.score } else { 0.0 },
         ]
     };

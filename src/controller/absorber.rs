@@ -22,8 +22,8 @@ fn ready_as(stage: &ResolvedStage, fleet: &Fleet, model: impl Fn(&Pool) -> &str)
     let (_, main) = carrier(fleet)?;
     let config = main.config(stage, model(main))?;
     let equivalent = |pool: &Pool| {
-        let own = pool.config(stage, model(pool)).map_or(0.0, |own| own.throughput_rps);
-        f64::from(pool.serving_replicas()) * (own / config.throughput_rps).min(1.0)
+        let own = pool.config(stage, model(pool)).map_or(0.0, |own| own.server.capacity_rps());
+        f64::from(pool.serving_replicas()) * (own / config.server.capacity_rps()).min(1.0)
     };
     Some(Choice { replicas: fleet.pools.iter().map(equivalent).sum::<f64>() as u32, config })
 }
@@ -68,7 +68,7 @@ pub fn reserves(pipeline: &Resolved, sized: &[Choice]) -> Vec<f64> {
     }
     let lightest = solve(&flexible, 20.0 * highest_rate(pipeline, sized, 0.0).max(1.0));
     let reserve = |(light, home): (&Choice, &Choice)| {
-        (light.config.throughput_rps / home.config.throughput_rps).max(1.0)
+        (light.config.server.capacity_rps() / home.config.server.capacity_rps()).max(1.0)
     };
     lightest.iter().zip(sized).map(reserve).collect()
 }

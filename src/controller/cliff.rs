@@ -5,7 +5,6 @@
 use serde::{Deserialize, Serialize};
 
 use crate::pipeline::{Choice, Resolved};
-use crate::serving::highest_rate;
 
 /// An overload counts as brief if new replicas end it within this time.
 const BRIEF_S: f64 = 35.0;
@@ -32,16 +31,14 @@ impl Cliff {
         let cost = |choice: &Choice| f64::from(choice.replicas) * choice.config.offer.cost_per_hour;
         let dearest = choices.iter().enumerate().max_by(|a, b| cost(a.1).total_cmp(&cost(b.1)));
         let width = dearest.map_or(0.0, |(index, Choice { config, replicas })| {
-            let (curve, replicas) = (&config.offer.profile.curve, (*replicas).max(1));
-            let holding_rps = highest_rate(
-                curve,
-                config.batch,
+            let replicas = (*replicas).max(1);
+            let holding_rps = config.server.highest_rate(
                 replicas,
-                &pipeline.load(index, 1.0),
+                &pipeline.workload(index, 1.0),
                 0.9 * pipeline.slo_ms,
             );
             if holding_rps > 0.0 {
-                f64::from(replicas) * config.throughput_rps / holding_rps - 1.0
+                f64::from(replicas) * config.server.capacity_rps() / holding_rps - 1.0
             } else {
                 0.0
             }

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use super::RemovedTarget;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::reason::{Code, Reason};
-use crate::pipeline::{Resolved, ResolvedStage, Stage, Switching};
+use crate::pipeline::{Config, Resolved, ResolvedStage, Stage, Switching};
 
 /// The pools that should exist now, and their shares of the traffic.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -104,12 +104,12 @@ pub fn capacities_rps(pipeline: &Resolved, decided: &[StageDecision]) -> Vec<Opt
     let capacity = |(index, stage): (usize, &ResolvedStage)| {
         let pools = pools_in(decided, stage.name())?;
         let of_pool = |pool: &PoolDecision| {
-            let curve = &stage.offer(&pool.model, &pool.hardware)?.profile.curve;
-            Some(f64::from(pool.replicas) * curve.throughput_rps(pool.batch))
+            let config = Config::new(stage.offer(&pool.model, &pool.hardware)?, pool.batch);
+            Some(f64::from(pool.replicas) * config.server.capacity_rps())
         };
         let items_rps: Option<f64> =
             pools.iter().filter(|pool| pool.weight > 0.0).map(of_pool).sum();
-        Some(items_rps? / pipeline.load(index, 1.0).items_rps)
+        Some(items_rps? / pipeline.workload(index, 1.0).items_rps)
     };
     pipeline.stages.iter().enumerate().map(capacity).collect()
 }

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::profile::Profile;
-use crate::pipeline::{Config, Offer, ResolvedStage, Weighting};
+use crate::pipeline::{Config, Offer, ResolvedStage};
 
 /// Beyond these the report or the profile is simply wrong, and should be measured again.
 const BOUNDS: (f64, f64) = (0.67, 2.0);
@@ -21,46 +20,6 @@ pub struct Drift {
     /// The hardware and the profile's version. A correction is void on any other.
     basis: Option<(String, i64)>,
     updated_at: f64,
-}
-
-/// How many times the profile's time a reported one is, at the least. `mean_batch` is over batches.
-pub fn ratio(config: &Config, service_ms: f64, mean_batch: f64, weighting: Weighting) -> f64 {
-    let curve = &config.offer.profile.curve;
-    let batch_ms = |size: f64| curve.at(size).latency_ms;
-    let (least_ms, most_ms) = match weighting {
-        Weighting::Batch if !curve.has_steps() => (batch_ms(mean_batch), batch_ms(mean_batch)),
-        Weighting::Batch => range_of_mean(config, mean_batch, batch_ms),
-        Weighting::Request => {
-            range_of_mean(config, mean_batch, |size| batch_ms(size) * size / mean_batch)
-        }
-    };
-    service_ms / service_ms.clamp(least_ms, most_ms)
-}
-
-/// The least and the most that the mean of `figure` over batches can be.
-///
-/// On a staircase, or where large batches count for more, it depends on how the sizes are mixed,
-/// which is not reported. With 10 ms at batch 1 and 38 ms at 8, batches that are all of 2 give
-/// 14 ms over requests. Six of 1 and one of 8 have the same mean size, but give
-/// (6 x 10 + 8 x 38) / 14 = 26 ms.
-///
-/// The mean is linear in the shares of the sizes, which obey two equations, so its extremes are
-/// mixes of at most two sizes.
-fn range_of_mean(config: &Config, mean_batch: f64, figure: impl Fn(f64) -> f64) -> (f64, f64) {
-    let (curve, largest) = (&config.offer.profile.curve, f64::from(config.batch).max(mean_batch));
-    // Pairs of sizes are tried, so a profile with thousands of them is thinned out.
-    let knots = curve.knots().iter().step_by(curve.knots().len().div_ceil(64));
-    let knots = knots.map(|knot| knot.0).filter(|&size| size < largest);
-    let sizes = Vec::from_iter(knots.chain([1.0, mean_batch, largest]));
-    let mut range = (figure(mean_batch), figure(mean_batch));
-    for &small in sizes.iter().filter(|&&size| size < mean_batch) {
-        for &large in sizes.iter().filter(|&&size| size > mean_batch) {
-            let share = (mean_batch - small) / (large - small);
-            let mean = (1.0 - share) * figure(small) + share * figure(large);
-            range = (range.0.min(mean), range.1.max(mean));
-        }
-    }
-    range
 }
 
 impl Drift {
@@ -90,10 +49,7 @@ impl Drift {
             if !affected(offer) {
                 return Arc::clone(offer);
             }
-            let profile = Profile {
-                curve: offer.profile.curve.scaled(factor),
-                ..Profile::clone(&offer.profile)
-            };
+            let profile = offer.profile.slowed(factor);
             Arc::new(Offer { profile: Arc::new(profile), ..Offer::clone(offer) })
         };
         stage.offers = stage.offers.iter().map(slowed).collect();

@@ -94,13 +94,7 @@ fn alone_rps(pipeline: &Resolved, index: usize, config: &Config) -> f64 {
     let within_ms = (pipeline.slo_ms
         * if pipeline.queueing == Queueing::None { share } else { share.sqrt() })
     .min(stage.max_latency_ms);
-    crate::serving::highest_rate(
-        &config.offer.profile.curve,
-        config.batch,
-        1,
-        &pipeline.load(index, 1.0),
-        within_ms,
-    )
+    config.server.highest_rate(1, &pipeline.workload(index, 1.0), within_ms)
 }
 
 /// Fixes a batch size for each variant that an in-place pool holds and has none for yet.

@@ -239,7 +239,8 @@ pub fn pools_of(stage: &ResolvedStage, fleet: &Fleet) -> Vec<PoolDecision> {
     let Some(main) = fleet.pools.first() else { return Vec::new() };
     let capacity = |pool: &Pool| {
         let throughput = pool.config(stage, &pool.serving).or(main.config(stage, &main.serving));
-        f64::from(pool.serving_replicas()) * throughput.map_or(1.0, |config| config.throughput_rps)
+        f64::from(pool.serving_replicas())
+            * throughput.map_or(1.0, |config| config.server.capacity_rps())
     };
     let total: f64 = fleet.pools.iter().map(capacity).sum();
     let main_takes_all = total == 0.0 || main.serving_replicas() >= fleet.wanted;

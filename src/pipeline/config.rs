@@ -7,6 +7,7 @@ use crate::base::reason::{Code, Reason};
 use crate::catalog::Hardware;
 use crate::catalog::measurement::over_phases;
 use crate::catalog::profile::{Profile, interpolate};
+use crate::serving::{Batched, Server};
 
 /// A variant on a hardware, with all that planning needs to know of the pair.
 #[derive(Debug, Clone)]
@@ -23,7 +24,7 @@ pub struct Offer {
 impl Offer {
     /// The latency of its smallest batch.
     pub fn fastest_ms(&self) -> f64 {
-        self.profile.curve.at(1.0).latency_ms
+        self.profile.latency_ms(1)
     }
 
     /// One replica's GPUs that count under a key of `max_gpus`, or with no key, all.
@@ -70,23 +71,13 @@ impl Offer {
 pub struct Config {
     pub offer: Arc<Offer>,
     pub batch: u32,
-    /// Items a second that one replica serves in full batches.
-    pub throughput_rps: f64,
-    pub full_batch_ms: f64,
-    /// No item is served faster than this.
-    pub fastest_ms: f64,
+    pub server: Server,
 }
 
 impl Config {
     pub fn new(offer: &Arc<Offer>, batch: u32) -> Self {
-        let curve = &offer.profile.curve;
-        Self {
-            offer: Arc::clone(offer),
-            batch,
-            throughput_rps: curve.throughput_rps(batch),
-            full_batch_ms: curve.at(f64::from(batch)).latency_ms,
-            fastest_ms: offer.fastest_ms(),
-        }
+        let server = Server::Batched(Batched::new(&offer.profile, batch));
+        Self { offer: Arc::clone(offer), batch, server }
     }
 
     pub fn model(&self) -> &str {

@@ -79,7 +79,7 @@ impl Offers<'_> {
             profile = Arc::new(Profile::fit(series.current().filter(|run| !run.estimated))?);
         }
         if self.stage.padding == Padding::Measured {
-            Arc::make_mut(&mut profile).curve = profile.curve.padded();
+            profile = Arc::new(profile.padded());
         }
         Some(profile)
     }

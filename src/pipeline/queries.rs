@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 use super::{Pipeline, Scaler};
 use crate::base::bounds::check_range;
 use crate::base::error::{Error, Result};
+use crate::serving::Weighting;
 
 const MAX_QUERY_BYTES: usize = 8192;
 const USUAL_POLL_INTERVAL_S: f64 = 15.0;
@@ -45,15 +46,6 @@ pub enum RateKind {
     #[default]
     Offered,
     Completed,
-}
-
-/// Whether a mean of batch times counts each `batch` once, or once for each `request` in it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Weighting {
-    #[default]
-    Batch,
-    Request,
 }
 
 /// PromQL for the fields of the same names in a stage's observation.

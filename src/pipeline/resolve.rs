@@ -12,7 +12,7 @@ use crate::base::error::{Error, Result};
 use crate::base::numbers::{mean, tidy};
 use crate::base::reason::{Code, Reason};
 use crate::catalog::Catalog;
-use crate::serving::{self, Load, Prediction};
+use crate::serving::{Prediction, Workload};
 
 /// Cheap to clone, so that a what-if question is a changed copy.
 #[derive(Debug, Clone)]
@@ -49,7 +49,7 @@ pub struct ResolvedStage {
     /// The most that one replica carries within the SLO, if no variant reaches `min_replica_rps`.
     pub replica_rps_short: Option<f64>,
     /// The load on this stage for one request a second at the entry.
-    unit_load: Load,
+    unit_workload: Workload,
 }
 
 /// Whether measurements marked as estimates may be used.
@@ -80,7 +80,7 @@ impl Resolved {
                 max_replicas: stage.max_replicas,
                 max_latency_ms: stage.max_latency_ms.unwrap_or(f64::INFINITY),
                 replica_rps_short: None,
-                unit_load: unit_load(pipeline, &graph, index),
+                unit_workload: unit_workload(pipeline, &graph, index),
             });
         }
         let derived_slo =
@@ -107,9 +107,9 @@ impl Resolved {
     }
 
     /// The load on a stage when `rate_rps` enters the pipeline.
-    pub fn load(&self, stage: usize, rate_rps: f64) -> Load {
-        let unit = self.stages[stage].unit_load;
-        Load { items_rps: unit.items_rps * rate_rps, queueing: self.queueing, ..unit }
+    pub fn workload(&self, stage: usize, rate_rps: f64) -> Workload {
+        let unit = self.stages[stage].unit_workload;
+        Workload { items_rps: unit.items_rps * rate_rps, queueing: self.queueing, ..unit }
     }
 
     pub fn predict(
@@ -119,12 +119,7 @@ impl Resolved {
         config: &Config,
         replicas: u32,
     ) -> Prediction {
-        serving::predict(
-            &config.offer.profile.curve,
-            config.batch,
-            replicas,
-            &self.load(stage, rate_rps),
-        )
+        config.server.predict(replicas, &self.workload(stage, rate_rps))
     }
 
     /// The fewest replicas that keep a stage within `latency_ms`, or else its maximum.
@@ -136,9 +131,11 @@ impl Resolved {
         latency_ms: f64,
     ) -> u32 {
         // A latency that this configuration can never reach is no reason to run the maximum.
-        let latency_ms = latency_ms.max(2.0 * config.full_batch_ms.min(2.0 * config.fastest_ms));
+        let latency_ms =
+            latency_ms.max(2.0 * config.server.full_batch_ms().min(2.0 * config.server.floor_ms()));
         let most = self.stages[stage].max_replicas;
-        let mut counts = self.load(stage, rate_rps).fewest_replicas(config.throughput_rps)..most;
+        let mut counts =
+            self.workload(stage, rate_rps).fewest_replicas(config.server.capacity_rps())..most;
         counts
             .find(|&count| self.predict(stage, rate_rps, config, count).tail_ms <= latency_ms)
             .unwrap_or(most)
@@ -230,10 +227,8 @@ impl Resolved {
         let stage = &self.stages[index];
         let Some(wanted_rps) = stage.spec.min_replica_rps else { return };
         let within_ms = stage.max_latency_ms.min(self.slo_ms);
-        let load = self.load(index, 1.0);
-        let carried = |config: &Config| {
-            serving::highest_rate(&config.offer.profile.curve, config.batch, 1, &load, within_ms)
-        };
+        let load = self.workload(index, 1.0);
+        let carried = |config: &Config| config.server.highest_rate(1, &load, within_ms);
         let mut kept = Vec::new();
         for variant in stage.configs.chunk_by(|a, b| a.model() == b.model()) {
             let enough =
@@ -295,7 +290,7 @@ impl ResolvedStage {
 
     /// Plans this stage for `factor` times its share of the pipeline's rate.
     pub fn scale_load(&mut self, factor: f64) {
-        self.unit_load.items_rps *= factor;
+        self.unit_workload.items_rps *= factor;
     }
 }
 
@@ -336,9 +331,9 @@ fn price_step(stages: &[ResolvedStage]) -> f64 {
     divisor / UNITS
 }
 
-fn unit_load(pipeline: &Pipeline, graph: &Graph, index: usize) -> Load {
+fn unit_workload(pipeline: &Pipeline, graph: &Graph, index: usize) -> Workload {
     let node = &graph.nodes[index];
-    Load {
+    Workload {
         items_rps: node.items_per_request,
         group: node.group,
         queueing: pipeline.queueing,

@@ -6,7 +6,7 @@
 
 use super::attributes::{Figure, Figures};
 use crate::pipeline::{Config, Queueing, Resolved};
-use crate::serving::{self, Load};
+use crate::serving::Workload;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Candidate {
@@ -22,7 +22,7 @@ pub struct Candidate {
 pub struct Candidates<'a> {
     pub configs: &'a [Config],
     pub list: Vec<Candidate>,
-    load: Load,
+    workload: Workload,
     max_replicas: u32,
     /// What the other stages leave of the SLO, at best, or the stage's own SLO.
     max_latency_ms: f64,
@@ -58,7 +58,7 @@ impl<'a> Candidates<'a> {
             let mut candidates = Self {
                 configs: &stage.configs,
                 list: Vec::with_capacity(stage.configs.len()),
-                load: pipeline.load(index, rate_rps),
+                workload: pipeline.workload(index, rate_rps),
                 max_replicas: stage.max_replicas,
                 max_latency_ms: stage.max_latency_ms.min(pipeline.slo_ms - longest + floors[index])
                     * (1.0 + 1e-9),
@@ -66,7 +66,7 @@ impl<'a> Candidates<'a> {
                 predictions: 0,
             };
             let most_is_best =
-                hints.replicas_are_free && candidates.load.more_replicas_never_hurt();
+                hints.replicas_are_free && candidates.workload.more_replicas_never_hurt();
             let least = if most_is_best { stage.max_replicas } else { stage.min_replicas };
             candidates.fill(least, best_scores[index] - spare_score);
             candidates
@@ -75,13 +75,14 @@ impl<'a> Candidates<'a> {
     }
 
     fn fill(&mut self, least_replicas: u32, min_score: f64) {
-        let queues = self.load.queueing != Queueing::None;
+        let queues = self.workload.queueing != Queueing::None;
         for (index, config) in self.configs.iter().enumerate() {
-            let floor_ms = if queues { config.fastest_ms } else { config.full_batch_ms };
+            let floor_ms = config.server.least_latency_ms(self.workload.queueing);
             if floor_ms > self.max_latency_ms || config.offer.score < min_score {
                 continue;
             }
-            let replicas = self.load.fewest_replicas(config.throughput_rps).max(least_replicas);
+            let replicas =
+                self.workload.fewest_replicas(config.server.capacity_rps()).max(least_replicas);
             if replicas > self.max_replicas {
                 continue;
             }
@@ -129,13 +130,12 @@ impl<'a> Candidates<'a> {
     /// appends that count and the ranges on either side of it.
     pub fn split(&mut self, open: Candidate) {
         let config = &self.configs[open.config as usize];
-        let ordered = self.load.more_replicas_never_hurt();
+        let ordered = self.workload.more_replicas_never_hurt();
         // The best count is usually near the start of the range.
         let stride =
             if ordered { (open.replicas / 2).min((open.up_to - open.replicas) / 2) } else { 0 };
         let replicas = open.replicas + stride;
-        let prediction =
-            serving::predict(&config.offer.profile.curve, config.batch, replicas, &self.load);
+        let prediction = config.server.predict(replicas, &self.workload);
         self.predictions += 1;
         let with_latency = |mut candidate: Candidate, mean_ms, excess_ms| {
             candidate.figures[Figure::Mean] = mean_ms;
@@ -145,7 +145,7 @@ impl<'a> Candidates<'a> {
         let (floor_ms, floor_excess_ms) =
             (open.figures[Figure::Mean], open.figures[Figure::Excess]);
         let at_the_floor =
-            prediction.tail_ms <= config.fastest_ms * (1.0 + 1e-9) && !self.needs_power;
+            prediction.tail_ms <= config.server.floor_ms() * (1.0 + 1e-9) && !self.needs_power;
         if replicas < open.up_to && !at_the_floor {
             let more = candidate(config, open.config, replicas + 1, open.up_to);
             self.list.push(with_latency(more, floor_ms, floor_excess_ms));

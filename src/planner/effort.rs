@@ -89,10 +89,7 @@ pub fn quickest(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Opti
 
 /// The latency of the slowest path when every stage is idle on its fastest configuration.
 pub fn fastest_path_ms(pipeline: &Resolved) -> f64 {
-    let latency = |config: &Config| match pipeline.queueing {
-        Queueing::None => config.full_batch_ms,
-        _ => config.fastest_ms,
-    };
+    let latency = |config: &Config| config.server.least_latency_ms(pipeline.queueing);
     let fastest = |&stage: &usize| {
         pipeline.stages[stage].configs.iter().map(latency).fold(f64::MAX, f64::min)
     };
@@ -103,7 +100,7 @@ pub fn fastest_path_ms(pipeline: &Resolved) -> f64 {
 fn smallest(pipeline: &Resolved) -> Vec<Choice> {
     let order = |a: &&Config, b: &&Config| {
         let by_price = a.offer.cost_per_hour.total_cmp(&b.offer.cost_per_hour);
-        by_price.then(b.throughput_rps.total_cmp(&a.throughput_rps))
+        by_price.then(b.server.capacity_rps().total_cmp(&a.server.capacity_rps()))
     };
     let choices = pipeline.stages.iter().filter_map(|stage| {
         let config = stage.configs.iter().min_by(order)?.clone();

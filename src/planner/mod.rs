@@ -47,7 +47,7 @@ pub fn quick_plan(pipeline: &Resolved, rate_rps: f64) -> Option<Plan> {
     let size = pipeline.stages.iter().map(|stage| stage.configs.len()).sum::<usize>()
         * pipeline.graph.paths.len();
     let ordered = (0..pipeline.stages.len())
-        .all(|stage| pipeline.load(stage, rate_rps).more_replicas_never_hurt());
+        .all(|stage| pipeline.workload(stage, rate_rps).more_replicas_never_hurt());
     if size > if ordered { MOST_QUICK_CONFIGS } else { MOST_QUICK_CONFIGS / 20 } {
         return None;
     }

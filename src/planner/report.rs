@@ -117,7 +117,7 @@ pub fn highest_rate(pipeline: &Resolved, choices: &[Choice], near_rps: f64) -> f
 /// The rate at the entry that saturates a stage.
 fn capacity_rps(pipeline: &Resolved, index: usize, choices: &[Choice]) -> f64 {
     let Choice { config, replicas } = &choices[index];
-    f64::from(*replicas) * config.throughput_rps / pipeline.load(index, 1.0).items_rps
+    f64::from(*replicas) * config.server.capacity_rps() / pipeline.workload(index, 1.0).items_rps
 }
 
 impl Plan {
@@ -216,8 +216,8 @@ impl StagePlan {
     ) -> Self {
         let (config, count) = (&choice.config, f64::from(choice.replicas));
         let offer = &config.offer;
-        let items_rps = pipeline.load(index, rate_rps).items_rps;
-        let capacity_rps = count * config.throughput_rps;
+        let items_rps = pipeline.workload(index, rate_rps).items_rps;
+        let capacity_rps = count * config.server.capacity_rps();
         let power_w =
             offer.watts(prediction.busy, prediction.mean_batch).map(|watts| tidy(count * watts));
         Self {
@@ -229,7 +229,7 @@ impl StagePlan {
             measured: offer.profile.is_measured(config.batch),
             rate_rps: tidy(items_rps),
             latency_ms: finite(prediction.tail_ms),
-            batch_latency_ms: tidy(config.full_batch_ms),
+            batch_latency_ms: tidy(config.server.full_batch_ms()),
             mean_batch: tidy(prediction.mean_batch),
             capacity_rps: tidy(capacity_rps),
             utilization: finite(items_rps / capacity_rps).unwrap_or(0.0),

@@ -66,8 +66,8 @@ impl<'a> Peer<'a> {
         let (rate_rps, _) = self
             .trace
             .rate_before(now_s.saturating_sub(self.settings.observation_delay_s), window_s);
-        self.pipeline.load(index, rate_rps).items_rps
-            / (self.target * self.stages[index].choice.config.throughput_rps)
+        self.pipeline.workload(index, rate_rps).items_rps
+            / (self.target * self.stages[index].choice.config.server.capacity_rps())
     }
 
     fn hpa(&mut self, index: usize, now_s: usize) -> u32 {

@@ -2,8 +2,10 @@
 
 mod batched;
 mod compose;
+mod server;
 mod workload;
 
-pub use batched::{highest_rate, predict};
+pub use batched::Batched;
 pub use compose::{PathLatency, excess_weight, tail_mass};
-pub use workload::{Load, Prediction, Queueing};
+pub use server::Server;
+pub use workload::{Prediction, Queueing, Weighting, Workload};

@@ -19,7 +19,7 @@ pub enum Queueing {
 
 /// What is asked of a stage.
 #[derive(Debug, Clone, Copy)]
-pub struct Load {
+pub struct Workload {
     pub items_rps: f64,
     /// The mean number of items that arrive together.
     pub group: f64,
@@ -43,7 +43,7 @@ pub struct Prediction {
     pub mean_batch: f64,
 }
 
-impl Load {
+impl Workload {
     /// The fewest replicas, of this throughput each, that keep up at all.
     pub fn fewest_replicas(&self, throughput_rps: f64) -> u32 {
         // The allowance stops 100 / (100 / 3) from rounding up to 4.
@@ -63,4 +63,13 @@ impl Load {
     pub(super) fn max_utilization(&self) -> f64 {
         if self.queueing == Queueing::None { 1.0 } else { MAX_UTILIZATION }
     }
+}
+
+/// Whether a mean of batch times counts each `batch` once, or once for each `request` in it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Weighting {
+    #[default]
+    Batch,
+    Request,
 }

@@ -10,6 +10,7 @@ use super::Random;
 use super::requests::{Item, Requests};
 use crate::catalog::profile::Service;
 use crate::pipeline::Config;
+use crate::serving::Server;
 
 /// What a replica runs. Times in the simulator are milliseconds.
 #[derive(Debug, Clone)]
@@ -24,9 +25,9 @@ impl Work {
     pub fn new(config: &Config) -> Arc<Self> {
         let offer = &config.offer;
         let extra_watts = |size| Some(offer.watts(1.0, size)? - offer.watts(0.0, size)?);
-        let sizes = (1..=config.batch).map(f64::from);
-        let by_size =
-            sizes.map(|size| (offer.profile.curve.at(size), extra_watts(size).unwrap_or(0.0)));
+        let Server::Batched(server) = &config.server;
+        let watts_by_size = (1..).map(|size: u32| extra_watts(f64::from(size)).unwrap_or(0.0));
+        let by_size = server.service_table().zip(watts_by_size);
         Arc::new(Self { by_size: by_size.collect(), score: offer.score })
     }
 }

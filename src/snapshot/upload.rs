@@ -209,7 +209,7 @@ fn oddity<'a>(old: &Profile, mut runs: impl Iterator<Item = &'a Measurement>) ->
     runs.find_map(|run| {
         let new_ms = run.latency_ms.filter(|_| run.error.is_none())?;
         let nearest = run.batch.clamp(old.fit.min_batch, old.fit.max_batch);
-        let old_ms = old.curve.at(f64::from(nearest)).latency_ms;
+        let old_ms = old.latency_ms(nearest);
         // Outside the old range, anything between level and proportional is plausible.
         let scaled_ms = old_ms * f64::from(run.batch) / f64::from(nearest);
         let odd = new_ms < FASTEST_RATIO * old_ms.min(scaled_ms)

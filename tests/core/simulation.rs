@@ -120,7 +120,7 @@ fn plans_for_drawn_graphs_hold_their_slo_in_the_simulator() {
 fn in_the_model_more_replicas_never_hurt() {
     for (pipeline, rate_rps) in (0..150).map(any_pipeline) {
         let ordered = (0..pipeline.stages.len())
-            .filter(|&stage| pipeline.load(stage, rate_rps).more_replicas_never_hurt());
+            .filter(|&stage| pipeline.workload(stage, rate_rps).more_replicas_never_hurt());
         for stage in ordered {
             for config in pipeline.stages[stage].configs.iter().step_by(5) {
                 let predictions: Vec<_> = (1..120)
@@ -133,7 +133,7 @@ fn in_the_model_more_replicas_never_hurt() {
                         no_worse,
                         "{pair:?} at batch {} under {:?}",
                         config.batch,
-                        pipeline.load(stage, rate_rps)
+                        pipeline.workload(stage, rate_rps)
                     );
                 }
             }
@@ -158,7 +158,7 @@ fn a_staircase_is_predicted_safely_whether_it_is_declared_or_measured() {
         let choice = Choice { config: pipeline.stages[0].configs[0].clone(), replicas: 1 };
         assert_eq!(choice.config.offer.profile.curve.at(5.0).latency_ms, padded_ms(8));
 
-        let rate_rps = random.random_range(0.2..0.9) * choice.config.throughput_rps;
+        let rate_rps = random.random_range(0.2..0.9) * choice.config.server.capacity_rps();
         let predicted_ms = pipeline.predict(0, rate_rps, &choice.config, 1).tail_ms;
         let real = simulate(&pipeline, &[choice], rate_rps, 200_000, seed, Cancel::never());
         let ratio = predicted_ms / real.unwrap().latency_ms;

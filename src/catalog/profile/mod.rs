@@ -130,6 +130,20 @@ impl Profile {
         batches
     }
 
+    pub fn latency_ms(&self, batch: u32) -> f64 {
+        self.curve.at(f64::from(batch)).latency_ms
+    }
+
+    /// That of a server which pads each batch up to the next measured size.
+    pub fn padded(&self) -> Self {
+        Self { curve: self.curve.padded(), ..self.clone() }
+    }
+
+    /// That of a server which is `factor` times as slow.
+    pub fn slowed(&self, factor: f64) -> Self {
+        Self { curve: self.curve.scaled(factor), ..self.clone() }
+    }
+
     pub fn point(&self, batch: u32) -> Result<CurvePoint> {
         let Fit { min_batch, max_batch, out_of_memory_batch, .. } = self.fit;
         if let Some(limit) = out_of_memory_batch.filter(|&limit| batch >= limit) {
@@ -145,7 +159,7 @@ impl Profile {
         }
         Ok(CurvePoint {
             batch,
-            latency_ms: tidy(self.curve.at(f64::from(batch)).latency_ms),
+            latency_ms: tidy(self.latency_ms(batch)),
             throughput_rps: tidy(self.curve.throughput_rps(batch)),
             measured: self.is_measured(batch),
         })

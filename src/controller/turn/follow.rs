@@ -194,7 +194,7 @@ impl Turn {
                 .filter(|&model| *model != pool.model)
                 .and_then(|model| pool.config(stage, model));
             let Some((used, home)) = in_use.zip(pool.config(stage, &pool.model)) else { continue };
-            if used.throughput_rps < home.throughput_rps {
+            if used.server.capacity_rps() < home.server.capacity_rps() {
                 let share_ms = sized.predict(index, rate_rps, &home, fleet.wanted).tail_ms;
                 fleet.wanted =
                     fleet.wanted.max(sized.replicas_within(index, rate_rps, &used, share_ms));

@@ -3,7 +3,7 @@
 use super::{FIRST_HOLD_S, Turn};
 use crate::base::error::{Error, Result};
 use crate::base::reason::{Code, Reason};
-use crate::controller::{Observation, drift, menu, seconds};
+use crate::controller::{Observation, menu, seconds};
 use crate::pipeline::{Config, Resolved, Scaler, Target};
 use crate::planner::{Budget, Limit, Pin, Plan, best_effort, pinned};
 
@@ -40,7 +40,7 @@ impl Turn {
                 && let Some(mean_batch) = seen.mean_batch.or((config.batch == 1).then_some(1.0))
             {
                 let weighting = seen.service_weighting.unwrap_or_default();
-                let ratio = drift::ratio(&config, service_ms, mean_batch, weighting);
+                let ratio = config.server.slowdown(service_ms, mean_batch, weighting);
                 fleet.drift.record(&config.offer, ratio, self.now);
             }
         }

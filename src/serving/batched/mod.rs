@@ -2,9 +2,12 @@
 
 mod group;
 mod queue;
+mod server;
 mod wait;
 
-use super::{Load, Prediction, Queueing};
+pub use server::Batched;
+
+use super::{Prediction, Queueing, Workload};
 use crate::base::numbers::{bisect, normal_score};
 use crate::catalog::profile::Curve;
 use group::Group;
@@ -20,7 +23,7 @@ const MARGIN: f64 = 0.012;
 /// The further margin at full utilisation. It fades to a twentieth of this at 90%.
 const STRAIN: f64 = 0.15;
 
-pub fn predict(curve: &Curve, batch: u32, replicas: u32, load: &Load) -> Prediction {
+pub fn predict(curve: &Curve, batch: u32, replicas: u32, load: &Workload) -> Prediction {
     let (size, throughput_rps) = (f64::from(batch), curve.throughput_rps(batch));
     if replicas < load.fewest_replicas(throughput_rps) {
         return Prediction {
@@ -83,9 +86,15 @@ pub fn predict(curve: &Curve, batch: u32, replicas: u32, load: &Load) -> Predict
 }
 
 /// The most items a second that the replicas carry within `latency_ms`. `load`'s rate is ignored.
-pub fn highest_rate(curve: &Curve, batch: u32, replicas: u32, load: &Load, latency_ms: f64) -> f64 {
+pub fn highest_rate(
+    curve: &Curve,
+    batch: u32,
+    replicas: u32,
+    load: &Workload,
+    latency_ms: f64,
+) -> f64 {
     let fits = |items_rps| {
-        predict(curve, batch, replicas, &Load { items_rps, ..*load }).tail_ms <= latency_ms
+        predict(curve, batch, replicas, &Workload { items_rps, ..*load }).tail_ms <= latency_ms
     };
     let most = f64::from(replicas) * curve.throughput_rps(batch) * load.max_utilization();
     if fits(most) { most } else { bisect(0.0, most, 1e-3, fits) }
