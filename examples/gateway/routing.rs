@@ -61,7 +61,7 @@ pub fn start(settings: Settings) -> Router {
 }
 
 impl Gateway {
-    fn ask(&self, method: Method, resource: &str) -> reqwest::RequestBuilder {
+    fn request(&self, method: Method, resource: &str) -> reqwest::RequestBuilder {
         let Settings { trimtab, pipeline, token, .. } = &self.settings;
         let url = format!("{trimtab}/v1/pipelines/{}/{resource}", path_segment(pipeline));
         token.iter().fold(self.client.request(method, url), reqwest::RequestBuilder::bearer_auth)
@@ -77,7 +77,7 @@ impl Gateway {
             let observation =
                 json!({"rate_rps": rate_rps, "window_s": window_s, "source": self.settings.source});
             let request = self
-                .ask(Method::POST, "observations")
+                .request(Method::POST, "observations")
                 .timeout(Duration::from_secs(5))
                 .json(&observation);
             if let Err(error) = request.send().await.and_then(reqwest::Response::error_for_status) {
@@ -92,7 +92,7 @@ impl Gateway {
         let mut sequence = 0;
         loop {
             let request = self
-                .ask(Method::GET, "decision")
+                .request(Method::GET, "decision")
                 .query(&[("after", sequence)])
                 .timeout(Duration::from_secs(40));
             let Ok(decision) =

@@ -65,8 +65,8 @@ pub async fn get_decision(
     if let Some(after) = wait.after {
         let changed =
             async { drop(watch.wait_for(|committed| committed.state.sequence() != after).await) };
-        let patience = Duration::from_secs_f64(wait.wait_s.unwrap_or(30.0));
-        app.shutdown.run_until_cancelled(tokio::time::timeout(patience, changed)).await;
+        let longest_wait = Duration::from_secs_f64(wait.wait_s.unwrap_or(30.0));
+        app.shutdown.run_until_cancelled(tokio::time::timeout(longest_wait, changed)).await;
     }
     Ok(Tagged(app.status(&name)?.decision()?))
 }

@@ -1,4 +1,4 @@
-//! Questions on operator timings: what is measured, and what a model would take.
+//! Questions on kernel timings: what is measured, and what a model would take.
 
 use std::collections::HashSet;
 
@@ -36,7 +36,7 @@ async fn consult(app: &App, keys: Vec<&mut Key>, shared: &Key) -> Result<Vec<Tim
         );
     }
     let timings =
-        app.ask(app.store.timings(&Vec::from_iter(families), "", MAX_CONSULTED + 1)).await?;
+        app.call_store(app.store.timings(&Vec::from_iter(families), "", MAX_CONSULTED + 1)).await?;
     if timings.len() > MAX_CONSULTED {
         let message = format!(
             "over {MAX_CONSULTED} stored keys are of these types; narrow them in the query"
@@ -66,12 +66,12 @@ pub struct LookupRequest {
 pub async fn look_up(
     State(app): State<App>,
     Params(shared): Params<Key>,
-    Body(LookupRequest { mut operators }): Body<LookupRequest>,
+    Body(LookupRequest { operators: mut kernels }): Body<LookupRequest>,
 ) -> Answer<Json<Page<Lookup>>> {
-    let timings = consult(&app, operators.iter_mut().collect(), &shared).await?;
+    let timings = consult(&app, kernels.iter_mut().collect(), &shared).await?;
     let job = move || {
         let index = Index::of(&timings);
-        Ok(operators.into_iter().map(|key| index.look_up(key)).collect())
+        Ok(kernels.into_iter().map(|key| index.look_up(key)).collect())
     };
     Ok(Json(Page { items: app.executor.run(Lane::Solves, job).await?, next_cursor: None }))
 }
@@ -115,16 +115,16 @@ pub struct Estimated {
 pub async fn estimate(
     State(app): State<App>,
     Params(shared): Params<Key>,
-    Body(EstimateRequest { mut operators, store_as }): Body<EstimateRequest>,
+    Body(EstimateRequest { operators: mut kernels, store_as }): Body<EstimateRequest>,
 ) -> Answer<Json<Estimated>> {
     let timings =
-        consult(&app, operators.iter_mut().map(|call| &mut call.key).collect(), &shared).await?;
-    let hardware = operators[0].key.hardware.clone();
-    if operators.iter().any(|call| call.key.hardware != hardware) {
+        consult(&app, kernels.iter_mut().map(|call| &mut call.key).collect(), &shared).await?;
+    let hardware = kernels[0].key.hardware.clone();
+    if kernels.iter().any(|call| call.key.hardware != hardware) {
         return Err(Error::field("hardware", "must be the same for every operator").into());
     }
     let estimate =
-        app.executor.run(Lane::Solves, move || Ok(kernels::estimate(&operators, &timings))).await?;
+        app.executor.run(Lane::Solves, move || Ok(kernels::estimate(&kernels, &timings))).await?;
     let Some(StoreAs { model, batch, input }) = store_as else {
         return Ok(Json(Estimated { estimate, upload: None }));
     };

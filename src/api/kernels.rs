@@ -65,7 +65,7 @@ pub async fn upload_timings(
     };
     let (new, results, parsed) = app.executor.run(Lane::Catalog, parse).await?;
     let dry_run = options.dry_run == Some(true);
-    let new_results = app.ask(app.store.add_timings(&new, dry_run)).await?;
+    let new_results = app.call_store(app.store.add_timings(&new, dry_run)).await?;
     let (keys, read, rows, notes) = (new.key_count, parsed.read, parsed.rows, parsed.notes);
     Ok(Json(TimingsAdded { dry_run, results, new_results, keys, read, rows, notes }))
 }
@@ -84,7 +84,7 @@ pub async fn list_timings(
     filter.check_text()?;
     let paging: Paging<String> = pages.paging()?;
     let first = paging.first.as_deref().unwrap_or_default();
-    let timings = app.ask(app.store.timings(&[filter], first, paging.needed())).await?;
+    let timings = app.call_store(app.store.timings(&[filter], first, paging.needed())).await?;
     Ok(paging.page(timings.into_iter().map(|timing| (timing.id.clone(), timing))))
 }
 
@@ -100,7 +100,8 @@ pub async fn list_results(
     filter.check_text()?;
     let paging: Paging<(String, String)> = pages.paging()?;
     let first = paging.first.clone().unwrap_or_default();
-    Ok(paging.page(app.ask(app.store.timing_results(&filter, &first, paging.needed())).await?))
+    Ok(paging
+        .page(app.call_store(app.store.timing_results(&filter, &first, paging.needed())).await?))
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -123,5 +124,5 @@ pub async fn delete_timings(
     if filter == Key::default() {
         return Err(Error::invalid("say which timings to delete, such as ?hardware=910b").into());
     }
-    Ok(Json(TimingsDeleted { results: app.ask(app.store.delete_timings(&filter)).await? }))
+    Ok(Json(TimingsDeleted { results: app.call_store(app.store.delete_timings(&filter)).await? }))
 }

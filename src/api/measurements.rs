@@ -124,7 +124,7 @@ pub async fn list_measurements(
             paging.first.unwrap_or_default(),
             paging.needed(),
         );
-        return Ok(paging.page(app.ask(runs).await?));
+        return Ok(paging.page(app.call_store(runs).await?));
     }
     let paging = Paging::<(String, String, Option<String>, u32)>::new(cursor.as_deref(), *limit)?;
     let first = paging

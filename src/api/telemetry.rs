@@ -110,7 +110,8 @@ pub async fn post_telemetry(
         ))
     };
     let (new, added) = app.executor.run(Lane::Telemetry, parse).await?;
-    let dropped = app.ask(app.store.add_telemetry(&new, &app.settings.telemetry.posted)).await?;
+    let dropped =
+        app.call_store(app.store.add_telemetry(&new, &app.settings.telemetry.posted)).await?;
     Ok(Json(TelemetryAdded { dropped, ..added }))
 }
 
@@ -149,7 +150,7 @@ pub async fn read_range(
         range.to,
         paging.needed(),
     );
-    Ok(paging.page(app.ask(found).await?.into_iter().map(|mut placed| {
+    Ok(paging.page(app.call_store(found).await?.into_iter().map(|mut placed| {
         placed.sample.readings.retain(|name, _| field.as_ref().is_none_or(|field| field == name));
         ((placed.sample.at, placed.source), placed.sample)
     })))
@@ -177,7 +178,8 @@ pub async fn read_latest(
     host.iter().try_for_each(|host| check_name("host", host))?;
     let paging: Paging<String> = pages.paging()?;
     let first = paging.first.as_deref().unwrap_or_default();
-    let found = app.ask(app.store.latest_telemetry(gpu, host, first, paging.needed())).await?;
+    let found =
+        app.call_store(app.store.latest_telemetry(gpu, host, first, paging.needed())).await?;
     Ok(paging.page(found.into_iter().map(|latest| (latest.gpu.clone(), latest))))
 }
 
@@ -195,7 +197,7 @@ pub async fn read_feed(
 ) -> Answer<Tagged<Page<Sample>>> {
     let paging: Paging<i64> = pages.paging()?;
     let first = paging.first.unwrap_or(0);
-    let found = app.ask(app.store.telemetry_since(first, paging.limit)).await?;
+    let found = app.call_store(app.store.telemetry_since(first, paging.limit)).await?;
     let next = found.last().map_or(first, |last| last.arrival + 1);
     let items = found.into_iter().map(|placed| placed.sample).collect();
     Ok(Tagged(Page { items, next_cursor: Some(cursor_of(&next)) }))

@@ -21,8 +21,9 @@ pub async fn list_uploads(
     Params(pages): Params<Pages>,
 ) -> Answer<Tagged<Page<StoredUpload>>> {
     let paging = pages.paging()?;
-    let uploads =
-        app.ask(app.store.uploads(paging.first.unwrap_or(i64::MAX), paging.needed())).await?;
+    let uploads = app
+        .call_store(app.store.uploads(paging.first.unwrap_or(i64::MAX), paging.needed()))
+        .await?;
     Ok(paging.page(uploads.into_iter().map(|upload| (upload.id, upload))))
 }
 
@@ -35,7 +36,7 @@ pub async fn get_upload(
     State(app): State<App>,
     Path(id): Path<i64>,
 ) -> Answer<Tagged<StoredUpload>> {
-    Ok(Tagged(app.ask(app.store.upload(id)).await?))
+    Ok(Tagged(app.call_store(app.store.upload(id)).await?))
 }
 
 /// Revert an upload
@@ -51,7 +52,7 @@ pub async fn revert_upload(
     State(app): State<App>,
     Path(id): Path<i64>,
 ) -> Answer<Tagged<StoredUpload>> {
-    let upload = app.ask(app.store.upload(id)).await?;
+    let upload = app.call_store(app.store.upload(id)).await?;
     app.revert(id).await?;
     Ok(Tagged(StoredUpload { reverted: true, ..upload }))
 }

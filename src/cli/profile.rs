@@ -91,9 +91,9 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         input: arguments.input.clone(),
         retry_failed: arguments.retry_failed,
     };
-    let ask =
+    let find_gaps =
         async |grid: &Grid| answer::<Gaps>(trimtab.post("/v1/measurements/gaps").json(grid)).await;
-    let mut gaps = ask(&grid).await?;
+    let mut gaps = find_gaps(&grid).await?;
     println!(
         "{} sizes to measure; {} known, {} failed before.",
         gaps.missing.len(),
@@ -118,7 +118,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
             }
             done.push(run);
             session.progress.inc(1);
-            gaps = ask(&grid).await?;
+            gaps = find_gaps(&grid).await?;
         }
         session.progress.finish_and_clear();
     }

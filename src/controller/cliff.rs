@@ -16,12 +16,13 @@ pub struct Cliff {
     /// How far capacity is above the rate that just holds, as a share of that rate.
     width: f64,
     /// From 0 to 1: how much of a brief overload is borne. Less, the longer new replicas take.
-    patience: f64,
+    #[serde(rename = "patience")]
+    overload_tolerance: f64,
 }
 
 impl Default for Cliff {
     fn default() -> Self {
-        Self { allowance: 0.01, width: 0.0, patience: 0.0 }
+        Self { allowance: 0.01, width: 0.0, overload_tolerance: 0.0 }
     }
 }
 
@@ -43,11 +44,11 @@ impl Cliff {
                 0.0
             }
         });
-        let patience = (BRIEF_S / lead_s).sqrt().min(1.0);
+        let overload_tolerance = (BRIEF_S / lead_s).sqrt().min(1.0);
         Self {
             allowance: 1.0 - pipeline.percentile / 100.0,
             width: width.clamp(0.0, 1.0),
-            patience,
+            overload_tolerance,
         }
     }
 
@@ -66,11 +67,11 @@ impl Cliff {
 
     /// A brief overload costs a few misses, which is less than a lighter variant costs.
     pub fn switches_above(self) -> f64 {
-        self.along(0.68 * self.patience)
+        self.along(0.68 * self.overload_tolerance)
     }
 
     pub fn switches_back_below(self) -> f64 {
-        self.along(0.35 * self.patience)
+        self.along(0.35 * self.overload_tolerance)
     }
 
     /// Where switches begin to cost accuracy, given that replica counts are rounded up.

@@ -56,8 +56,10 @@ pub struct Headroom {
     span: Option<(f64, f64)>,
     faded_at: f64,
     /// For stages that cannot switch in place, and for those that can.
-    pub firm: Pick,
-    pub soft: Pick,
+    #[serde(rename = "firm")]
+    pub fixed_variant: Pick,
+    #[serde(rename = "soft")]
+    pub switchable: Pick,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -164,8 +166,12 @@ impl Headroom {
         let aim = AIM * cliff.allowance;
         let spent = self.missed / (self.requests * with_credit);
         let budget = (2.0 * aim - spent).max(0.4 * aim) * with_credit;
-        self.firm = self.cheapest(cliff, budget, 1.0);
-        self.soft = if absorbed > 1.0 { self.cheapest(cliff, budget, absorbed) } else { self.firm };
+        self.fixed_variant = self.cheapest(cliff, budget, 1.0);
+        self.switchable = if absorbed > 1.0 {
+            self.cheapest(cliff, budget, absorbed)
+        } else {
+            self.fixed_variant
+        };
     }
 
     fn cheapest(&self, cliff: Cliff, budget: f64, absorbed: f64) -> Pick {

@@ -1,7 +1,7 @@
 //! The shape of a pipeline: which stage follows which, and how much of the load each sees.
 
 use super::Stage;
-use super::audience::Audience;
+use super::request_set::RequestSet;
 use crate::base::bounds::MAX_PATHS;
 use crate::base::error::{Error, Result};
 
@@ -20,7 +20,7 @@ pub struct Node {
     pub parents: Vec<usize>,
     pub children: Vec<usize>,
     /// The requests that give this stage at least one item.
-    pub audience: Audience,
+    pub requests: RequestSet,
     /// The mean number of items that each of those requests brings; 1 or more.
     pub group: f64,
     /// Items here for each request at the pipeline's entry.
@@ -33,19 +33,19 @@ impl Graph {
         let order = sort(&nodes, stages)?;
         for (position, &index) in order.iter().enumerate() {
             let parents = &nodes[index].parents;
-            let mut audience = match parents.is_empty() {
-                true => Audience::everyone(),
-                false => Audience::union(parents.iter().map(|&parent| &nodes[parent].audience)),
+            let mut requests = match parents.is_empty() {
+                true => RequestSet::all(),
+                false => RequestSet::union(parents.iter().map(|&parent| &nodes[parent].requests)),
             };
             if stages[index].fanout < 1.0 {
                 // Branches off the same parents are alternatives, as far as their shares allow.
                 let siblings =
                     order[..position].iter().filter(|&&other| nodes[other].parents == *parents);
                 let taken = siblings.map(|&other| stages[other].fanout.min(1.0)).sum();
-                audience = audience.part(taken, stages[index].fanout);
+                requests = requests.part(taken, stages[index].fanout);
             }
-            nodes[index].items_per_request = audience.share() * nodes[index].group;
-            nodes[index].audience = audience;
+            nodes[index].items_per_request = requests.share() * nodes[index].group;
+            nodes[index].requests = requests;
         }
         let paths = paths(&nodes, &order)?;
         Ok(Self { nodes, order, paths })
@@ -65,7 +65,7 @@ impl Graph {
     /// them is, so each gets only that fraction of the SLO's allowance of late requests.
     pub fn width(&self, stage: usize) -> f64 {
         let share = |path: &Vec<usize>| {
-            path.iter().map(|&index| self.nodes[index].audience.share()).fold(1.0, f64::min)
+            path.iter().map(|&index| self.nodes[index].requests.share()).fold(1.0, f64::min)
         };
         let all: f64 = self.paths.iter().map(share).sum();
         let through: f64 = self.paths.iter().filter(|path| path.contains(&stage)).map(share).sum();
@@ -92,11 +92,11 @@ fn link(stages: &[Stage]) -> Result<Vec<Node>> {
         parents.sort_unstable();
         parents.dedup();
         let group = stage.fanout.max(1.0);
-        let audience = Audience::everyone();
+        let requests = RequestSet::all();
         nodes.push(Node {
             parents,
             children: Vec::new(),
-            audience,
+            requests,
             group,
             items_per_request: group,
         });

@@ -1,11 +1,11 @@
 //! Pipelines: as users write them, as graphs, and joined with the catalog for planning.
 
-mod audience;
 mod config;
 mod graph;
 mod kubernetes;
 mod offers;
 mod queries;
+mod request_set;
 mod resolve;
 mod spec;
 mod stage;

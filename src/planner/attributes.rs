@@ -1,15 +1,15 @@
-//! Goals and limits as weighted sums of a candidate's figures, so that one search serves them all.
+//! What a candidate adds to a plan. Every goal and limit is a weighted sum of these attributes.
 
 use std::ops::{Index, IndexMut};
 
-/// Every figure adds up over stages, and less is better.
+/// Every attribute adds up over stages, and less is better.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Figure {
+pub enum Attribute {
     Mean,
     /// The tail latency less the mean.
     Excess,
     /// Minus the accuracy score.
-    Inaccuracy,
+    AccuracyLoss,
     Cost,
     Cpus,
     Gpus,
@@ -18,26 +18,26 @@ pub enum Figure {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Figures([f64; 8]);
+pub struct Attributes([f64; 8]);
 
-impl Index<Figure> for Figures {
+impl Index<Attribute> for Attributes {
     type Output = f64;
 
-    fn index(&self, figure: Figure) -> &f64 {
-        &self.0[figure as usize]
+    fn index(&self, attribute: Attribute) -> &f64 {
+        &self.0[attribute as usize]
     }
 }
 
-impl IndexMut<Figure> for Figures {
-    fn index_mut(&mut self, figure: Figure) -> &mut f64 {
-        &mut self.0[figure as usize]
+impl IndexMut<Attribute> for Attributes {
+    fn index_mut(&mut self, attribute: Attribute) -> &mut f64 {
+        &mut self.0[attribute as usize]
     }
 }
 
-impl Figures {
-    pub fn only(figure: Figure) -> Self {
+impl Attributes {
+    pub fn only(attribute: Attribute) -> Self {
         let mut weights = Self::default();
-        weights[figure] = 1.0;
+        weights[attribute] = 1.0;
         weights
     }
 
@@ -55,8 +55,8 @@ impl Figures {
 
     /// Whether these weights make a replica cost anything.
     pub fn count_replicas(&self) -> bool {
-        [Figure::Cost, Figure::Cpus, Figure::Gpus, Figure::Power]
+        [Attribute::Cost, Attribute::Cpus, Attribute::Gpus, Attribute::Power]
             .iter()
-            .any(|&figure| self[figure] > 0.0)
+            .any(|&attribute| self[attribute] > 0.0)
     }
 }

@@ -1,16 +1,16 @@
 //! A stage's candidates: each configuration at each useful number of replicas.
 //!
 //! There are too many to predict them all. So a configuration starts as one *open* candidate, which
-//! stands for a range of replica counts, with figures that are never worse than the real ones.
+//! stands for a range of replica counts, with attributes that are never worse than the real ones.
 //! The search splits an open candidate only when it looks good enough to matter.
 
-use super::attributes::{Figure, Figures};
+use super::attributes::{Attribute, Attributes};
 use crate::pipeline::{Config, Queueing, Resolved};
 use crate::serving::Workload;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Candidate {
-    pub figures: Figures,
+    pub attributes: Attributes,
     pub config: u32,
     pub replicas: u32,
     /// The end of an open candidate's range; otherwise the same as `replicas`.
@@ -92,7 +92,7 @@ impl<'a> Candidates<'a> {
                 replicas,
                 if queues { self.max_replicas } else { replicas },
             );
-            candidate.figures[Figure::Mean] = floor_ms;
+            candidate.attributes[Attribute::Mean] = floor_ms;
             // Without queueing, all but the power is known already, and more replicas never help.
             candidate.open = queues || self.needs_power;
             if candidate.open || !self.repeats_the_last(&candidate) {
@@ -111,17 +111,18 @@ impl<'a> Candidates<'a> {
     }
 
     /// No candidate, open or not, weighs more than this.
-    pub fn worst(&self, weights: &Figures) -> f64 {
+    pub fn worst(&self, weights: &Attributes) -> f64 {
         let at_its_worst = |known: &Candidate| {
             if !known.open {
-                return weights.dot(&known.figures);
+                return weights.dot(&known.attributes);
             }
             let config = &self.configs[known.config as usize];
-            let mut figures = candidate(config, known.config, known.up_to, known.up_to).figures;
+            let mut attributes =
+                candidate(config, known.config, known.up_to, known.up_to).attributes;
             if self.needs_power {
-                figures[Figure::Power] = f64::from(known.up_to) * config.offer.peak_watts();
+                attributes[Attribute::Power] = f64::from(known.up_to) * config.offer.peak_watts();
             }
-            weights.dot(&figures)
+            weights.dot(&attributes)
         };
         self.list.iter().map(at_its_worst).fold(f64::MIN, f64::max)
     }
@@ -138,12 +139,12 @@ impl<'a> Candidates<'a> {
         let prediction = config.server.predict(replicas, &self.workload);
         self.predictions += 1;
         let with_latency = |mut candidate: Candidate, mean_ms, excess_ms| {
-            candidate.figures[Figure::Mean] = mean_ms;
-            candidate.figures[Figure::Excess] = excess_ms;
+            candidate.attributes[Attribute::Mean] = mean_ms;
+            candidate.attributes[Attribute::Excess] = excess_ms;
             candidate
         };
         let (floor_ms, floor_excess_ms) =
-            (open.figures[Figure::Mean], open.figures[Figure::Excess]);
+            (open.attributes[Attribute::Mean], open.attributes[Attribute::Excess]);
         let at_the_floor =
             prediction.tail_ms <= config.server.floor_ms() * (1.0 + 1e-9) && !self.needs_power;
         if replicas < open.up_to && !at_the_floor {
@@ -162,7 +163,7 @@ impl<'a> Candidates<'a> {
             with_latency(candidate(config, open.config, replicas, replicas), mean_ms, excess_ms);
         if self.needs_power {
             let watts = config.offer.watts(prediction.busy, prediction.mean_batch);
-            exact.figures[Figure::Power] = f64::from(replicas) * watts.unwrap_or(0.0);
+            exact.attributes[Attribute::Power] = f64::from(replicas) * watts.unwrap_or(0.0);
         }
         self.list.push(Candidate { open: false, ..exact });
     }
@@ -171,12 +172,12 @@ impl<'a> Candidates<'a> {
 /// An open candidate, with no latency yet.
 fn candidate(config: &Config, index: u32, replicas: u32, up_to: u32) -> Candidate {
     let (offer, count) = (&config.offer, f64::from(replicas));
-    let mut figures = Figures::default();
-    figures[Figure::Inaccuracy] = -offer.score;
-    figures[Figure::Cost] = count * offer.cost_per_hour;
-    figures[Figure::Cpus] = count * offer.hardware.cpus.unwrap_or(0.0);
-    figures[Figure::Gpus] = count * offer.hardware.gpus.unwrap_or(0.0);
-    figures[Figure::Power] = count * offer.hardware.standing_watts().unwrap_or(0.0);
-    figures[Figure::Batch] = f64::from(config.batch);
-    Candidate { figures, config: index, replicas, up_to, open: true }
+    let mut attributes = Attributes::default();
+    attributes[Attribute::AccuracyLoss] = -offer.score;
+    attributes[Attribute::Cost] = count * offer.cost_per_hour;
+    attributes[Attribute::Cpus] = count * offer.hardware.cpus.unwrap_or(0.0);
+    attributes[Attribute::Gpus] = count * offer.hardware.gpus.unwrap_or(0.0);
+    attributes[Attribute::Power] = count * offer.hardware.standing_watts().unwrap_or(0.0);
+    attributes[Attribute::Batch] = f64::from(config.batch);
+    Candidate { attributes, config: index, replicas, up_to, open: true }
 }

@@ -1,14 +1,14 @@
 //! The limits as the search sees them.
 
-use super::attributes::Figure;
+use super::attributes::Attribute;
 use super::candidates::Candidate;
 use crate::base::numbers::tolerance;
 use crate::pipeline::{Config, GpuLimit, Resolved};
 
-/// An upper limit on the sum of one figure.
+/// An upper limit on the sum of one attribute.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Cap {
-    pub figure: Figure,
+    pub attribute: Attribute,
     /// If set, only the stages on this hardware or type of GPU count.
     pub hardware: Option<String>,
     pub most: f64,
@@ -18,20 +18,20 @@ impl Cap {
     pub fn all_of(pipeline: &Resolved) -> Vec<Self> {
         let limits = &pipeline.limits;
         let mut caps = Vec::new();
-        let mut add = |figure, hardware: Option<&String>, most: Option<f64>| {
-            caps.extend(most.map(|most| Self { figure, hardware: hardware.cloned(), most }));
+        let mut add = |attribute, hardware: Option<&String>, most: Option<f64>| {
+            caps.extend(most.map(|most| Self { attribute, hardware: hardware.cloned(), most }));
         };
         let floor = limits.min_accuracy.filter(|&floor| floor > 0.0);
         add(
-            Figure::Inaccuracy,
+            Attribute::AccuracyLoss,
             None,
             floor.map(|floor| -pipeline.accuracy_method.total_score(floor)),
         );
-        add(Figure::Cost, None, limits.max_cost_per_hour);
-        add(Figure::Cpus, None, limits.max_cpus);
-        add(Figure::Power, None, limits.max_power_w);
+        add(Attribute::Cost, None, limits.max_cost_per_hour);
+        add(Attribute::Cpus, None, limits.max_cpus);
+        add(Attribute::Power, None, limits.max_power_w);
         for (key, most) in limits.max_gpus.iter().flat_map(GpuLimit::each) {
-            add(Figure::Gpus, key, Some(most));
+            add(Attribute::Gpus, key, Some(most));
         }
         caps
     }
@@ -41,23 +41,23 @@ impl Cap {
             Some(key) if !configs[candidate.config as usize].offer.hardware.counts_under(key) => {
                 0.0
             }
-            _ => candidate.figures[self.figure],
+            _ => candidate.attributes[self.attribute],
         }
     }
 
     /// Whether the candidate breaks this cap whatever the other stages choose.
     pub fn rules_out(&self, candidate: &Candidate, configs: &[Config]) -> bool {
-        let only_grows = self.figure != Figure::Inaccuracy;
+        let only_grows = self.attribute != Attribute::AccuracyLoss;
         only_grows && self.used_by(candidate, configs) > self.most + tolerance(self.most)
     }
 
     /// The pipeline's field that sets this cap.
     pub fn field(&self) -> String {
-        let name = match self.figure {
-            Figure::Inaccuracy => "min_accuracy",
-            Figure::Cpus => "max_cpus",
-            Figure::Gpus => "max_gpus",
-            Figure::Power => "max_power_w",
+        let name = match self.attribute {
+            Attribute::AccuracyLoss => "min_accuracy",
+            Attribute::Cpus => "max_cpus",
+            Attribute::Gpus => "max_gpus",
+            Attribute::Power => "max_power_w",
             _ => "max_cost_per_hour",
         };
         match &self.hardware {

@@ -1,6 +1,6 @@
 //! The best effort when no plan fits. An autoscaler always needs a number.
 
-use super::attributes::{Figure, Figures};
+use super::attributes::{Attribute, Attributes};
 use super::budget::Budget;
 use super::cap::Cap;
 use super::goals::optimize;
@@ -33,41 +33,41 @@ pub fn best_effort(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> V
 
 /// Keeps every limit. Gives up latency first, and then load.
 fn within_limits(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Option<Vec<Choice>> {
-    let mut patient = without_slos(pipeline);
+    let mut relaxed = without_slos(pipeline);
     if fastest_path_ms(pipeline) > pipeline.slo_ms {
-        let unqueued = Resolved { queueing: Queueing::None, ..patient.clone() };
+        let unqueued = Resolved { queueing: Queueing::None, ..relaxed.clone() };
         let headroom =
             if pipeline.queueing == Queueing::None { 1.0 } else { THROUGHPUT_UTILIZATION };
-        if let Some(solution) = quickest(&unqueued, rate_rps / headroom, budget) {
+        if let Some(solution) = least_latency(&unqueued, rate_rps / headroom, budget) {
             return Some(solution.choices);
         }
     }
-    if let Some(solution) = quickest(&patient, rate_rps, budget) {
-        patient.slo_ms = pipeline.slo_ms.max(solution.latency_ms * LATENCY_GIVEN_UP);
-        return Some(optimize(&patient, rate_rps, budget).unwrap_or(solution).choices);
+    if let Some(solution) = least_latency(&relaxed, rate_rps, budget) {
+        relaxed.slo_ms = pipeline.slo_ms.max(solution.latency_ms * LATENCY_GIVEN_UP);
+        return Some(optimize(&relaxed, rate_rps, budget).unwrap_or(solution).choices);
     }
-    patient.queueing = Queueing::None;
-    let mut carrying = optimize(&patient, rate_rps.min(1e-6), budget)?;
+    relaxed.queueing = Queueing::None;
+    let mut carrying = optimize(&relaxed, rate_rps.min(1e-6), budget)?;
     bisect(0.0, rate_rps, 1e-3, |rate_rps| {
-        optimize(&patient, rate_rps, budget).map(|solution| carrying = solution).is_some()
+        optimize(&relaxed, rate_rps, budget).map(|solution| carrying = solution).is_some()
     });
     Some(carrying.choices)
 }
 
 pub fn without_slos(pipeline: &Resolved) -> Resolved {
-    let mut patient = Resolved { slo_ms: 100.0 * LATENCY_MS.end(), ..pipeline.clone() };
-    patient.stages.iter_mut().for_each(|stage| stage.max_latency_ms = f64::INFINITY);
-    patient
+    let mut relaxed = Resolved { slo_ms: 100.0 * LATENCY_MS.end(), ..pipeline.clone() };
+    relaxed.stages.iter_mut().for_each(|stage| stage.max_latency_ms = f64::INFINITY);
+    relaxed
 }
 
 /// The plan of least latency within the limits and the present SLO, to 0.1%.
-pub fn quickest(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Option<Solution> {
+pub fn least_latency(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Option<Solution> {
     let caps = Cap::all_of(pipeline);
     let mut trial = pipeline.clone();
     let mut fitting = |slo_ms: f64| {
         trial.slo_ms = slo_ms;
         Search { pipeline: &trial, rate_rps, caps: &caps }.minimize(
-            Figures::only(Figure::Cost),
+            Attributes::only(Attribute::Cost),
             None,
             budget,
         )

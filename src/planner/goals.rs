@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::attributes::{Figure, Figures};
+use super::attributes::{Attribute, Attributes};
 use super::budget::Budget;
 use super::cap::Cap;
 use super::search::{Search, Solution};
@@ -12,21 +12,25 @@ use crate::pipeline::{AccuracyMethod, Choice, Goal, Resolved, ResolvedStage};
 /// The best plan for the pipeline's goal, or None if none was found that fits.
 pub fn optimize(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Option<Solution> {
     let search = Search { pipeline, rate_rps, caps: &Cap::all_of(pipeline) };
-    let most_accurate_next = Some(Figures::only(Figure::Inaccuracy));
+    let most_accurate_next = Some(Attributes::only(Attribute::AccuracyLoss));
     let mut solution = match pipeline.objective.goal {
-        Goal::Cost => search.minimize(Figures::only(Figure::Cost), most_accurate_next, budget),
-        Goal::Energy => search.minimize(Figures::only(Figure::Power), most_accurate_next, budget),
+        Goal::Cost => {
+            search.minimize(Attributes::only(Attribute::Cost), most_accurate_next, budget)
+        }
+        Goal::Energy => {
+            search.minimize(Attributes::only(Attribute::Power), most_accurate_next, budget)
+        }
         Goal::Accuracy => most_accurate(search, budget),
         Goal::Weighted => weighted(search, budget),
     }?;
     if !pipeline.needs_power() && pipeline.objective.batch.is_none_or(|weight| weight == 0.0) {
-        choose_quickest_batches(pipeline, rate_rps, &mut solution.choices);
+        choose_fastest_batches(pipeline, rate_rps, &mut solution.choices);
     }
     Some(solution)
 }
 
 /// The goal is indifferent between batch sizes on the same replicas, but latency is not.
-fn choose_quickest_batches(pipeline: &Resolved, rate_rps: f64, choices: &mut [Choice]) {
+fn choose_fastest_batches(pipeline: &Resolved, rate_rps: f64, choices: &mut [Choice]) {
     for (index, choice) in choices.iter_mut().enumerate() {
         let mut best = pipeline.predict(index, rate_rps, &choice.config, choice.replicas);
         let offer = Arc::clone(&choice.config.offer);
@@ -57,9 +61,12 @@ fn most_accurate(search: Search, budget: &mut Budget) -> Option<Solution> {
         if cheapest.is_some() {
             break;
         }
-        let accurate =
-            Search { caps, ..search }.minimize(Figures::only(Figure::Inaccuracy), None, budget)?;
-        let score = -accurate.totals[Figure::Inaccuracy];
+        let accurate = Search { caps, ..search }.minimize(
+            Attributes::only(Attribute::AccuracyLoss),
+            None,
+            budget,
+        )?;
+        let score = -accurate.totals[Attribute::AccuracyLoss];
         if score < tried - tolerance(tried) {
             tried = score;
             cheapest = cheapest_at(search, score, budget);
@@ -76,19 +83,19 @@ fn cheapest_at(search: Search, score: f64, budget: &mut Budget) -> Option<Soluti
     // Once the product of accuracies is zero, no stage's variant makes a difference to it.
     let method = search.pipeline.accuracy_method;
     if method != AccuracyMethod::Multiply || method.accuracy(score) > 0.0 {
-        caps.push(Cap { figure: Figure::Inaccuracy, hardware: None, most: -score });
+        caps.push(Cap { attribute: Attribute::AccuracyLoss, hardware: None, most: -score });
     }
-    Search { caps: &caps, ..search }.minimize(Figures::only(Figure::Cost), None, budget)
+    Search { caps: &caps, ..search }.minimize(Attributes::only(Attribute::Cost), None, budget)
 }
 
 fn weighted(search: Search, budget: &mut Budget) -> Option<Solution> {
     let objective = search.pipeline.objective;
-    let mut penalties = Figures::default();
-    penalties[Figure::Cost] = objective.cost.unwrap_or(0.0);
-    penalties[Figure::Batch] = objective.batch.unwrap_or(0.0);
+    let mut penalties = Attributes::default();
+    penalties[Attribute::Cost] = objective.cost.unwrap_or(0.0);
+    penalties[Attribute::Batch] = objective.batch.unwrap_or(0.0);
     let goal = Weighted { search, reward: objective.accuracy.unwrap_or(0.0), penalties };
     match search.pipeline.accuracy_method {
-        _ if goal.penalties == Figures::default() => most_accurate(search, budget),
+        _ if goal.penalties == Attributes::default() => most_accurate(search, budget),
         AccuracyMethod::Multiply if goal.reward > 0.0 => goal.best_product(budget),
         _ => goal.at_slope(goal.reward, budget).map(|(_, solution)| solution),
     }
@@ -97,20 +104,23 @@ fn weighted(search: Search, budget: &mut Budget) -> Option<Solution> {
 struct Weighted<'a> {
     search: Search<'a>,
     reward: f64,
-    penalties: Figures,
+    penalties: Attributes,
 }
 
 impl Weighted<'_> {
     /// The best plan if each unit of accuracy score were worth `slope`.
     fn at_slope(&self, slope: f64, budget: &mut Budget) -> Option<(f64, Solution)> {
         let mut weights = self.penalties;
-        weights[Figure::Inaccuracy] = slope;
-        Some((slope, self.search.minimize(weights, Some(Figures::only(Figure::Cost)), budget)?))
+        weights[Attribute::AccuracyLoss] = slope;
+        Some((
+            slope,
+            self.search.minimize(weights, Some(Attributes::only(Attribute::Cost)), budget)?,
+        ))
     }
 
     /// What one more unit of score, the logarithm of accuracy, is worth at this plan.
     fn own_slope(&self, solution: &Solution) -> f64 {
-        self.reward * AccuracyMethod::Multiply.accuracy(-solution.totals[Figure::Inaccuracy])
+        self.reward * AccuracyMethod::Multiply.accuracy(-solution.totals[Attribute::AccuracyLoss])
     }
 
     fn value(&self, solution: &Solution) -> f64 {
@@ -128,7 +138,8 @@ impl Weighted<'_> {
             if self.value(&low.1) > self.value(&best) {
                 best = low.1.clone();
             }
-            let gained = low.1.totals[Figure::Inaccuracy] - high.1.totals[Figure::Inaccuracy];
+            let gained =
+                low.1.totals[Attribute::AccuracyLoss] - high.1.totals[Attribute::AccuracyLoss];
             let out_of_reach = self.own_slope(&high.1) < low.0 || self.own_slope(&low.1) > high.0;
             if gained <= 1e-9 || out_of_reach || budget.exhausted {
                 continue;
@@ -137,7 +148,7 @@ impl Weighted<'_> {
             let slope = ((penalty(&high.1) - penalty(&low.1)) / gained).max(0.0);
             let Some(middle) = self.at_slope(slope, budget) else { continue };
             let on_line = |solution: &Solution| {
-                penalty(solution) + slope * solution.totals[Figure::Inaccuracy]
+                penalty(solution) + slope * solution.totals[Attribute::AccuracyLoss]
             };
             if on_line(&middle.1) < on_line(&low.1) - tolerance(on_line(&low.1)) {
                 spans.extend([(low, middle.clone()), (middle, high)]);

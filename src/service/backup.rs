@@ -54,13 +54,13 @@ impl Service {
         let Spool(mut file) = Spool::new()?;
         let _no_writes =
             if self.store.is_embedded() { Some(self.writing.lock().await) } else { None };
-        self.ask(self.store.export(&mut file, no_space)).await?;
+        self.call_store(self.store.export(&mut file, no_space)).await?;
         Spool(file).rewound().await
     }
 
     /// Stores all of it or nothing. Returns the number of rows in each table.
     pub async fn import(&self, backup: Spool) -> Result<BTreeMap<String, u64>> {
-        let counts = self.ask(self.restore(backup.rewound().await?)).await?;
+        let counts = self.call_store(self.restore(backup.rewound().await?)).await?;
         self.refresh().await?;
         self.follow_controllers().await?;
         Ok(counts)

@@ -106,7 +106,7 @@ impl<F: Future<Output = Result<()>> + Send + 'static> Chores<F> {
         if due.is_empty() {
             return Ok(Vec::new());
         }
-        let claimed = service.ask(service.store.claim(self.kind, &due)).await?;
+        let claimed = service.call_store(service.store.claim(self.kind, &due)).await?;
         for name in &claimed {
             self.known.entry(name.clone()).or_default().is_running = true;
         }

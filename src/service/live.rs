@@ -76,7 +76,7 @@ impl Service {
             let before = slot.current();
             before.check_readable()?;
             let worked_out = self.run_controller(name, &before, pipeline, event, now);
-            let Some((state, swap)) = self.ask(worked_out).await? else {
+            let Some((state, swap)) = self.call_store(worked_out).await? else {
                 return Ok(before);
             };
             if let Some(version) = self.committer.swap(swap).await? {

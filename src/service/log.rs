@@ -57,7 +57,7 @@ impl Service {
         most: usize,
     ) -> Result<Vec<LogEntry>> {
         self.snapshot().entry(pipeline)?;
-        let entries = self.ask(self.store.decision_log(pipeline, newest, most)).await?;
+        let entries = self.call_store(self.store.decision_log(pipeline, newest, most)).await?;
         entries.iter().map(|json| stored(json)).collect()
     }
 }

@@ -78,7 +78,7 @@ impl Service {
     }
 
     /// Every call to the store goes through here, so that none waits on a database that is away.
-    pub async fn ask<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+    pub async fn call_store<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         self.store.unless_away(call).await
     }
 
@@ -93,11 +93,11 @@ impl Service {
 
     async fn catch_up(&self) -> Result<Arc<Snapshot>> {
         let mut known = self.snapshot();
-        let mut news = self.ask(self.store.news_since(known.revision)).await?;
+        let mut news = self.call_store(self.store.news_since(known.revision)).await?;
         if news.as_ref().is_some_and(|news| news.revision < known.revision) {
             // The database was restored from a backup, so nothing known can be trusted.
             known = Arc::default();
-            news = Some(self.ask(self.store.news_since(0)).await?.unwrap_or_default());
+            news = Some(self.call_store(self.store.news_since(0)).await?.unwrap_or_default());
         }
         let Some(news) = news else { return Ok(known) };
         let latest = Arc::new(self.executor.run(Lane::Catalog, move || known.with(&news)).await?);

@@ -157,7 +157,7 @@ impl Service {
         for names in names.chunks(CHUNK) {
             let slots = names.iter().map(|name| self.slots.get(name));
             let seen: Vec<_> = slots.map(|slot| (slot.current().version, slot)).collect();
-            let rows = self.ask(self.store.control_states(names)).await?;
+            let rows = self.call_store(self.store.control_states(names)).await?;
             let parse = |(name, version, json): (String, i64, String)| {
                 let committed = Committed::of_stored(version, &json);
                 if let Some(error) = &committed.unreadable {
@@ -181,7 +181,7 @@ impl Service {
         let snapshot = self.snapshot();
         let earlier = followed.take().filter(|(revision, _)| *revision == snapshot.revision);
         let since = earlier.as_ref().map(|(_, bookmark)| bookmark.as_str());
-        let (versions, bookmark) = self.ask(self.store.control_versions(since)).await?;
+        let (versions, bookmark) = self.call_store(self.store.control_versions(since)).await?;
         let mut versions = HashMap::<String, i64>::from_iter(versions);
         if since.is_none() {
             for name in self.slots.names(|_, _| true) {

@@ -24,10 +24,12 @@ impl Service {
         });
         self.repeat("tick", TICK_INTERVAL, async |service| service.tick().await);
         self.repeat("database", PULSE_INTERVAL, async |service| service.store.take_pulse().await);
-        self.repeat("tidy", TIDY_INTERVAL, async |service| service.ask(service.store.tidy()).await);
+        self.repeat("tidy", TIDY_INTERVAL, async |service| {
+            service.call_store(service.store.tidy()).await
+        });
         self.repeat("tokens", TOKEN_INTERVAL, async |service| service.settings.access.read_files());
         self.repeat("retention", RETENTION_INTERVAL, async |service| {
-            service.ask(service.store.expire_telemetry()).await
+            service.call_store(service.store.expire_telemetry()).await
         });
         self.start_polling();
         self.start_scraping();

@@ -152,7 +152,7 @@ impl Service {
             }
         };
         let new = self.executor.run(Lane::Telemetry, parse).await?;
-        self.ask(self.store.add_telemetry(&new, &scrape.source)).await.map(drop)
+        self.call_store(self.store.add_telemetry(&new, &scrape.source)).await.map(drop)
     }
 
     pub async fn summarize(&self, window: &Window) -> Result<Summary> {
@@ -164,7 +164,7 @@ impl Service {
             let room = MAX_WINDOW_SAMPLES + 1 - samples.len();
             let range =
                 self.store.telemetry_range(gpu, None, (window.from, ""), Some(window.to), room);
-            samples.extend(self.ask(range).await?.into_iter().map(|placed| placed.sample));
+            samples.extend(self.call_store(range).await?.into_iter().map(|placed| placed.sample));
             if samples.len() > MAX_WINDOW_SAMPLES {
                 return Err(Error::invalid(format!(
                     "the window holds over {MAX_WINDOW_SAMPLES} samples; shorten it"

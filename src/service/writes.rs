@@ -34,7 +34,7 @@ impl Service {
             if dry_run || writes.is_empty() {
                 return Ok(outcome);
             }
-            if self.ask(self.store.commit(after.revision, &writes)).await? {
+            if self.call_store(self.store.commit(after.revision, &writes)).await? {
                 self.snapshot.store(Arc::new(after));
                 return Ok(outcome);
             }
@@ -45,7 +45,7 @@ impl Service {
     /// Makes the measurements that an upload replaced count again.
     pub async fn revert(&self, upload: i64) -> Result<()> {
         for _ in 0..MOST_ATTEMPTS {
-            let rest = self.ask(self.store.news_without(upload)).await?;
+            let rest = self.call_store(self.store.news_without(upload)).await?;
             if self.write(false, move |edit| edit.revert(upload, &rest)).await? {
                 return Ok(());
             }

@@ -100,10 +100,10 @@ impl Requests {
         });
         let visits = &mut self.visits[request as usize * stages..][..stages];
         visits.fill(Visit::default());
-        let ticket: f64 = random.random();
+        let draw: f64 = random.random();
         let mut items_left = 0;
         for (stage, node) in self.nodes.iter().enumerate() {
-            if !node.audience.contains(ticket) {
+            if !node.requests.contains(draw) {
                 continue;
             }
             // A fanout of 2.25 is two items, and a third for a quarter of the requests.

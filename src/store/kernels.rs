@@ -1,4 +1,4 @@
-//! Operator timings. They stay in Postgres, because no plan or decision reads them.
+//! Kernel timings. They stay in Postgres, because no plan or decision reads them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -21,7 +21,7 @@ pub struct NewTimings {
 #[derive(Default)]
 struct Columns {
     keys: BTreeMap<String, String>,
-    operators: Vec<String>,
+    kernels: Vec<String>,
     ids: Vec<String>,
     durations_us: Vec<Option<f64>>,
     error_codes: Vec<Option<i32>>,
@@ -35,13 +35,13 @@ impl NewTimings {
             let mut new = Columns::default();
             for Outcome { key, duration_us, error_code, measured_at } in outcomes {
                 let (key, at) = (to_json(key), measured_at.unwrap_or(now));
-                let operator = digest(key.as_bytes());
+                let kernel = digest(key.as_bytes());
                 // Equal results within one file are separate runs, so they are numbered.
-                let result = to_json(&(&operator, duration_us, error_code, at));
+                let result = to_json(&(&kernel, duration_us, error_code, at));
                 let repeat = seen.entry(result.clone()).and_modify(|count| *count += 1);
                 new.ids.push(digest(format!("{result}{}", repeat.or_insert(0)).as_bytes()));
-                new.keys.insert(operator.clone(), key);
-                new.operators.push(operator);
+                new.keys.insert(kernel.clone(), key);
+                new.kernels.push(kernel);
                 new.durations_us.push(*duration_us);
                 new.error_codes.push(*error_code);
                 new.times.push(at);
@@ -72,7 +72,7 @@ impl Columns {
             on conflict do nothing";
         let (ids, keys): (Vec<&str>, Vec<&str>) =
             self.keys.iter().map(|(id, key)| (id.as_str(), key.as_str())).unzip();
-        let query = sqlx::query(insert).bind(ids).bind(keys).bind(&self.operators).bind(&self.ids);
+        let query = sqlx::query(insert).bind(ids).bind(keys).bind(&self.kernels).bind(&self.ids);
         let query = query.bind(&self.durations_us).bind(&self.error_codes).bind(&self.times);
         Ok(query.execute(database).await?.rows_affected())
     }
@@ -84,7 +84,7 @@ impl Columns {
                 select from operator_results as stored
                 where (stored.operator, stored.id) = (given.operator, given.id)
             )";
-        let query = sqlx::query_scalar::<_, i64>(count).bind(&self.operators).bind(&self.ids);
+        let query = sqlx::query_scalar::<_, i64>(count).bind(&self.kernels).bind(&self.ids);
         Ok(query.fetch_one(database).await? as u64)
     }
 }
@@ -142,8 +142,8 @@ impl Store {
             where key @> $1 and (operator, result.id) >= ($2, $3) order by 1, 2 limit $4";
         let query = sqlx::query_as(select).bind(Json(filter)).bind(&first.0).bind(&first.1);
         let rows: Vec<Found> = query.bind(most as i64).fetch_all(&self.pool()).await?;
-        let placed = |(operator, id, Json(key), duration_us, error_code, measured_at): Found| {
-            ((operator, id), Outcome { key, duration_us, error_code, measured_at })
+        let placed = |(kernel, id, Json(key), duration_us, error_code, measured_at): Found| {
+            ((kernel, id), Outcome { key, duration_us, error_code, measured_at })
         };
         Ok(rows.into_iter().map(placed).collect())
     }

@@ -122,8 +122,8 @@ impl Turn {
     fn sized_for(&mut self, level: &Level, expected_rps: f64, idle: bool) -> (Resolved, f64) {
         let headroom = &self.state.headroom;
         let pick = |index: usize| match self.state.reserves.get(index) {
-            Some(&reserve) if reserve > 1.0 => headroom.soft,
-            _ => headroom.firm,
+            Some(&reserve) if reserve > 1.0 => headroom.switchable,
+            _ => headroom.fixed_variant,
         };
         let rates: Vec<f64> = (0..self.fleets.len())
             .map(|index| headroom.rate(pick(index), expected_rps, self.now))

@@ -4,21 +4,22 @@ use crate::base::bounds::MAX_REPLICAS;
 use crate::base::numbers::{bisect, brief, brief_above, tidy};
 use crate::base::reason::{Code, Reason};
 use crate::pipeline::Resolved;
-use crate::planner::attributes::{Figure, Figures};
+use crate::planner::attributes::{Attribute, Attributes};
 use crate::planner::budget::Budget;
 use crate::planner::cap::Cap;
-use crate::planner::effort::{fastest_path_ms, quickest, without_slos};
+use crate::planner::effort::{fastest_path_ms, least_latency, without_slos};
 use crate::planner::report::Plan;
 use crate::planner::search::Search;
 
 pub fn causes(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Vec<Reason> {
     let caps = Cap::all_of(pipeline);
-    let mut inquiry = Inquiry { search: Search { pipeline, rate_rps, caps: &caps }, budget };
+    let mut sensitivity =
+        Sensitivity { search: Search { pipeline, rate_rps, caps: &caps }, budget };
     let mut reasons = Vec::new();
-    reasons.extend((0..caps.len()).filter_map(|index| inquiry.cap(index)));
-    reasons.extend(inquiry.max_replicas());
-    reasons.extend((0..pipeline.stages.len()).filter_map(|index| inquiry.stage_slo(index)));
-    reasons.extend(inquiry.slo());
+    reasons.extend((0..caps.len()).filter_map(|index| sensitivity.cap(index)));
+    reasons.extend(sensitivity.max_replicas());
+    reasons.extend((0..pipeline.stages.len()).filter_map(|index| sensitivity.stage_slo(index)));
+    reasons.extend(sensitivity.slo());
     let fastest_ms = fastest_path_ms(pipeline);
     if fastest_ms > pipeline.slo_ms {
         let message = format!(
@@ -55,15 +56,15 @@ fn binds(field: &str, limit: f64, fits_at: f64) -> Reason {
     }
 }
 
-struct Inquiry<'a> {
+struct Sensitivity<'a> {
     search: Search<'a>,
     budget: &'a mut Budget,
 }
 
-impl Inquiry<'_> {
+impl Sensitivity<'_> {
     fn fits(&mut self, pipeline: &Resolved) -> Option<Plan> {
         let search = Search { pipeline, ..self.search };
-        let solution = search.minimize(Figures::only(Figure::Cost), None, self.budget)?;
+        let solution = search.minimize(Attributes::only(Attribute::Cost), None, self.budget)?;
         Some(Plan::of(pipeline, search.rate_rps, &solution.choices))
     }
 
@@ -71,14 +72,14 @@ impl Inquiry<'_> {
         let mut caps = self.search.caps.to_vec();
         let cap = caps.remove(index);
         let solution = Search { caps: &caps, ..self.search }.minimize(
-            Figures::only(cap.figure),
+            Attributes::only(cap.attribute),
             None,
             self.budget,
         )?;
-        let mut least = solution.totals[cap.figure];
-        if cap.figure == Figure::Inaccuracy {
+        let mut least = solution.totals[cap.attribute];
+        if cap.attribute == Attribute::AccuracyLoss {
             let accuracy =
-                |inaccuracy: f64| self.search.pipeline.accuracy_method.accuracy(-inaccuracy);
+                |accuracy_loss: f64| self.search.pipeline.accuracy_method.accuracy(-accuracy_loss);
             return Some(binds(
                 &cap.field(),
                 accuracy(cap.most),
@@ -91,14 +92,14 @@ impl Inquiry<'_> {
             least = brief(bisect(least, cap.most, 1e-5, |most| {
                 caps[self.search.caps.len() - 1].most = most;
                 Search { caps: &caps, ..self.search }
-                    .minimize(Figures::only(Figure::Cost), None, self.budget)
+                    .minimize(Attributes::only(Attribute::Cost), None, self.budget)
                     .is_some()
             }));
         }
         Some(binds(
             &cap.field(),
             cap.most,
-            if cap.figure == Figure::Power { least.ceil() } else { tidy(least) },
+            if cap.attribute == Attribute::Power { least.ceil() } else { tidy(least) },
         ))
     }
 
@@ -151,8 +152,8 @@ impl Inquiry<'_> {
 
     fn slo(&mut self) -> Option<Reason> {
         let pipeline = self.search.pipeline;
-        let patient = Resolved { slo_ms: without_slos(pipeline).slo_ms, ..pipeline.clone() };
-        let least_ms = quickest(&patient, self.search.rate_rps, self.budget)?.latency_ms;
+        let relaxed = Resolved { slo_ms: without_slos(pipeline).slo_ms, ..pipeline.clone() };
+        let least_ms = least_latency(&relaxed, self.search.rate_rps, self.budget)?.latency_ms;
         Some(binds("slo.latency_ms", pipeline.slo_ms, brief_above(least_ms)))
     }
 }

@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use crate::base::bounds::MAX_LISTED_PLANS;
 use crate::pipeline::{Goal, Resolved};
-use crate::planner::attributes::{Figure, Figures};
+use crate::planner::attributes::{Attribute, Attributes};
 use crate::planner::budget::Budget;
 use crate::planner::cap::Cap;
 use crate::planner::goals::optimize;
@@ -33,12 +33,12 @@ pub fn frontier(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Fron
     let own_caps = caps.len();
     let (mut solutions, mut complete) = (Vec::new(), true);
     while let Some(solution) = (Search { pipeline, rate_rps, caps: &caps }).minimize(
-        Figures::only(Figure::Cost),
-        Some(Figures::only(Figure::Inaccuracy)),
+        Attributes::only(Attribute::Cost),
+        Some(Attributes::only(Attribute::AccuracyLoss)),
         budget,
     ) {
-        let inaccuracy = solution.totals[Figure::Inaccuracy];
-        let left = inaccuracy - top.totals[Figure::Inaccuracy];
+        let accuracy_loss = solution.totals[Attribute::AccuracyLoss];
+        let left = accuracy_loss - top.totals[Attribute::AccuracyLoss];
         if left < 1e-7 || budget.exhausted {
             break;
         }
@@ -51,7 +51,11 @@ pub fn frontier(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Fron
             (left / (MAX_LISTED_PLANS - solutions.len()) as f64).max(1e-7)
         };
         caps.truncate(own_caps);
-        caps.push(Cap { figure: Figure::Inaccuracy, hardware: None, most: inaccuracy - step });
+        caps.push(Cap {
+            attribute: Attribute::AccuracyLoss,
+            hardware: None,
+            most: accuracy_loss - step,
+        });
     }
     solutions.push(top);
     let optimal = !budget.exhausted;

@@ -28,8 +28,8 @@ pub struct Found {
 struct Partial {
     parent: u32,
     pick: u32,
-    /// No completion has a smaller regret.
-    regret: f64,
+    /// No completion has a smaller reduced cost.
+    reduced_cost: f64,
     latency_ms: f64,
 }
 
@@ -40,24 +40,23 @@ struct Generation {
     sums: Vec<f64>,
 }
 
-/// Tries every plan within `allowance` of the bound, and returns the best that is now known.
+/// Tries every plan within `gap` of the bound, and returns the best that is now known.
 pub fn explore(
     layers: &Layers,
-    allowance: f64,
+    gap: f64,
     best: Option<Found>,
     budget: &mut Budget,
 ) -> Option<Found> {
-    let root = Partial { parent: 0, pick: 0, regret: 0.0, latency_ms: 0.0 };
+    let root = Partial { parent: 0, pick: 0, reduced_cost: 0.0, latency_ms: 0.0 };
     let mut current = Generation { plans: vec![root], sums: vec![0.0; layers.width] };
     let mut history = Vec::with_capacity(layers.list.len());
     for (depth, layer) in layers.list.iter().enumerate() {
-        // Any complete plan is worth having, even one beyond the allowance.
-        let allowance = if depth + 1 == layers.list.len() { f64::MAX } else { allowance };
-        let grown = extend(layers, layer, &current, allowance, best.as_ref());
+        // Any complete plan is worth having, even one beyond the gap.
+        let gap = if depth + 1 == layers.list.len() { f64::MAX } else { gap };
+        let grown = extend(layers, layer, &current, gap, best.as_ref());
         budget.spend((current.plans.len() * layer.shortlist.len() + 4 * grown.plans.len()) as u64);
         history.push(current.plans);
-        current =
-            if allowance == f64::MAX { grown } else { thin_out(layers, layer, grown, budget) };
+        current = if gap == f64::MAX { grown } else { thin_out(layers, layer, grown, budget) };
     }
     let rank = |at: usize| {
         let sums = &current.sums[at * layers.width..];
@@ -83,24 +82,24 @@ fn extend(
     layers: &Layers,
     layer: &Layer,
     parents: &Generation,
-    allowance: f64,
+    gap: f64,
     best: Option<&Found>,
 ) -> Generation {
     let mut grown = Generation::default();
     let mut sums = vec![0.0; layers.width];
     for (parent, before) in parents.sums.chunks_exact(layers.width).enumerate() {
         for (pick, step) in layer.steps.chunks_exact(layers.width).enumerate() {
-            if layers.plain_regret(before) + layer.shortlist[pick].0 > allowance {
+            if layers.summed_reduced_cost(before) + layer.shortlist[pick].0 > gap {
                 break;
             }
             sums.iter_mut()
                 .zip(before)
                 .zip(step)
                 .for_each(|((sum, before), step)| *sum = before + step);
-            let regret = layers.least_regret(layer, &sums);
+            let reduced_cost = layers.least_reduced_cost(layer, &sums);
             let least = |sum: usize| sums[sum] + layer.least_rest[sum];
-            let objective = least(OBJECTIVE).max(layers.bound + regret);
-            if regret > allowance
+            let objective = least(OBJECTIVE).max(layers.bound + reduced_cost);
+            if reduced_cost > gap
                 || best.is_some_and(|best| objective > cutoff(layers, best, least(TIE_BREAK)))
             {
                 continue;
@@ -109,7 +108,7 @@ fn extend(
                 grown.plans.push(Partial {
                     parent: parent as u32,
                     pick: pick as u32,
-                    regret,
+                    reduced_cost,
                     latency_ms,
                 });
                 grown.sums.extend_from_slice(&sums);
@@ -132,10 +131,10 @@ fn thin_out(layers: &Layers, layer: &Layer, grown: Generation, budget: &mut Budg
     let sums = |at: usize| &grown.sums[at * layers.width..][..layers.width];
     let key = |at: usize| {
         // Rounded, so that sums which differ only in the order of adding sort together.
-        let [objective, cost, inaccuracy] =
+        let [objective, cost, accuracy_loss] =
             [sums(at)[OBJECTIVE], sums(at)[COST], sums(at)[COST + 1]]
                 .map(|sum| (sum * 1e9).round() as i64);
-        (objective, cost, inaccuracy, grown.plans[at].latency_ms.to_bits(), at)
+        (objective, cost, accuracy_loss, grown.plans[at].latency_ms.to_bits(), at)
     };
     let mut order: Vec<_> = (0..grown.plans.len()).map(key).collect();
     order.sort_unstable();
@@ -159,7 +158,7 @@ fn thin_out(layers: &Layers, layer: &Layer, grown: Generation, budget: &mut Budg
     if kept.len() > room {
         budget.exhausted = true;
         kept.select_nth_unstable_by(room, |&a, &b| {
-            grown.plans[a].regret.total_cmp(&grown.plans[b].regret)
+            grown.plans[a].reduced_cost.total_cmp(&grown.plans[b].reduced_cost)
         });
         kept.truncate(room);
     }

@@ -1,24 +1,24 @@
 //! The stages in the order they are combined, and the bounds on what the later ones can add.
 
 use super::program::Program;
-use super::relaxation::{Bound, Charge, Limit};
+use super::relaxation::{Bound, Constraint, Multiplier};
 use crate::base::numbers::tolerance;
-use crate::planner::attributes::Figure;
+use crate::planner::attributes::Attribute;
 use crate::planner::candidates::{Candidate, Candidates};
 use crate::serving::{PathLatency, tail_mass};
 
 /// A partial plan is a vector of sums: these, then one for each cap, two for each path, and one
-/// for each charge.
+/// for each multiplier.
 pub const OBJECTIVE: usize = 0;
 pub const TIE_BREAK: usize = 1;
-/// Followed by the inaccuracy.
+/// Followed by the accuracy loss.
 pub const COST: usize = 2;
-const REGRET: usize = 4;
+const REDUCED_COST: usize = 4;
 const FIRST_CAP: usize = 5;
 
 /// A partial plan that uses too much or too little of a limit makes the later stages pay. Raising
 /// and lowering the limit's price by these shares shows how much.
-const PRICE_SHIFTS: [f64; 10] = [-1.0, -0.3, -0.1, -0.03, 0.0, 0.03, 0.1, 0.3, 1.0, 3.0];
+const MULTIPLIER_SHIFTS: [f64; 10] = [-1.0, -0.3, -0.1, -0.03, 0.0, 0.03, 0.1, 0.3, 1.0, 3.0];
 /// The most numbers that one layer's partial plans may take up.
 const MOST_SUMS: usize = 16_000_000;
 
@@ -26,21 +26,21 @@ pub type Shortlist = Vec<(f64, Candidate)>;
 
 pub struct Layer {
     pub stage: usize,
-    /// Candidates with their regrets, the least first.
+    /// Candidates with their reduced costs, the least first.
     pub shortlist: Shortlist,
     /// What each candidate adds to the sums.
     pub steps: Vec<f64>,
     /// The least and the most that the later layers add to each sum.
     pub least_rest: Vec<f64>,
     most_rest: Vec<f64>,
-    outlooks: Vec<Outlook>,
+    costs_to_go: Vec<CostToGo>,
 }
 
-/// The later layers, as one charge sees them.
+/// The later layers, as one multiplier sees them.
 #[derive(Clone)]
-struct Outlook {
-    /// Their least regret at each shift of the price.
-    regrets: [f64; PRICE_SHIFTS.len()],
+struct CostToGo {
+    /// Their least reduced cost at each shift of the price.
+    reduced_costs: [f64; MULTIPLIER_SHIFTS.len()],
     /// For a path: the weight that they leave for the root of the tail mass so far.
     excess_weight: f64,
 }
@@ -50,9 +50,9 @@ pub struct Layers<'a> {
     pub list: Vec<Layer>,
     pub width: usize,
     pub bound: f64,
-    charges: &'a [Charge<'a>],
+    multipliers: &'a [Multiplier<'a>],
     first_path: usize,
-    first_charge: usize,
+    first_multiplier: usize,
 }
 
 impl<'a> Layers<'a> {
@@ -63,23 +63,27 @@ impl<'a> Layers<'a> {
         bound: &'a Bound,
     ) -> Self {
         let first_path = FIRST_CAP + program.caps.len();
-        let first_charge = first_path + 2 * program.pipeline.graph.paths.len();
-        let (charges, width) = (&bound.charges[..], first_charge + bound.charges.len());
+        let first_multiplier = first_path + 2 * program.pipeline.graph.paths.len();
+        let (multipliers, width) =
+            (&bound.multipliers[..], first_multiplier + bound.multipliers.len());
         let mut layers = Self {
             program,
             list: Vec::new(),
             width,
             bound: bound.value,
-            charges,
+            multipliers,
             first_path,
-            first_charge,
+            first_multiplier,
         };
         let mut order: Vec<(usize, Shortlist)> = shortlists.into_iter().enumerate().collect();
         // Few choices first keeps the early layers small.
         order.sort_by_key(|(_, shortlist)| shortlist.len());
         let (mut least_rest, mut most_rest) = (vec![0.0; width], vec![0.0; width]);
-        let mut outlooks =
-            vec![Outlook { regrets: [0.0; PRICE_SHIFTS.len()], excess_weight: 1.0 }; charges.len()];
+        let mut costs_to_go =
+            vec![
+                CostToGo { reduced_costs: [0.0; MULTIPLIER_SHIFTS.len()], excess_weight: 1.0 };
+                multipliers.len()
+            ];
         for (stage, shortlist) in order.into_iter().rev() {
             let steps = layers.steps(stage, &stages[stage], &shortlist);
             let layer = Layer {
@@ -88,23 +92,23 @@ impl<'a> Layers<'a> {
                 steps,
                 least_rest: least_rest.clone(),
                 most_rest: most_rest.clone(),
-                outlooks: outlooks.clone(),
+                costs_to_go: costs_to_go.clone(),
             };
             let steps = || layer.steps.chunks_exact(width);
             for sum in 0..width {
                 least_rest[sum] += steps().map(|step| step[sum]).fold(f64::INFINITY, f64::min);
                 most_rest[sum] += steps().map(|step| step[sum]).fold(f64::NEG_INFINITY, f64::max);
             }
-            for (at, outlook) in outlooks.iter_mut().enumerate() {
-                for (regret, shift) in outlook.regrets.iter_mut().zip(PRICE_SHIFTS) {
-                    *regret += steps()
-                        .map(|step| step[REGRET] + shift * step[first_charge + at])
+            for (at, to_go) in costs_to_go.iter_mut().enumerate() {
+                for (reduced_cost, shift) in to_go.reduced_costs.iter_mut().zip(MULTIPLIER_SHIFTS) {
+                    *reduced_cost += steps()
+                        .map(|step| step[REDUCED_COST] + shift * step[first_multiplier + at])
                         .fold(f64::MAX, f64::min);
                 }
-                if let Limit::Path(_, weights) = &charges[at].limit {
+                if let Constraint::Path(_, weights) = &multipliers[at].constraint {
                     let left =
-                        outlook.excess_weight.powi(2) - weights[stage][Figure::Excess].powi(2);
-                    outlook.excess_weight = left.max(0.0).sqrt();
+                        to_go.excess_weight.powi(2) - weights[stage][Attribute::Excess].powi(2);
+                    to_go.excess_weight = left.max(0.0).sqrt();
                 }
             }
             layers.list.push(layer);
@@ -116,23 +120,25 @@ impl<'a> Layers<'a> {
     fn steps(&self, index: usize, stage: &Candidates, shortlist: &Shortlist) -> Vec<f64> {
         let program = self.program;
         let mut steps = Vec::with_capacity(self.width * shortlist.len());
-        for (regret, candidate) in shortlist {
-            let figures = &candidate.figures;
-            let tie_break = program.tie_break.map_or(0.0, |weights| weights.dot(figures));
+        for (reduced_cost, candidate) in shortlist {
+            let attributes = &candidate.attributes;
+            let tie_break = program.tie_break.map_or(0.0, |weights| weights.dot(attributes));
             steps.extend([
-                program.objective.dot(figures),
+                program.objective.dot(attributes),
                 tie_break,
-                figures[Figure::Cost],
-                figures[Figure::Inaccuracy],
-                *regret,
+                attributes[Attribute::Cost],
+                attributes[Attribute::AccuracyLoss],
+                *reduced_cost,
             ]);
             steps.extend(program.caps.iter().map(|cap| cap.used_by(candidate, stage.configs)));
-            let latency = [figures[Figure::Mean], tail_mass(figures[Figure::Excess])];
+            let latency = [attributes[Attribute::Mean], tail_mass(attributes[Attribute::Excess])];
             for path in &program.pipeline.graph.paths {
                 steps.extend(if path.contains(&index) { latency } else { [0.0; 2] });
             }
             steps.extend(
-                self.charges.iter().map(|charge| charge.on(index, candidate, stage.configs)),
+                self.multipliers
+                    .iter()
+                    .map(|multiplier| multiplier.on(index, candidate, stage.configs)),
             );
         }
         steps
@@ -144,29 +150,30 @@ impl<'a> Layers<'a> {
         (MOST_SUMS / (self.width * longest)).max(1)
     }
 
-    pub fn plain_regret(&self, sums: &[f64]) -> f64 {
-        sums[REGRET]
+    pub fn summed_reduced_cost(&self, sums: &[f64]) -> f64 {
+        sums[REDUCED_COST]
     }
 
     /// A lower bound on how far any completion's objective is above the bound.
-    pub fn least_regret(&self, layer: &Layer, sums: &[f64]) -> f64 {
-        let (mut regret, mut imbalance) = (sums[REGRET], 0.0_f64);
-        for (at, (charge, outlook)) in self.charges.iter().zip(&layer.outlooks).enumerate() {
-            let mut charged = sums[self.first_charge + at];
-            if let Limit::Path(path, _) = charge.limit {
+    pub fn least_reduced_cost(&self, layer: &Layer, sums: &[f64]) -> f64 {
+        let (mut reduced_cost, mut imbalance) = (sums[REDUCED_COST], 0.0_f64);
+        for (at, (multiplier, to_go)) in self.multipliers.iter().zip(&layer.costs_to_go).enumerate()
+        {
+            let mut penalty = sums[self.first_multiplier + at];
+            if let Constraint::Path(path, _) = multiplier.constraint {
                 // The tails so far are known, so their root replaces its straight-line bound.
                 let known = &sums[self.first_path + 2 * path..];
-                let exact = charge.price * (known[0] + outlook.excess_weight * known[1].sqrt());
-                regret += exact - charged;
-                charged = exact;
+                let exact = multiplier.value * (known[0] + to_go.excess_weight * known[1].sqrt());
+                reduced_cost += exact - penalty;
+                penalty = exact;
             }
-            let over = charged - charge.price * charge.most;
-            for (rest, shift) in outlook.regrets.iter().zip(PRICE_SHIFTS) {
+            let over = penalty - multiplier.value * multiplier.most;
+            for (rest, shift) in to_go.reduced_costs.iter().zip(MULTIPLIER_SHIFTS) {
                 let shifted = rest + shift * over;
                 imbalance = if shifted > imbalance { shifted } else { imbalance };
             }
         }
-        regret + imbalance
+        reduced_cost + imbalance
     }
 
     /// The least latency of any completion, or None if none can keep within the limits.
@@ -195,6 +202,6 @@ impl<'a> Layers<'a> {
             mean_ms: sums[at] + rest[at],
             tail_mass: sums[at + 1] + rest[at + 1],
         };
-        (self.first_path..self.first_charge).step_by(2).map(move |at| total(at).total_ms())
+        (self.first_path..self.first_multiplier).step_by(2).map(move |at| total(at).total_ms())
     }
 }

@@ -1,7 +1,8 @@
 //! The one search behind every goal and queueing mode.
 //!
-//! The relaxation gives a bound and each candidate's regret. The best plan is near the bound, so
-//! only candidates of small regret are combined, and the allowance widens until a plan is proven.
+//! The relaxation gives a bound and each candidate's reduced cost. The best plan is near the bound,
+//! so only candidates of small reduced cost are combined, and the gap widens until a plan is
+//! proven.
 
 mod combine;
 mod layers;
@@ -9,7 +10,7 @@ mod program;
 mod relaxation;
 mod simplex;
 
-use super::attributes::{Figure, Figures};
+use super::attributes::{Attribute, Attributes};
 use super::budget::Budget;
 use super::candidates::{Candidate, Candidates, Hints};
 use super::cap::Cap;
@@ -26,7 +27,7 @@ const LAST_RESORT_CANDIDATES: usize = 100;
 #[derive(Debug, Clone)]
 pub struct Solution {
     pub choices: Vec<Choice>,
-    pub totals: Figures,
+    pub totals: Attributes,
     pub latency_ms: f64,
 }
 
@@ -41,8 +42,8 @@ impl Search<'_> {
     /// The plan with the least `objective`, or None if none was found.
     pub fn minimize(
         &self,
-        objective: Figures,
-        tie_break: Option<Figures>,
+        objective: Attributes,
+        tie_break: Option<Attributes>,
         budget: &mut Budget,
     ) -> Option<Solution> {
         let mut stages = Candidates::for_each_stage(
@@ -51,8 +52,11 @@ impl Search<'_> {
             self.hints(objective, tie_break),
         );
         let worst = self.worst(objective, &stages);
-        let objective_step =
-            if objective == Figures::only(Figure::Cost) { self.pipeline.price_step } else { 0.0 };
+        let objective_step = if objective == Attributes::only(Attribute::Cost) {
+            self.pipeline.price_step
+        } else {
+            0.0
+        };
         let program = Program {
             pipeline: self.pipeline,
             objective,
@@ -62,19 +66,19 @@ impl Search<'_> {
             objective_step,
         };
         let found = solve(&program, &mut stages, budget)?;
-        let mut totals = Figures::default();
+        let mut totals = Attributes::default();
         let mut choices = Vec::with_capacity(stages.len());
         for (stage, candidate) in stages.iter().zip(&found.candidates) {
-            totals.add_scaled(&candidate.figures, 1.0);
+            totals.add_scaled(&candidate.attributes, 1.0);
             let config = stage.configs[candidate.config as usize].clone();
             choices.push(Choice { config, replicas: candidate.replicas });
         }
         Some(Solution { choices, totals, latency_ms: found.latency_ms })
     }
 
-    fn hints(&self, objective: Figures, tie_break: Option<Figures>) -> Hints {
+    fn hints(&self, objective: Attributes, tie_break: Option<Attributes>) -> Hints {
         let (floors, others): (Vec<&Cap>, Vec<&Cap>) =
-            self.caps.iter().partition(|cap| cap.figure == Figure::Inaccuracy);
+            self.caps.iter().partition(|cap| cap.attribute == Attribute::AccuracyLoss);
         Hints {
             min_score: floors.iter().map(|cap| -cap.most).fold(f64::MIN, f64::max),
             replicas_are_free: others.is_empty()
@@ -83,11 +87,11 @@ impl Search<'_> {
         }
     }
 
-    fn worst(&self, objective: Figures, stages: &[Candidates]) -> f64 {
+    fn worst(&self, objective: Attributes, stages: &[Candidates]) -> f64 {
         let own_caps = self
             .caps
             .iter()
-            .filter(|cap| cap.hardware.is_none() && Figures::only(cap.figure) == objective);
+            .filter(|cap| cap.hardware.is_none() && Attributes::only(cap.attribute) == objective);
         let unlimited = stages.iter().map(|stage| stage.worst(&objective)).sum();
         own_caps.map(|cap| cap.most + tolerance(cap.most)).fold(unlimited, f64::min)
     }
@@ -106,72 +110,74 @@ fn solve(program: &Program, stages: &mut [Candidates], budget: &mut Budget) -> O
     let noise = 4.0 * tolerance(bound.value)
         + bound.stages.iter().map(|pricing| tolerance(pricing.least)).sum::<f64>();
     bound.value -= noise;
-    let mut allowance = first_allowance(program, stages, &bound.stages).max(noise);
+    let mut gap = first_gap(program, stages, &bound.stages).max(noise);
     let mut best: Option<Found> = None;
     loop {
         let ceiling = best.as_ref().map_or(program.worst, |found| found.objective);
-        let last_round = allowance >= ceiling - bound.value;
-        allowance = allowance.min(ceiling - bound.value) + noise;
+        let last_round = gap >= ceiling - bound.value;
+        gap = gap.min(ceiling - bound.value) + noise;
         let pairs = stages.iter_mut().zip(&bound.stages);
-        let shortlists = pairs
-            .map(|(stage, pricing)| shortlist(program, stage, pricing, allowance, budget))
-            .collect();
-        best = explore(&Layers::new(program, stages, shortlists, &bound), allowance, best, budget);
-        let proven = best.as_ref().is_some_and(|found| found.objective <= bound.value + allowance);
+        let shortlists =
+            pairs.map(|(stage, pricing)| shortlist(program, stage, pricing, gap, budget)).collect();
+        best = explore(&Layers::new(program, stages, shortlists, &bound), gap, best, budget);
+        let proven = best.as_ref().is_some_and(|found| found.objective <= bound.value + gap);
         if proven || last_round || (budget.exhausted && (best.is_some() || !budget.needs_an_answer))
         {
             return best;
         }
-        allowance *= if budget.exhausted { 8.0 } else { 2.0 };
+        gap *= if budget.exhausted { 8.0 } else { 2.0 };
     }
 }
 
 /// A guess at how far the best plan is above the bound, from how coarse the choices are.
-fn first_allowance(program: &Program, stages: &[Candidates], pricings: &[Pricing]) -> f64 {
+fn first_gap(program: &Program, stages: &[Candidates], pricings: &[Pricing]) -> f64 {
     let least_step = |(stage, pricing): (&Candidates, &Pricing)| {
-        let regrets =
+        let reduced_costs =
             stage.list.iter().map(|candidate| pricing.of(candidate, stage) - pricing.least);
-        regrets.filter(|&regret| regret > 1e-6 * pricing.least.abs()).fold(f64::MAX, f64::min)
+        reduced_costs
+            .filter(|&reduced_cost| reduced_cost > 1e-6 * pricing.least.abs())
+            .fold(f64::MAX, f64::min)
     };
     let steps = stages.iter().zip(pricings).map(least_step);
     crate::base::numbers::median(steps).unwrap_or(0.0).min(program.worst.abs())
 }
 
-/// The stage's candidates within `allowance` that no other beats on every count, by regret.
+/// The stage's candidates within `gap` that no other beats on every count, by reduced cost.
 fn shortlist(
     program: &Program,
     stage: &mut Candidates,
     pricing: &Pricing,
-    allowance: f64,
+    gap: f64,
     budget: &mut Budget,
 ) -> Shortlist {
     let mut within = Vec::new();
     let mut index = 0;
     while let Some(candidate) = stage.list.get(index) {
-        let regret = pricing.of(candidate, stage) - pricing.least;
+        let reduced_cost = pricing.of(candidate, stage) - pricing.least;
         let too_large = || program.caps.iter().any(|cap| cap.rules_out(candidate, stage.configs));
-        if regret > allowance || too_large() || (candidate.open && budget.exhausted) {
+        if reduced_cost > gap || too_large() || (candidate.open && budget.exhausted) {
             index += 1;
         } else if candidate.open {
             let open = stage.list.swap_remove(index);
             stage.split(open);
             budget.spend(Budget::NODES_PER_PREDICTION);
         } else {
-            within.push((regret.max(0.0), *candidate));
+            within.push((reduced_cost.max(0.0), *candidate));
             index += 1;
         }
     }
-    let tail = |of: &Candidate| of.figures[Figure::Mean] + of.figures[Figure::Excess];
-    let rank = |(regret, of): &(f64, Candidate)| {
-        [*regret, of.figures[Figure::Cost], tail(of), of.figures[Figure::Batch]]
+    let tail = |of: &Candidate| of.attributes[Attribute::Mean] + of.attributes[Attribute::Excess];
+    let rank = |(reduced_cost, of): &(f64, Candidate)| {
+        [*reduced_cost, of.attributes[Attribute::Cost], tail(of), of.attributes[Attribute::Batch]]
     };
     within.sort_unstable_by(|a, b| {
         rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal)
     });
     let beats = |a: &Candidate, b: &Candidate| {
-        let no_worse = |weights: &Figures| weights.dot(&a.figures) <= weights.dot(&b.figures);
+        let no_worse =
+            |weights: &Attributes| weights.dot(&a.attributes) <= weights.dot(&b.attributes);
         tail(a) <= tail(b)
-            && a.figures[Figure::Mean] <= b.figures[Figure::Mean]
+            && a.attributes[Attribute::Mean] <= b.attributes[Attribute::Mean]
             && no_worse(&program.objective)
             && program.tie_break.as_ref().is_none_or(no_worse)
             && program

@@ -1,15 +1,15 @@
 //! The integer program that one search solves: a candidate for each stage, within caps and the SLO.
 
 use crate::pipeline::Resolved;
-use crate::planner::attributes::Figures;
+use crate::planner::attributes::Attributes;
 use crate::planner::cap::Cap;
 
 #[derive(Debug)]
 pub struct Program<'a> {
     pub pipeline: &'a Resolved,
-    pub objective: Figures,
+    pub objective: Attributes,
     /// Decides between plans of equal objective. With none, any will do.
-    pub tie_break: Option<Figures>,
+    pub tie_break: Option<Attributes>,
     pub caps: &'a [Cap],
     /// No plan's objective is above this.
     pub worst: f64,

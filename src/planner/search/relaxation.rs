@@ -1,7 +1,8 @@
 //! Puts a price on each limit, which gives a lower bound on the objective (Lagrange).
 //!
 //! With prices, each stage can be judged alone. What a candidate costs above its stage's cheapest
-//! is its *regret*, and no plan is better than the bound plus the regrets of its candidates.
+//! is its *reduced cost*, and no plan is better than the bound plus the reduced costs of its
+//! candidates.
 
 use std::cmp::Ordering;
 use std::collections::binary_heap::{BinaryHeap, PeekMut};
@@ -10,7 +11,7 @@ use super::program::Program;
 use super::simplex::{Column, Simplex};
 use crate::base::numbers::tolerance;
 use crate::pipeline::Config;
-use crate::planner::attributes::{Figure, Figures};
+use crate::planner::attributes::{Attribute, Attributes};
 use crate::planner::candidates::{Candidate, Candidates};
 use crate::planner::cap::Cap;
 use crate::serving::{excess_weight, tail_mass};
@@ -22,7 +23,7 @@ const MOST_TAIL_ROUNDS: usize = 8;
 /// The objective with the limits priced in, for one stage.
 #[derive(Debug, Clone)]
 pub struct Pricing<'a> {
-    weights: Figures,
+    weights: Attributes,
     /// Caps on one hardware cannot be written as weights.
     hardware_caps: Vec<(&'a Cap, f64)>,
     /// The price of the stage's cheapest candidate.
@@ -31,7 +32,7 @@ pub struct Pricing<'a> {
 
 impl Pricing<'_> {
     pub fn of(&self, candidate: &Candidate, stage: &Candidates) -> f64 {
-        let mut price = self.weights.dot(&candidate.figures);
+        let mut price = self.weights.dot(&candidate.attributes);
         for (cap, cap_price) in &self.hardware_caps {
             price += cap_price * cap.used_by(candidate, stage.configs);
         }
@@ -106,31 +107,32 @@ pub struct Bound<'a> {
     pub value: f64,
     pub stages: Vec<Pricing<'a>>,
     /// The limits that have a price.
-    pub charges: Vec<Charge<'a>>,
+    pub multipliers: Vec<Multiplier<'a>>,
     prices: Vec<f64>,
 }
 
+/// A Lagrange multiplier: the price of one unit of a constraint.
 #[derive(Debug, Clone)]
-pub struct Charge<'a> {
-    pub limit: Limit<'a>,
-    pub price: f64,
+pub struct Multiplier<'a> {
+    pub constraint: Constraint<'a>,
+    pub value: f64,
     pub most: f64,
 }
 
 #[derive(Debug, Clone)]
-pub enum Limit<'a> {
+pub enum Constraint<'a> {
     Cap(&'a Cap),
     /// The path's number, and the weights of each stage's latency on it.
-    Path(usize, Vec<Figures>),
+    Path(usize, Vec<Attributes>),
 }
 
-impl Charge<'_> {
+impl Multiplier<'_> {
     pub fn on(&self, stage: usize, candidate: &Candidate, configs: &[Config]) -> f64 {
-        let used = match &self.limit {
-            Limit::Cap(cap) => cap.used_by(candidate, configs),
-            Limit::Path(_, weights) => weights[stage].dot(&candidate.figures),
+        let used = match &self.constraint {
+            Constraint::Cap(cap) => cap.used_by(candidate, configs),
+            Constraint::Path(_, weights) => weights[stage].dot(&candidate.attributes),
         };
-        self.price * used
+        self.value * used
     }
 }
 
@@ -141,7 +143,7 @@ struct Rows<'a> {
     scales: Vec<f64>,
     bounds: Vec<f64>,
     /// For each path and stage, the weights of its latency; all zero off the path.
-    path_weights: Vec<Vec<Figures>>,
+    path_weights: Vec<Vec<Attributes>>,
 }
 
 /// None if no plan can exist.
@@ -180,10 +182,10 @@ impl<'a> Rows<'a> {
             .collect();
         let weights_on = |path: &Vec<usize>| {
             let total: f64 = path.iter().map(|&stage| tail_masses[stage]).sum();
-            let mut weights = vec![Figures::default(); tail_masses.len()];
+            let mut weights = vec![Attributes::default(); tail_masses.len()];
             for &stage in path {
-                weights[stage][Figure::Mean] = 1.0;
-                weights[stage][Figure::Excess] = excess_weight(tail_masses[stage] / total);
+                weights[stage][Attribute::Mean] = 1.0;
+                weights[stage][Attribute::Excess] = excess_weight(tail_masses[stage] / total);
             }
             weights
         };
@@ -224,7 +226,7 @@ impl<'a> Rows<'a> {
                 (false, _) => break,
             }
         }
-        best.charges = self.charges(&best.prices);
+        best.multipliers = self.multipliers(&best.prices);
         let mut excesses = vec![0.0; stages.len()];
         simplex
             .mix()
@@ -235,17 +237,17 @@ impl<'a> Rows<'a> {
         Some((best, worth_refining.then_some(excesses)))
     }
 
-    fn charges(&self, prices: &[f64]) -> Vec<Charge<'a>> {
+    fn multipliers(&self, prices: &[f64]) -> Vec<Multiplier<'a>> {
         let caps = self.program.caps;
-        let charge = |row: usize| Charge {
-            limit: match row.checked_sub(caps.len()) {
-                None => Limit::Cap(&caps[row]),
-                Some(path) => Limit::Path(path, self.path_weights[path].clone()),
+        let multiplier = |row: usize| Multiplier {
+            constraint: match row.checked_sub(caps.len()) {
+                None => Constraint::Cap(&caps[row]),
+                Some(path) => Constraint::Path(path, self.path_weights[path].clone()),
             },
-            price: prices[row] / self.scales[row],
+            value: prices[row] / self.scales[row],
             most: self.bounds[row] * self.scales[row],
         };
-        (0..prices.len()).filter(|&row| prices[row] > 0.0).map(charge).collect()
+        (0..prices.len()).filter(|&row| prices[row] > 0.0).map(multiplier).collect()
     }
 
     fn bound_at(
@@ -264,7 +266,7 @@ impl<'a> Rows<'a> {
             pricings.push(pricing);
         }
         Some((
-            Bound { value, stages: pricings, charges: Vec::new(), prices: prices.to_vec() },
+            Bound { value, stages: pricings, multipliers: Vec::new(), prices: prices.to_vec() },
             cheapest,
         ))
     }
@@ -275,7 +277,7 @@ impl<'a> Rows<'a> {
         let mut unscaled = prices.iter().zip(&self.scales).map(|(price, scale)| price / scale);
         for (cap, price) in self.program.caps.iter().zip(&mut unscaled) {
             match cap.hardware {
-                None => pricing.weights[cap.figure] += price,
+                None => pricing.weights[cap.attribute] += price,
                 Some(_) if price > 0.0 => pricing.hardware_caps.push((cap, price)),
                 Some(_) => {}
             }
@@ -288,12 +290,13 @@ impl<'a> Rows<'a> {
 
     fn column(&self, index: usize, candidate: &Candidate, stage: &Candidates) -> Column {
         let caps = self.program.caps.iter().map(|cap| cap.used_by(candidate, stage.configs));
-        let paths = self.path_weights.iter().map(|weights| weights[index].dot(&candidate.figures));
+        let paths =
+            self.path_weights.iter().map(|weights| weights[index].dot(&candidate.attributes));
         Column {
             stage: index,
-            objective: self.program.objective.dot(&candidate.figures),
+            objective: self.program.objective.dot(&candidate.attributes),
             uses: caps.chain(paths).zip(&self.scales).map(|(used, scale)| used / scale).collect(),
-            excess_ms: candidate.figures[Figure::Excess],
+            excess_ms: candidate.attributes[Attribute::Excess],
         }
     }
 }

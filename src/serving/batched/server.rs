@@ -52,10 +52,10 @@ impl Batched {
 
     /// The least and the most that the mean of `figure` over batches can be.
     ///
-    /// On a staircase, or where large batches count for more, it depends on how the sizes are mixed,
-    /// which is not reported. With 10 ms at batch 1 and 38 ms at 8, batches that are all of 2 give
-    /// 14 ms over requests. Six of 1 and one of 8 have the same mean size, but give
-    /// (6 x 10 + 8 x 38) / 14 = 26 ms.
+    /// On a staircase, or where large batches count for more, it depends on how the sizes are
+    /// mixed, which is not reported. With 10 ms at batch 1 and 38 ms at 8, batches that are all of
+    /// 2 give 14 ms over requests. Six of 1 and one of 8 have the same mean size, but give (6 x 10
+    /// + 8 x 38) / 14 = 26 ms.
     ///
     /// The mean is linear in the shares of the sizes, which obey two equations, so its extremes are
     /// mixes of at most two sizes.

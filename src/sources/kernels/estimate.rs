@@ -1,4 +1,4 @@
-//! A model's time, as the sum of its operators': measured where they are, regressed where not.
+//! A model's time, as the sum of its kernels': measured where they are, regressed where not.
 
 use std::collections::HashMap;
 
@@ -51,7 +51,7 @@ pub struct Estimate {
 pub fn estimate(calls: &[Call], timings: &[Timing]) -> Estimate {
     let (index, mut lines) = (Index::of(timings), HashMap::new());
     let mut part = |Call { key, .. }: &Call| {
-        // Without its shapes, a key would match operators of every size.
+        // Without its shapes, a key would match kernels of every size.
         let exact = key
             .input_shapes
             .as_ref()
@@ -74,20 +74,20 @@ pub fn estimate(calls: &[Call], timings: &[Timing]) -> Estimate {
             duration_us,
         }
     };
-    let operators: Vec<Part> = calls.iter().map(&mut part).collect();
+    let parts: Vec<Part> = calls.iter().map(&mut part).collect();
     let total = |weight: fn(&Part) -> f64| -> f64 {
-        calls.iter().zip(&operators).map(|(call, part)| f64::from(call.count) * weight(part)).sum()
+        calls.iter().zip(&parts).map(|(call, part)| f64::from(call.count) * weight(part)).sum()
     };
     let all = total(|_| 1.0).max(1.0);
     Estimate {
         latency_ms: tidy(total(|part| part.duration_us.unwrap_or(0.0)) / 1000.0),
         covered_share: total(|part| f64::from(part.basis != Basis::Unknown)) / all,
         exact_share: total(|part| f64::from(part.basis == Basis::Exact)) / all,
-        operators,
+        operators: parts,
     }
 }
 
-/// Each operator's mean under its best tuning configuration, which is the one that would be
+/// Each kernel's mean under its best tuning configuration, which is the one that would be
 /// deployed.
 fn tuned(timings: Vec<&Timing>) -> Vec<(Key, f64)> {
     let mut best = HashMap::<Key, f64>::new();
@@ -100,7 +100,7 @@ fn tuned(timings: Vec<&Timing>) -> Vec<(Key, f64)> {
     best
 }
 
-/// Time against size, within one type of operator.
+/// Time against size, within one type of kernel.
 struct Line {
     trend: Trend,
     least_us: f64,
@@ -120,7 +120,7 @@ impl Line {
         (points.len() > 1).then(|| Self { trend: Trend::fit(&points, 1), least_us })
     }
 
-    /// Launching an operator takes time however small it is, so the line stops at the least seen.
+    /// Launching a kernel takes time however small it is, so the line stops at the least seen.
     fn at(&self, size: f64) -> f64 {
         self.trend.at(size).max(self.least_us)
     }

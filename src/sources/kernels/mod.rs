@@ -1,4 +1,6 @@
-//! Timings of single operators, from which a model that was never run can be estimated.
+//! Timings of single kernels, from which a model that was never run can be estimated.
+//!
+//! The API and the tables call a kernel an `operator`. In the code that word is Kubernetes's.
 
 pub mod ascend;
 pub mod autotvm;
@@ -114,7 +116,7 @@ impl Key {
         Ok(())
     }
 
-    /// Refuses a key that does not name one kind of operator on one hardware.
+    /// Refuses a key that does not name one kind of kernel on one hardware.
     pub fn validate(&self) -> Result<()> {
         match (&self.hardware, &self.kind) {
             (None, _) => Err(Error::field("hardware", "is not given; add ?hardware=")),
@@ -195,7 +197,7 @@ pub struct Lookup {
     pub best: Option<Timing>,
 }
 
-/// Finds the timings that match a key without passing over those of other operators.
+/// Finds the timings that match a key without passing over those of other kernels.
 pub struct Index<'a> {
     by_kind: HashMap<&'a Option<String>, Vec<&'a Timing>>,
     by_shapes: HashMap<(&'a Option<String>, &'a Option<String>), Vec<&'a Timing>>,

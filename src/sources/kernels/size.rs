@@ -1,4 +1,4 @@
-//! One number for how much work an operator's inputs make.
+//! One number for how much work a kernel's inputs make.
 
 use super::Key;
 

@@ -1,4 +1,4 @@
-//! Operator timings, in whichever format they come.
+//! Kernel timings, in whichever format they come.
 
 use serde::Deserialize;
 use utoipa::ToSchema;

@@ -1,15 +1,15 @@
 //! Which requests a stage sees.
 //!
-//! Every request holds one ticket from 0 to 1, so a set of requests is a set of ranges. That
+//! Every request draws one number from 0 to 1, so a set of requests is a set of ranges. That
 //! gives the planner exact shares at joins, and the simulator the very same routes.
 
 use std::ops::Range;
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Audience(Vec<Range<f64>>);
+pub struct RequestSet(Vec<Range<f64>>);
 
-impl Audience {
-    pub fn everyone() -> Self {
+impl RequestSet {
+    pub fn all() -> Self {
         Self(vec![Range { start: 0.0, end: 1.0 }])
     }
 
@@ -17,8 +17,8 @@ impl Audience {
         self.0.iter().map(|range| range.end - range.start).sum()
     }
 
-    pub fn contains(&self, ticket: f64) -> bool {
-        self.0.iter().any(|range| range.contains(&ticket))
+    pub fn contains(&self, draw: f64) -> bool {
+        self.0.iter().any(|range| range.contains(&draw))
     }
 
     pub fn union<'a>(parts: impl Iterator<Item = &'a Self>) -> Self {
