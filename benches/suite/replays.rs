@@ -110,10 +110,10 @@ fn cell(summary: &Summary) -> String {
 
 /// The HPA's rule at the highest target that misses no more than `missed_pct`, found in hindsight.
 fn tuned_hpa(experiment: Experiment, missed_pct: f64) -> String {
-    let choices = experiment.peer_choices();
+    let allocations = experiment.peer_allocations();
     let mut best = None;
     bisect(0.02, 1.1, 0.03, |target| {
-        let summary = experiment.peer(Rule::Hpa, &choices, target).unwrap();
+        let summary = experiment.peer(Rule::Hpa, &allocations, target).unwrap();
         let holds = summary.missed_pct <= missed_pct;
         best = holds.then_some(summary).or(best.take());
         holds
@@ -181,7 +181,7 @@ pub fn run_variations(folder: Option<&Path>) -> bool {
     for (title, terms, settings) in variations {
         let mut pipeline = world.pipeline(terms);
         let is_slow = settings.window_s == SLOW.window_s;
-        pipeline.actuation_delay_s = if is_slow { 15.0 } else { 0.0 };
+        pipeline.actuation.delay_s = if is_slow { 15.0 } else { 0.0 };
         for (name, rates) in &world.traces {
             let trace = trace(rates, terms.scale, 0);
             let experiment = Experiment::new(&pipeline, &trace, settings);

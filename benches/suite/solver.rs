@@ -101,7 +101,7 @@ fn drawn(size: (usize, usize), seed: u64) -> Case {
         spec(shape(size).chain(), 1.0, floor, (500.0, 1.0)),
         &shape(size).draw(&mut random),
     );
-    pipeline.slo_ms = fastest_path_ms(&pipeline) * between(&mut random, 5.0, 15.0);
+    pipeline.slo.limit_ms = fastest_path_ms(&pipeline) * between(&mut random, 5.0, 15.0);
     Case { pipeline, rate_rps: between(&mut random, 300.0, 3000.0), size, optimum: None }
 }
 
@@ -110,7 +110,7 @@ fn knapsack(case: &Case) -> Value {
     let pipeline = &case.pipeline;
     let option = |config: &Config| {
         let cost = (case.rate_rps / config.server.capacity_rps() - 1e-9).ceil()
-            * config.offer.cost_per_hour;
+            * config.offer.cost_per_hour();
         let weights = pipeline.objective;
         let objective = weights.cost.unwrap_or(1.0) * cost
             - weights.accuracy.unwrap_or(0.0) * config.offer.score;
@@ -122,7 +122,7 @@ fn knapsack(case: &Case) -> Value {
     };
     let stages: Vec<Vec<_>> =
         pipeline.stages.iter().map(|stage| stage.configs.iter().map(option).collect()).collect();
-    json!({"stages": stages, "limits": [pipeline.slo_ms, pipeline.limits.min_accuracy.map_or(0.0, |floor| -floor.ln())]})
+    json!({"stages": stages, "limits": [pipeline.slo.limit_ms, pipeline.limits.min_accuracy.map_or(0.0, |floor| -floor.ln())]})
 }
 
 /// `(objective, seconds)` for each case.

@@ -26,13 +26,13 @@ struct Trial {
 
 impl Trial {
     fn run(pipeline: &Resolved, rate_rps: f64) -> Option<Self> {
-        let choices = optimize(pipeline, rate_rps, &mut Budget::full())?.choices;
-        let plan = Plan::of(pipeline, rate_rps, &choices);
+        let allocations = optimize(pipeline, rate_rps, &mut Budget::full())?.allocations;
+        let plan = Plan::of(pipeline, rate_rps, &allocations);
         let simulated = |requests| {
-            simulate(pipeline, &choices, rate_rps, requests, 1, Cancel::never()).unwrap()
+            simulate(pipeline, &allocations, rate_rps, requests, 1, Cancel::never()).unwrap()
         };
         let mut result = simulated(200_000);
-        if result.latency_ms > 0.9 * pipeline.slo_ms {
+        if result.latency_ms > 0.9 * pipeline.slo.limit_ms {
             // A close call deserves a longer look.
             result = simulated((8e6 / pipeline.graph.items_per_request()) as usize);
         }
@@ -114,7 +114,7 @@ fn any_chain(seed: u64, stages: RangeInclusive<usize>, catalog: &Catalog) -> Opt
         (0..random.random_range(stages)).map(|_| json!([pick(&mut random, &models)])).collect();
     let mut pipeline =
         chain(&variants, 1.0, &json!(pick(&mut random, &["per_replica", "shared"])), catalog);
-    pipeline.slo_ms = fastest_path_ms(&pipeline) * between(&mut random, 3.0, 30.0);
+    pipeline.slo.limit_ms = fastest_path_ms(&pipeline) * between(&mut random, 3.0, 30.0);
     Trial::run(&pipeline, between(&mut random, 100.0, 6000.0))
 }
 
@@ -150,13 +150,13 @@ fn simulator_speed(catalog: &Catalog) {
     let model = catalog.models.keys().next().unwrap();
     for queueing in ["per_replica", "shared"] {
         let pipeline = chain(&json!([[model]]), 200.0, &json!(queueing), catalog);
-        let choices = optimize(&pipeline, 5000.0, &mut Budget::full()).unwrap().choices;
+        let allocations = optimize(&pipeline, 5000.0, &mut Budget::full()).unwrap().allocations;
         let started = Instant::now();
-        simulate(&pipeline, &choices, 5000.0, 10_000_000, 1, Cancel::never()).unwrap();
+        simulate(&pipeline, &allocations, 5000.0, 10_000_000, 1, Cancel::never()).unwrap();
         let speed = 10.0 / started.elapsed().as_secs_f64();
         println!(
             "simulator, one stage of {} replicas, {queueing}: {speed:.1} million requests a second",
-            choices[0].replicas
+            allocations[0].main.replicas
         );
     }
 }

@@ -92,7 +92,7 @@ impl Deployment {
         if self.model.is_some() || self.hardware.is_some() {
             return Err(Error::field("deployment", "cannot be given beside `model` or `hardware`"));
         }
-        let target = stage.targets.iter().find(|target| target.deployment == *name);
+        let target = stage.targets.iter().find(|target| target.name() == name);
         let target = target.ok_or_else(|| Error::not_found("target", name))?;
         Ok((Some(target.first_variant(stage)), Some(&target.hardware)))
     }

@@ -16,7 +16,7 @@ use super::respond::Page;
 use crate::base::error::{Error, Result};
 use crate::clients::address;
 use crate::kubernetes::keda;
-use crate::pipeline::{Pipeline, Target};
+use crate::pipeline::Pipeline;
 use crate::service::{QueryOutcome, Status};
 use crate::snapshot::Snapshot;
 
@@ -59,8 +59,8 @@ pub async fn keda_manifests(
     let (snapshot, status) = (app.snapshot(), app.status(&name)?);
     let (pipeline, state) = (&snapshot.entry(&name)?.spec, &status.committed.state);
     let removed = state.decision.iter().flat_map(|decision| &decision.removed_targets);
-    let removed = removed
-        .filter(|removed| snapshot.other_owner(pipeline, &removed.target.deployment).is_none());
+    let removed =
+        removed.filter(|removed| snapshot.other_owner(pipeline, removed.target.name()).is_none());
     let options = keda::Options {
         url: url.as_str(),
         secret: query.secret.as_deref().or(usual_secret),
@@ -80,9 +80,9 @@ pub async fn keda_manifests(
 }
 
 fn check_ready(snapshot: &Snapshot, pipeline: &Pipeline, status: &Status) -> Result<()> {
-    for (_, Target { deployment, .. }) in pipeline.targets() {
-        if let Some(other) = snapshot.other_owner(pipeline, deployment) {
-            let message = format!("pipeline `{other}` has the target `{deployment}` too");
+    for name in pipeline.targets().map(|(_, target)| target.name()) {
+        if let Some(other) = snapshot.other_owner(pipeline, name) {
+            let message = format!("pipeline `{other}` has the target `{name}` too");
             return Err(Error::conflict(message));
         }
     }

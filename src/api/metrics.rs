@@ -144,7 +144,7 @@ impl Collector for Decisions {
             encoder.encode_descriptor("target_replicas", help, None, MetricType::Gauge)?;
         for (pipeline, decision) in self.advice() {
             for (stage, target) in pipeline.targets() {
-                let (name, deployment) = (pipeline.name.as_str(), target.deployment.as_str());
+                let (name, deployment) = (pipeline.name.as_str(), target.name());
                 let labels =
                     [("pipeline", name), ("stage", &stage.name), ("deployment", deployment)];
                 sample(
@@ -154,7 +154,7 @@ impl Collector for Decisions {
                 )?;
             }
             for RemovedTarget { stage, target, replicas } in &decision.removed_targets {
-                let (name, deployment) = (pipeline.name.as_str(), target.deployment.as_str());
+                let (name, deployment) = (pipeline.name.as_str(), target.name());
                 let labels = [("pipeline", name), ("stage", stage), ("deployment", deployment)];
                 let is_ours = self.snapshot.other_owner(pipeline, deployment).is_none();
                 sample(&mut family, &labels, is_ours.then_some(f64::from(*replicas)))?;

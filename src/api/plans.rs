@@ -13,7 +13,8 @@ use super::problem::Answer;
 use crate::base::bounds::{RATE_RPS, check_range};
 use crate::base::cancel::Cancel;
 use crate::base::error::Result;
-use crate::pipeline::{Limits, Objective, Pipeline, Queueing, Resolved, Slo};
+use crate::base::limits::Limits;
+use crate::pipeline::{Objective, Pipeline, Queueing, Resolved, SloSpec};
 use crate::planner::{self, Breakpoints, Budget, Evaluation, Frontier, Pin, Plan};
 use crate::service::Lane;
 use crate::snapshot::Document;
@@ -81,7 +82,7 @@ pub struct WhatIf {
     rate_rps: f64,
     #[serde(default)]
     stages: Vec<Pin>,
-    slo: Option<Slo>,
+    slo: Option<SloSpec>,
     objective: Option<Objective>,
     limits: Option<Limits>,
     queueing: Option<Queueing>,
@@ -169,17 +170,19 @@ pub async fn evaluate(
     let Configuration { rate_rps, stages, method, requests, seed } = given;
     check_range("rate_rps", rate_rps, RATE_RPS)?;
     let pipeline = app.snapshot().resolved(&name)?;
-    let choices = planner::given(&pipeline, &stages)?;
+    let allocations = planner::given(&pipeline, &stages)?;
     let requests = requests.unwrap_or(DEFAULT_SIMULATED_REQUESTS);
     let evaluation = match method {
         Method::Model => {
             app.executor
-                .run(Lane::Solves, move || Ok(Evaluation::by_model(&pipeline, rate_rps, &choices)))
+                .run(Lane::Solves, move || {
+                    Ok(Evaluation::by_model(&pipeline, rate_rps, &allocations))
+                })
                 .await
         }
         Method::Simulation => {
             let simulate = move |cancel: &Cancel| {
-                Evaluation::by_simulation(&pipeline, rate_rps, &choices, requests, seed, cancel)
+                Evaluation::by_simulation(&pipeline, rate_rps, &allocations, requests, seed, cancel)
             };
             app.executor.simulate(simulate).await
         }

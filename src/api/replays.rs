@@ -119,8 +119,8 @@ impl ReplayRequest {
         };
         check_range("actuation_delay_s", self.actuation_delay_s, 0.0..=3600.0)?;
         check_range("baseline_target", self.baseline_target, 0.01..=2.0)?;
-        let actuation_delay_s = self.actuation_delay_s.unwrap_or(pipeline.actuation_delay_s);
-        let pipeline = &Resolved { actuation_delay_s, ..pipeline.clone() };
+        let delay_s = self.actuation_delay_s.unwrap_or(pipeline.actuation.delay_s);
+        let pipeline = &pipeline.with_actuation_delay(delay_s);
         let target = (self.baselines != Some(false))
             .then(|| self.baseline_target.unwrap_or(USUAL_BASELINE_TARGET));
         Experiment { pipeline, trace, settings, cancel }.replay(target)

@@ -3,5 +3,7 @@
 pub mod bounds;
 pub mod cancel;
 pub mod error;
+pub mod limits;
 pub mod numbers;
 pub mod reason;
+pub mod resources;

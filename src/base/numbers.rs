@@ -87,3 +87,8 @@ pub fn normal_score(tail: f64) -> f64 {
 pub fn tolerance(value: f64) -> f64 {
     1e-9 * value.abs().max(1e-3)
 }
+
+/// With twice the search's tolerance, so that whatever the search accepts passes here too.
+pub fn at_most(value: f64, limit: f64) -> bool {
+    value <= limit + 2.0 * tolerance(limit)
+}

@@ -1,8 +1,11 @@
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::base::bounds::{AMOUNT, check_name, check_range};
 use crate::base::error::{Error, Result};
+use crate::base::resources::{GpuKind, Resources};
 
 /// What one replica gets, with its price and power.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -77,10 +80,20 @@ impl Hardware {
         }
     }
 
-    /// Whether this key of `max_gpus` names it or its type.
-    pub fn counts_under(&self, key: &str) -> bool {
+    pub fn gpu_kind(&self) -> GpuKind {
         let by_name = self.name.split_once(':').map_or(&*self.name, |(start, _)| start);
-        key == self.name || key == self.gpu_type.as_deref().unwrap_or(by_name)
+        let gpu_type = self.gpu_type.as_deref().unwrap_or(by_name).to_owned();
+        GpuKind { hardware: self.name.clone(), gpu_type }
+    }
+
+    /// What one idle replica uses. None without a price.
+    pub fn resources(&self) -> Option<Resources> {
+        Some(Resources {
+            cost_per_hour: self.cost_per_hour?,
+            cpus: self.cpus.unwrap_or(0.0),
+            watts: self.standing_watts().unwrap_or(0.0),
+            gpus: self.gpus.map(|gpus| (Arc::new(self.gpu_kind()), gpus)).into_iter().collect(),
+        })
     }
 
     pub fn working_power_w(&self) -> [(&'static str, Option<f64>); 3] {

@@ -4,9 +4,10 @@
 use super::cliff::Cliff;
 use super::fleet::{Fleet, Pool};
 use super::sizing::solve;
+use crate::base::limits::Limits;
 use crate::base::numbers::brief;
 use crate::base::reason::{Code, Reason};
-use crate::pipeline::{Choice, Config, Goal, Limits, Resolved, ResolvedStage, Switching};
+use crate::pipeline::{Allocation, Config, Goal, Resolved, ResolvedStage, Switching};
 use crate::planner::{highest_rate, holds};
 
 /// A lighter variant serves at least this long, so that callers are not sent back and forth.
@@ -18,18 +19,23 @@ fn carrier(fleet: &Fleet) -> Option<(usize, &Pool)> {
 }
 
 /// The ready replicas as one pool of `model`. Others of the stage count by their throughput.
-fn ready_as(stage: &ResolvedStage, fleet: &Fleet, model: impl Fn(&Pool) -> &str) -> Option<Choice> {
+fn ready_as(
+    stage: &ResolvedStage,
+    fleet: &Fleet,
+    model: impl Fn(&Pool) -> &str,
+) -> Option<Allocation> {
     let (_, main) = carrier(fleet)?;
     let config = main.config(stage, model(main))?;
     let equivalent = |pool: &Pool| {
         let own = pool.config(stage, model(pool)).map_or(0.0, |own| own.server.capacity_rps());
         f64::from(pool.serving_replicas()) * (own / config.server.capacity_rps()).min(1.0)
     };
-    Some(Choice { replicas: fleet.pools.iter().map(equivalent).sum::<f64>() as u32, config })
+    let replicas = fleet.pools.iter().map(equivalent).sum::<f64>() as u32;
+    Some(Allocation::single(config, replicas))
 }
 
 /// What serves at this moment.
-pub fn serving(pipeline: &Resolved, fleets: &[Fleet]) -> Option<Vec<Choice>> {
+pub fn serving(pipeline: &Resolved, fleets: &[Fleet]) -> Option<Vec<Allocation>> {
     pipeline
         .stages
         .iter()
@@ -40,10 +46,11 @@ pub fn serving(pipeline: &Resolved, fleets: &[Fleet]) -> Option<Vec<Choice>> {
 
 /// The choice between variants alone, on `replicas`, and never above the variant they are
 /// sized for.
-fn switch_only(pipeline: &Resolved, replicas: &[Choice]) -> Resolved {
+fn switch_only(pipeline: &Resolved, replicas: &[Allocation]) -> Resolved {
     let limits = Limits { min_accuracy: pipeline.limits.min_accuracy, ..Limits::default() };
     let mut narrowed = Resolved { objective: Goal::Accuracy.into(), limits, ..pipeline.clone() };
-    for (stage, Choice { config: home, replicas }) in narrowed.stages.iter_mut().zip(replicas) {
+    for (stage, sized) in narrowed.stages.iter_mut().zip(replicas) {
+        let (home, replicas) = (&sized.main.config, &sized.main.replicas);
         let lighter = |config: &&Config| {
             let same_replicas =
                 stage.spec.switching == Switching::InPlace && config.hardware() == home.hardware();
@@ -58,7 +65,7 @@ fn switch_only(pipeline: &Resolved, replicas: &[Choice]) -> Resolved {
 }
 
 /// How many times the load each stage's replicas could carry by switching, within the floor.
-pub fn reserves(pipeline: &Resolved, sized: &[Choice]) -> Vec<f64> {
+pub fn reserves(pipeline: &Resolved, sized: &[Allocation]) -> Vec<f64> {
     let mut flexible = switch_only(pipeline, sized);
     for stage in flexible.stages.iter_mut().filter(|stage| stage.configs.len() == 1) {
         stage.max_replicas = crate::base::bounds::MAX_REPLICAS;
@@ -67,8 +74,8 @@ pub fn reserves(pipeline: &Resolved, sized: &[Choice]) -> Vec<f64> {
         return vec![1.0; sized.len()];
     }
     let lightest = solve(&flexible, 20.0 * highest_rate(pipeline, sized, 0.0).max(1.0));
-    let reserve = |(light, home): (&Choice, &Choice)| {
-        (light.config.server.capacity_rps() / home.config.server.capacity_rps()).max(1.0)
+    let reserve = |(light, home): (&Allocation, &Allocation)| {
+        (light.main.config.server.capacity_rps() / home.main.config.server.capacity_rps()).max(1.0)
     };
     lightest.iter().zip(sized).map(reserve).collect()
 }
@@ -86,10 +93,10 @@ pub fn absorb(
         .iter()
         .zip(&*fleets)
         .map(|(stage, fleet)| ready_as(stage, fleet, |pool| &pool.model));
-    let Some(home) = ready.collect::<Option<Vec<Choice>>>() else { return };
+    let Some(home) = ready.collect::<Option<Vec<Allocation>>>() else { return };
     let present = serving(pipeline, fleets).filter(|present| meets_the_floor(pipeline, present));
     let is_home = present.as_ref().is_some_and(|present| {
-        present.iter().zip(&home).all(|(a, b)| a.config.model() == b.config.model())
+        present.iter().zip(&home).all(|(a, b)| a.main.config.model() == b.main.config.model())
     });
     let holding = present
         .as_ref()
@@ -105,18 +112,19 @@ pub fn absorb(
     let target_rps =
         rate_rps / if holding { cliff.switches_back_below() } else { cliff.switches_above() };
     let chosen = match holds(pipeline, target_rps, &home)
-        || home.iter().all(|choice| choice.replicas == 0)
+        || home.iter().all(|allocation| allocation.main.replicas == 0)
     {
         true => home,
         false => solve(&switch_only(pipeline, &home), target_rps),
     };
-    let score =
-        |choices: &[Choice]| choices.iter().map(|choice| choice.config.offer.score).sum::<f64>();
+    let score = |allocations: &[Allocation]| {
+        allocations.iter().map(|allocation| allocation.main.config.offer.score).sum::<f64>()
+    };
     if holding && present.is_some_and(|present| score(&chosen) <= score(&present)) {
         return;
     }
-    for ((stage, fleet), choice) in pipeline.stages.iter().zip(fleets).zip(&chosen) {
-        let model = choice.config.model();
+    for ((stage, fleet), allocation) in pipeline.stages.iter().zip(fleets).zip(&chosen) {
+        let model = allocation.main.config.model();
         let mut pools = fleet
             .pools
             .iter_mut()
@@ -128,7 +136,7 @@ pub fn absorb(
             false => format!(
                 "Serve `{model}`, the most accurate variant that {} ready replicas carry at {} \
                  requests a second.",
-                choice.replicas,
+                allocation.main.replicas,
                 brief(rate_rps)
             ),
         };
@@ -137,7 +145,8 @@ pub fn absorb(
     }
 }
 
-fn meets_the_floor(pipeline: &Resolved, choices: &[Choice]) -> bool {
-    let accuracy = pipeline.accuracy_of(choices.iter().map(|choice| &*choice.config.offer));
-    pipeline.limits.min_accuracy.is_none_or(|floor| accuracy >= Some(floor - 1e-8))
+fn meets_the_floor(pipeline: &Resolved, allocations: &[Allocation]) -> bool {
+    let accuracy =
+        pipeline.accuracy_of(allocations.iter().map(|allocation| &*allocation.main.config.offer));
+    pipeline.limits.allows_accuracy(accuracy)
 }

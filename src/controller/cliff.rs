@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::pipeline::{Choice, Resolved};
+use crate::pipeline::{Allocation, Resolved};
 
 /// An overload counts as brief if new replicas end it within this time.
 const BRIEF_S: f64 = 35.0;
@@ -27,16 +27,18 @@ impl Default for Cliff {
 }
 
 impl Cliff {
-    pub fn of(pipeline: &Resolved, choices: &[Choice], lead_s: f64) -> Self {
+    pub fn of(pipeline: &Resolved, allocations: &[Allocation], lead_s: f64) -> Self {
         // That of the dearest stage, because the bottleneck changes with every replica.
-        let cost = |choice: &Choice| f64::from(choice.replicas) * choice.config.offer.cost_per_hour;
-        let dearest = choices.iter().enumerate().max_by(|a, b| cost(a.1).total_cmp(&cost(b.1)));
-        let width = dearest.map_or(0.0, |(index, Choice { config, replicas })| {
-            let replicas = (*replicas).max(1);
+        let cost = |allocation: &Allocation| {
+            f64::from(allocation.main.replicas) * allocation.main.config.offer.cost_per_hour()
+        };
+        let dearest = allocations.iter().enumerate().max_by(|a, b| cost(a.1).total_cmp(&cost(b.1)));
+        let width = dearest.map_or(0.0, |(index, allocation)| {
+            let (config, replicas) = (&allocation.main.config, allocation.main.replicas.max(1));
             let holding_rps = config.server.highest_rate(
                 replicas,
                 &pipeline.workload(index, 1.0),
-                0.9 * pipeline.slo_ms,
+                0.9 * pipeline.slo.limit_ms,
             );
             if holding_rps > 0.0 {
                 f64::from(replicas) * config.server.capacity_rps() / holding_rps - 1.0
@@ -45,11 +47,7 @@ impl Cliff {
             }
         });
         let overload_tolerance = (BRIEF_S / lead_s).sqrt().min(1.0);
-        Self {
-            allowance: 1.0 - pipeline.percentile / 100.0,
-            width: width.clamp(0.0, 1.0),
-            overload_tolerance,
-        }
+        Self { allowance: pipeline.slo.tail(), width: width.clamp(0.0, 1.0), overload_tolerance }
     }
 
     /// The share of requests that miss when the load is `ratio` times the rate that just holds:

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use super::RemovedTarget;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::reason::{Code, Reason};
-use crate::pipeline::{Config, Resolved, ResolvedStage, Stage, Switching};
+use crate::pipeline::{Config, PoolKey, Resolved, ResolvedStage, Stage, Switching};
 
 /// The pools that should exist now, and their shares of the traffic.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -52,6 +52,12 @@ pub struct PoolDecision {
     /// With `in_place`: the fixed batch size of each variant that its replicas hold.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub batches: BTreeMap<String, u32>,
+}
+
+impl PoolDecision {
+    pub fn key(&self, stage: &Stage) -> PoolKey<'_> {
+        stage.pool_key(&self.model, &self.hardware, self.batch)
+    }
 }
 
 impl Decision {

@@ -6,14 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::drift::Drift;
 use super::observation::RunningPool;
-use crate::pipeline::{Config, ResolvedStage, Switching};
+use crate::pipeline::{Config, PoolKey, ResolvedStage, Tolerance};
 
 /// A report of pools older than this is dropped, and decisions are assumed to be carried out.
 const REPORT_FRESH_S: f64 = 120.0;
 const SWITCH_GRACE_S: f64 = 20.0;
 const MOST_POOLS: usize = 32;
-/// By default, the HPA ignores a change of up to this share.
-const HPA_TOLERANCE: f64 = 0.1;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Fleet {
@@ -65,16 +63,13 @@ impl Pool {
         }
     }
 
-    /// Whether its replicas can run this without a restart.
-    pub fn is(&self, stage: &ResolvedStage, model: &str, hardware: &str, batch: u32) -> bool {
-        let same_variant = self.model == model && self.batches.get(model) == Some(&batch);
-        // A fixed target is one pool, whatever batch size it turns out to run.
-        let target = stage.spec.target_for(model, hardware);
-        let same_target = self.model == model
-            && !stage.spec.targets.is_empty()
-            && target.is_none_or(|target| !target.is_adjustable());
-        self.hardware == hardware
-            && (same_variant || same_target || stage.spec.switching == Switching::InPlace)
+    fn key(&self, stage: &ResolvedStage) -> PoolKey<'_> {
+        let batch = self.batches.get(&self.model).copied().unwrap_or(1);
+        stage.spec.pool_key(&self.model, &self.hardware, batch)
+    }
+
+    fn is_reported_as(&self, stage: &ResolvedStage, seen: &RunningPool) -> bool {
+        self.key(stage) == stage.spec.pool_key(&seen.model, &seen.hardware, seen.batch)
     }
 
     /// None if the pipeline no longer has this variant on this hardware.
@@ -113,12 +108,12 @@ impl Pool {
             && now - self.serving_since > SWITCH_GRACE_S
     }
 
-    /// The least size that an HPA would act on, if it has ignored a smaller rise for `patience_s`.
-    pub fn past_hpa_tolerance(&self, patience_s: f64, now: f64) -> Option<u32> {
+    /// The least size that its scaler would act on, if that has ignored a smaller rise.
+    pub fn size_beyond(&self, tolerance: Tolerance, delay_s: f64, now: f64) -> Option<u32> {
         let (since, present) = self.short?;
-        let heeded = (f64::from(present) * (1.0 + HPA_TOLERANCE) + 1e-6) as u32 + 1;
-        (now - since > patience_s && (present + 1..heeded).contains(&self.replicas))
-            .then_some(heeded)
+        let heeded = tolerance.least_rise_from(present);
+        let is_overdue = now - since > tolerance.ignored_after_s + delay_s;
+        (is_overdue && (present + 1..heeded).contains(&self.replicas)).then_some(heeded)
     }
 
     /// Whether none of it exists, long after it was due.
@@ -148,8 +143,8 @@ impl Fleet {
 
     pub fn differs_from_advice(&self) -> bool {
         let differs = |pool: &Pool| {
-            let surplus = f64::from(pool.present.saturating_sub(pool.replicas));
-            pool.ready < pool.replicas || surplus > HPA_TOLERANCE * f64::from(pool.present)
+            pool.ready < pool.replicas
+                || !Tolerance::USUAL.ignores_fall(pool.present, pool.replicas)
         };
         self.has_report() && self.pools.iter().any(differs)
     }
@@ -165,18 +160,13 @@ impl Fleet {
         }
         if self.report.is_none() && running.iter().any(|pool| pool.ready + pool.pending > 0) {
             // What was only assumed gives way to what is there.
-            self.pools.retain(|pool| {
-                running.iter().any(|seen| pool.is(stage, &seen.model, &seen.hardware, seen.batch))
-            });
+            self.pools.retain(|pool| running.iter().any(|seen| pool.is_reported_as(stage, seen)));
         }
         let (first_report, had_pools) = (self.report.is_none(), !self.pools.is_empty());
         let mut adopted = false;
         for seen in running {
             let present = seen.ready + seen.pending;
-            let known = self
-                .pools
-                .iter()
-                .position(|pool| pool.is(stage, &seen.model, &seen.hardware, seen.batch));
+            let known = self.pools.iter().position(|pool| pool.is_reported_as(stage, seen));
             if known.is_none() && (present > 0 || !had_pools) && self.pools.len() < MOST_POOLS {
                 self.pools.push(Pool::new(&seen.model, &seen.hardware, seen.batch, at));
             } else if known.is_none() {
@@ -224,10 +214,8 @@ impl Fleet {
                 pool.take_batches_from_targets(stage);
                 continue;
             };
-            let seen: Vec<_> = running
-                .iter()
-                .filter(|seen| pool.is(stage, &seen.model, &seen.hardware, seen.batch))
-                .collect();
+            let seen: Vec<_> =
+                running.iter().filter(|seen| pool.is_reported_as(stage, seen)).collect();
             // An in-place Deployment may be listed once for each variant that gets traffic.
             let ready = seen.iter().map(|seen| seen.ready).max().unwrap_or(0);
             let pending = seen.iter().map(|seen| seen.pending).max().unwrap_or(0);
@@ -253,7 +241,8 @@ impl Fleet {
     /// Makes the pool that runs `config` the one to keep.
     pub fn move_to(&mut self, stage: &ResolvedStage, config: &Config, now: f64) {
         let (model, hardware, batch) = (config.model(), config.hardware(), config.batch);
-        let known = self.pools.iter().position(|pool| pool.is(stage, model, hardware, batch));
+        let key = stage.spec.pool_key(model, hardware, batch);
+        let known = self.pools.iter().position(|pool| pool.key(stage) == key);
         let mut pool = known.map_or_else(
             || Pool::new(model, hardware, batch, now),
             |index| self.pools.remove(index),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::fleet::{Fleet, Pool};
-use crate::pipeline::{Choice, Config, Goal, Queueing, Resolved, ResolvedStage, Switching};
+use crate::pipeline::{Allocation, Config, Goal, Queueing, Resolved, ResolvedStage, Switching};
 use crate::planner::{highest_rate, holds};
 
 /// Narrows a stage to its targets, to the batch sizes that its in-place pools were started with,
@@ -55,22 +55,24 @@ pub fn current(stage: &ResolvedStage, pool: &Pool) -> Option<Config> {
 
 /// Gives each choice the batch size at which its replicas hold the highest rate. A plan only
 /// needs one rate to hold, but a batch size outlasts many.
-pub fn widen_batches(pipeline: &Resolved, choices: &mut [Choice], rate_rps: f64) {
-    for index in 0..choices.len() {
-        let offer = Arc::clone(&choices[index].config.offer);
-        let carried_rps = highest_rate(pipeline, choices, rate_rps).min(rate_rps);
-        let mut best =
-            (alone_rps(pipeline, index, &choices[index].config), choices[index].config.clone());
+pub fn widen_batches(pipeline: &Resolved, allocations: &mut [Allocation], rate_rps: f64) {
+    for index in 0..allocations.len() {
+        let offer = Arc::clone(&allocations[index].main.config.offer);
+        let carried_rps = highest_rate(pipeline, allocations, rate_rps).min(rate_rps);
+        let mut best = (
+            alone_rps(pipeline, index, &allocations[index].main.config),
+            allocations[index].main.config.clone(),
+        );
         for config in pipeline.stages[index].configs_of(&offer.model, &offer.hardware.name) {
-            choices[index].config = config.clone();
+            allocations[index].main.config = config.clone();
             let own_rps = alone_rps(pipeline, index, config);
             let roomier = own_rps > 1.005 * best.0
                 || (own_rps >= best.0 / 1.005 && config.batch < best.1.batch);
-            if roomier && carried_rps > 0.0 && holds(pipeline, carried_rps, choices) {
+            if roomier && carried_rps > 0.0 && holds(pipeline, carried_rps, allocations) {
                 best = (own_rps.max(best.0), config.clone());
             }
         }
-        choices[index].config = best.1;
+        allocations[index].main.config = best.1;
     }
 }
 
@@ -91,7 +93,7 @@ fn alone_rps(pipeline: &Resolved, index: usize, config: &Config) -> f64 {
     let stage = &pipeline.stages[index];
     let share = weight(stage) / total;
     // Queueing stages are seldom slow together, so each may have more than its share.
-    let within_ms = (pipeline.slo_ms
+    let within_ms = (pipeline.slo.limit_ms
         * if pipeline.queueing == Queueing::None { share } else { share.sqrt() })
     .min(stage.max_latency_ms);
     config.server.highest_rate(1, &pipeline.workload(index, 1.0), within_ms)
@@ -113,10 +115,10 @@ pub fn fix_batches(pipeline: &Resolved, index: usize, pool: &mut Pool) {
 }
 
 /// The pipeline with each stage held to one configuration, so that only cost is left to choose.
-pub fn held_to(pipeline: &Resolved, choices: &[Choice]) -> Resolved {
+pub fn held_to(pipeline: &Resolved, allocations: &[Allocation]) -> Resolved {
     let mut held = Resolved { objective: Goal::Cost.into(), ..pipeline.clone() };
-    for (stage, choice) in held.stages.iter_mut().zip(choices) {
-        stage.configs = Arc::new([choice.config.clone()]);
+    for (stage, allocation) in held.stages.iter_mut().zip(allocations) {
+        stage.configs = Arc::new([allocation.main.config.clone()]);
     }
     held
 }

@@ -132,10 +132,10 @@ impl State {
 }
 
 /// What a peer that never changes its configuration would run for `rate_rps`.
-pub fn steady_choices(pipeline: &Resolved, rate_rps: f64) -> Vec<crate::pipeline::Choice> {
+pub fn steady_allocations(pipeline: &Resolved, rate_rps: f64) -> Vec<crate::pipeline::Allocation> {
     let mut menu = pipeline.clone();
     menu.stages.iter_mut().for_each(|stage| menu::narrow(stage, &fleet::Fleet::default(), 0.0));
-    let mut choices = sizing::solve(&menu, rate_rps);
-    menu::widen_batches(&menu, &mut choices, rate_rps);
-    choices
+    let mut allocations = sizing::solve(&menu, rate_rps);
+    menu::widen_batches(&menu, &mut allocations, rate_rps);
+    allocations
 }

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::fleet::Fleet;
 use super::{RunningPool, StageDecision, replicas_in};
-use crate::pipeline::{Resolved, ResolvedStage, Stage, Switching, Target};
+use crate::pipeline::{Resolved, ResolvedStage, Stage, Target};
 
 /// The newest that are remembered.
 const MOST_REMOVED: usize = 32;
@@ -29,10 +29,8 @@ impl RemovedTarget {
     /// Whether a present target runs the same pool, as after a change of name. Its pods must then
     /// be left out of reports, or they would pass for the new Deployment's.
     pub fn is_replaced_in(&self, stage: &Stage) -> bool {
-        let (variant, in_place) =
-            (self.target.first_variant(stage), stage.switching == Switching::InPlace);
-        let runs_it = |other: &Target| in_place || other.serves(variant);
-        stage.targets.iter().any(|other| other.hardware == self.target.hardware && runs_it(other))
+        let pool = stage.target_key(self.target.first_variant(stage), &self.target.hardware);
+        stage.targets.iter().any(|other| other.runs(pool))
     }
 }
 
@@ -67,7 +65,7 @@ impl Targets {
         }
         let earlier = std::mem::replace(&mut self.present, present_in(pipeline));
         let is_present =
-            |target: &Target| self.present.iter().any(|own| own.1.deployment == target.deployment);
+            |target: &Target| self.present.iter().any(|own| own.1.is_same_object(target));
         for (stage, target) in earlier.into_iter().filter(|(_, target)| !is_present(target)) {
             let spec = pipeline.stage_index(&stage).ok().map(|index| &pipeline.stages[index].spec);
             // One that never had a count was never ours to scale.
@@ -89,8 +87,7 @@ impl Targets {
     /// Whether the report may lack a target's pods only because its sender did not yet know to
     /// count a removed one.
     pub fn is_left_out_of(&self, report: &[RunningPool], stage: &Stage, now: f64) -> bool {
-        let is_gone =
-            |target: &Target| stage.targets.iter().all(|own| own.deployment != target.deployment);
+        let is_gone = |target: &Target| stage.targets.iter().all(|own| !own.is_same_object(target));
         let unnoticed =
             self.present.iter().filter(|(own, target)| *own == stage.name && is_gone(target));
         let mut lately = Vec::from_iter(unnoticed.map(|(_, target)| target));
@@ -111,7 +108,7 @@ impl Targets {
 
     /// The count for a Deployment that the stage no longer lists. None if it never did.
     pub fn replicas(&self, stage: &Stage, name: &str, decided: &[StageDecision]) -> Option<u32> {
-        let is_it = |own: &str, target: &Target| own == stage.name && target.deployment == name;
+        let is_it = |own: &str, target: &Target| own == stage.name && target.name() == name;
         let mut removed = self.removed.iter().map(|removal| &removal.removed);
         if let Some(removed) = removed.find(|removed| is_it(&removed.stage, &removed.target)) {
             return Some(removed.replicas);
@@ -135,8 +132,8 @@ impl Removal {
         let Some(replicas) = replicas.filter(|_| self.scaled_until.is_none()) else { return };
         let could_be_ready = match fleet.reported_at() {
             Some(at) => at > self.at + REPORT_IN_FLIGHT_S,
-            None if pipeline.scaler.is_some() => false,
-            None => now > self.at + pipeline.actuation_delay_s + stage.spec.startup_s,
+            None if pipeline.actuation.reports_readiness => false,
+            None => now > self.at + pipeline.actuation.delay_s + stage.spec.startup_s,
         };
         let is_ready = could_be_ready && fleet.pools.iter().all(|pool| pool.ready >= pool.replicas);
         self.removed.replicas = match self.removed.is_replaced_in(&stage.spec) {
@@ -157,10 +154,9 @@ fn replicas_of_pool(decided: &[StageDecision], stage: &Stage, target: &Target) -
 
 fn present_in(pipeline: &Resolved) -> Vec<(String, Target)> {
     let mut present = Vec::new();
-    for Stage { name, variants, targets, .. } in pipeline.stages.iter().map(|stage| &*stage.spec) {
-        for target in targets {
-            let variants = Some(target.variants.as_ref().unwrap_or(variants).clone());
-            present.push((name.clone(), Target { variants, ..target.clone() }));
+    for stage in pipeline.stages.iter().map(|stage| &stage.spec) {
+        for target in &stage.targets {
+            present.push((stage.name.clone(), target.with_variants_listed(stage)));
         }
     }
     present

@@ -3,10 +3,8 @@
 use super::decision::PoolDecision;
 use super::fleet::{Fleet, Pool};
 use crate::base::reason::{Code, Reason};
-use crate::pipeline::{GpuLimit, Offer, Resolved, ResolvedStage, Scaler, Switching};
-
-/// Three of the HPA's rounds. After that, a rise is taken to have been ignored.
-const HPA_PATIENCE_S: f64 = 45.0;
+use crate::base::resources::Resources;
+use crate::pipeline::{Actuation, Resolved, ResolvedStage, Switching};
 
 pub struct Rollout<'a> {
     pub pipeline: &'a Resolved,
@@ -51,7 +49,7 @@ impl Rollout<'_> {
         for index in 0..fleets.len() {
             if !fleets[index].pools.is_empty() {
                 self.grow(fleets, index, 0, fleets[index].wanted);
-                self.get_past_hpa_tolerance(fleets, index);
+                self.exceed_tolerance(fleets, index);
                 self.make_room(fleets, index);
                 self.keep_up_old_pool(fleets, index);
             }
@@ -61,7 +59,7 @@ impl Rollout<'_> {
     /// An old pool goes once the new one is ready and has its traffic.
     fn retire(&mut self, index: usize, fleet: &mut Fleet) {
         let reported = fleet.has_report();
-        let is_known = reported || self.pipeline.scaler.is_none();
+        let is_known = reported || !self.pipeline.actuation.reports_readiness;
         let takes_over = is_known && fleet.pools[0].serving_replicas() >= fleet.wanted;
         for pool in fleet.pools[1..].iter_mut().filter(|pool| pool.replicas > 0) {
             if takes_over && !pool.has_traffic {
@@ -87,21 +85,21 @@ impl Rollout<'_> {
             let granted =
                 wanted.min(occupied.saturating_add(self.room(fleets, index, &pool.hardware)));
             let due = self.now
-                + self.pipeline.actuation_delay_s
+                + self.pipeline.actuation.delay_s
                 + self.pipeline.stages[index].spec.startup_s;
             fleets[index].pools[position].resize(granted, due);
         }
     }
 
-    /// Where a cluster's HPA cannot be told to drop its tolerance, only a larger rise gets through.
-    fn get_past_hpa_tolerance(&mut self, fleets: &mut [Fleet], index: usize) {
+    /// Where the targets' scaler cannot be told to drop its tolerance, only a larger rise gets
+    /// through.
+    fn exceed_tolerance(&mut self, fleets: &mut [Fleet], index: usize) {
         let (stage, main) = (&self.pipeline.stages[index], &fleets[index].pools[0]);
-        let patience_s = HPA_PATIENCE_S + self.pipeline.actuation_delay_s;
-        let Some(heeded) = main.past_hpa_tolerance(patience_s, self.now) else { return };
-        let has_hpa =
-            !stage.spec.targets.is_empty() && self.pipeline.scaler != Some(Scaler::Operator);
+        let Actuation { delay_s, tolerance, .. } = self.pipeline.actuation;
+        let Some(tolerance) = tolerance.filter(|_| !stage.spec.targets.is_empty()) else { return };
+        let Some(heeded) = main.size_beyond(tolerance, delay_s, self.now) else { return };
         let most = main.replicas.saturating_add(self.room(fleets, index, &main.hardware));
-        if !has_hpa || heeded > most {
+        if heeded > most {
             return;
         }
         let message = format!(
@@ -163,7 +161,7 @@ impl Rollout<'_> {
             index,
             rate_rps,
             &config,
-            share_ms.unwrap_or(self.pipeline.slo_ms),
+            share_ms.unwrap_or(self.pipeline.slo.limit_ms),
         );
         if enough > old.replicas {
             let message = format!(
@@ -179,40 +177,20 @@ impl Rollout<'_> {
     fn room(&self, fleets: &[Fleet], index: usize, hardware: &str) -> u32 {
         let (stage, limits) = (&self.pipeline.stages[index], &self.pipeline.limits);
         let occupied = |pool: &Pool| pool.replicas.max(pool.present);
-        let room_under = |limit: Option<f64>, each: &dyn Fn(&Offer) -> Option<f64>| {
-            let one =
-                |hardware: &str| self.pipeline.offer_on(hardware).and_then(each).unwrap_or(0.0);
-            let used: f64 = fleets
-                .iter()
-                .flat_map(|fleet| &fleet.pools)
-                .map(|pool| f64::from(occupied(pool)) * one(&pool.hardware))
-                .sum();
-            limit
-                .filter(|_| one(hardware) > 0.0)
-                .map_or(u32::MAX, |limit| ((limit - used) / one(hardware) + 1e-6) as u32)
-        };
-        let gpu_limits = limits.max_gpus.iter().flat_map(GpuLimit::each);
-        let gpus = gpu_limits
-            .map(|(key, most)| room_under(Some(most), &|offer| Some(offer.gpus_under(key))));
-        let rooms = [
-            gpus.min().unwrap_or(u32::MAX),
-            room_under(limits.max_cost_per_hour, &|offer| Some(offer.cost_per_hour)),
-            room_under(limits.max_cpus, &|offer| offer.hardware.cpus),
-            room_under(
-                limits.max_power_w.map(|most| most - self.working_watts(fleets)),
-                &|offer| offer.hardware.standing_watts(),
-            ),
-            // A pin sizes the pool to keep. It must not rule out the overlap on the way there.
-            stage
-                .spec
-                .max_replicas
-                .max(stage.max_replicas)
-                .saturating_sub(fleets[index].pools.iter().map(occupied).sum()),
-        ];
-        let room = rooms.into_iter().min().unwrap_or(0);
+        let idle = |hardware: &str| self.pipeline.offer_on(hardware).map(|offer| &offer.resources);
+        let pools = fleets.iter().flat_map(|fleet| &fleet.pools);
+        let mut used: Resources =
+            pools.filter_map(|pool| Some(idle(&pool.hardware)?.times(occupied(pool)))).sum();
+        if limits.max_power_w.is_some() {
+            used.watts += self.working_watts(fleets);
+        }
+        let within_limits = idle(hardware).map_or(u32::MAX, |each| used.room_for(each, limits));
+        // A pin sizes the pool to keep. It must not rule out the overlap on the way there.
+        let most = stage.spec.max_replicas.max(stage.max_replicas);
+        let total = |fleet: &Fleet| fleet.pools.iter().map(occupied).sum::<u32>();
+        let room = within_limits.min(most.saturating_sub(total(&fleets[index])));
         // Limits that allow not even the minimum are broken rather than leave a stage with nothing,
         // but not while another stage is about to give room up.
-        let total = |fleet: &Fleet| fleet.pools.iter().map(occupied).sum::<u32>();
         let least = stage.spec.min_replicas.max(1).saturating_sub(total(&fleets[index]));
         let room_is_coming =
             fleets.iter().any(|fleet| total(fleet) > fleet.wanted || fleet.pools.len() > 1);

@@ -7,7 +7,7 @@ use super::menu::{current, held_to, widen_batches};
 use super::rollout::can_start_beside;
 use crate::base::numbers::brief;
 use crate::base::reason::{Code, Reason};
-use crate::pipeline::{Choice, Goal, Resolved};
+use crate::pipeline::{Allocation, Goal, Resolved};
 use crate::planner::{Budget, Plan, best_effort, optimize};
 
 /// How often cheaper sizes and other configurations are looked for.
@@ -50,18 +50,20 @@ pub struct Sizer<'a> {
 }
 
 /// The best plan, or failing that the best effort.
-pub fn solve(pipeline: &Resolved, rate_rps: f64) -> Vec<Choice> {
+pub fn solve(pipeline: &Resolved, rate_rps: f64) -> Vec<Allocation> {
     let mut budget = Budget::live();
-    optimize(pipeline, rate_rps, &mut budget)
-        .map_or_else(|| best_effort(pipeline, rate_rps, &mut Budget::live()), |best| best.choices)
+    optimize(pipeline, rate_rps, &mut budget).map_or_else(
+        || best_effort(pipeline, rate_rps, &mut Budget::live()),
+        |best| best.allocations,
+    )
 }
 
 /// What the fleets are sized for now. None if a stage has nothing that is still on the menu.
-pub fn incumbent(pipeline: &Resolved, fleets: &[Fleet]) -> Option<Vec<Choice>> {
-    let choice = |(stage, fleet): (_, &Fleet)| {
-        Some(Choice { config: current(stage, fleet.pools.first()?)?, replicas: fleet.wanted })
+pub fn incumbent(pipeline: &Resolved, fleets: &[Fleet]) -> Option<Vec<Allocation>> {
+    let allocation = |(stage, fleet): (_, &Fleet)| {
+        Some(Allocation::single(current(stage, fleet.pools.first()?)?, fleet.wanted))
     };
-    pipeline.stages.iter().zip(fleets).map(choice).collect()
+    pipeline.stages.iter().zip(fleets).map(allocation).collect()
 }
 
 impl Sizer<'_> {
@@ -100,17 +102,22 @@ impl Sizer<'_> {
         for (stage, fleet) in growing.stages.iter_mut().zip(&*fleets) {
             stage.min_replicas = fleet.wanted.clamp(stage.min_replicas, stage.max_replicas);
         }
-        let grown = optimize(&growing, self.rate_rps, &mut Budget::live()).map(|best| best.choices);
-        let shrinks = scaled.iter().zip(&present).all(|(new, old)| new.replicas <= old.replicas);
+        let grown =
+            optimize(&growing, self.rate_rps, &mut Budget::live()).map(|best| best.allocations);
+        let shrinks =
+            scaled.iter().zip(&present).all(|(new, old)| new.main.replicas <= old.main.replicas);
         if grown.is_none() && shrinks && !over_limits {
             return self.shrink(sizing, fleets, &scaled);
         }
         sizing.surplus = None;
-        self.resize(fleets, grown.unwrap_or(scaled).iter().map(|choice| choice.replicas));
+        self.resize(
+            fleets,
+            grown.unwrap_or(scaled).iter().map(|allocation| allocation.main.replicas),
+        );
     }
 
-    fn plan(&self, choices: &[Choice]) -> Plan {
-        Plan::of(self.pipeline, self.rate_rps, choices)
+    fn plan(&self, allocations: &[Allocation]) -> Plan {
+        Plan::of(self.pipeline, self.rate_rps, allocations)
     }
 
     /// Plans the stages that have nothing usable, and leaves the others on what they run.
@@ -136,20 +143,21 @@ impl Sizer<'_> {
         sizing: &mut Sizing,
         fleets: &mut [Fleet],
         menu: &Resolved,
-        mut choices: Vec<Choice>,
+        mut allocations: Vec<Allocation>,
         why: &str,
     ) {
         let mut open = menu.clone();
-        for ((stage, fleet), choice) in open.stages.iter_mut().zip(&*fleets).zip(&choices) {
-            if runs_already(fleet, choice) {
-                stage.configs = [choice.config.clone()].into();
+        for ((stage, fleet), allocation) in open.stages.iter_mut().zip(&*fleets).zip(&allocations) {
+            if runs_already(fleet, allocation) {
+                stage.configs = [allocation.main.config.clone()].into();
             }
         }
-        widen_batches(&open, &mut choices, self.rate_rps);
-        for ((stage, fleet), choice) in self.pipeline.stages.iter().zip(&mut *fleets).zip(&choices)
+        widen_batches(&open, &mut allocations, self.rate_rps);
+        for ((stage, fleet), allocation) in
+            self.pipeline.stages.iter().zip(&mut *fleets).zip(&allocations)
         {
-            if !runs_already(fleet, choice) {
-                let config = &choice.config;
+            if !runs_already(fleet, allocation) {
+                let config = &allocation.main.config;
                 let message = format!(
                     "Run `{}` on `{}` at batch {}: {why}.",
                     config.model(),
@@ -158,19 +166,23 @@ impl Sizer<'_> {
                 );
                 self.changes.push(Reason::new(Code::Reconfigured, message).at(stage.name()));
                 fleet.move_to(stage, config, self.now);
-                fleet.wanted = choice.replicas;
+                fleet.wanted = allocation.main.replicas;
             }
         }
         let may_shrink = self.now >= sizing.hold_until
-            || !self.plan(&incumbent(self.pipeline, fleets).unwrap_or(choices.clone())).feasible;
-        let sizes: Vec<u32> = choices
+            || !self
+                .plan(&incumbent(self.pipeline, fleets).unwrap_or(allocations.clone()))
+                .feasible;
+        let sizes: Vec<u32> = allocations
             .iter()
             .zip(&*fleets)
-            .map(
-                |(choice, fleet)| {
-                    if may_shrink { choice.replicas } else { choice.replicas.max(fleet.wanted) }
-                },
-            )
+            .map(|(allocation, fleet)| {
+                if may_shrink {
+                    allocation.main.replicas
+                } else {
+                    allocation.main.replicas.max(fleet.wanted)
+                }
+            })
             .collect();
         self.resize(fleets, sizes.into_iter());
         (sizing.surplus, sizing.rival) = (None, None);
@@ -180,7 +192,7 @@ impl Sizer<'_> {
         &mut self,
         sizing: &mut Sizing,
         fleets: &mut [Fleet],
-        scaled: &[Choice],
+        scaled: &[Allocation],
         kept: &Plan,
     ) -> bool {
         let under_way =
@@ -190,16 +202,22 @@ impl Sizer<'_> {
         }
         let free = solve(self.pipeline, self.rate_rps);
         let other = self.plan(&free);
-        let restarted =
-            || fleets.iter().zip(&free).filter(|(fleet, choice)| !runs_already(fleet, choice));
+        let restarted = || {
+            fleets.iter().zip(&free).filter(|(fleet, allocation)| !runs_already(fleet, allocation))
+        };
         if restarted().next().is_none() {
             sizing.rival = None;
             return false;
         }
         let would_stop_a_stage = || {
-            free.iter().enumerate().any(|(index, choice)| {
-                !runs_already(&fleets[index], choice)
-                    && !can_start_beside(self.pipeline, fleets, index, choice.config.hardware())
+            free.iter().enumerate().any(|(index, allocation)| {
+                !runs_already(&fleets[index], allocation)
+                    && !can_start_beside(
+                        self.pipeline,
+                        fleets,
+                        index,
+                        allocation.main.config.hardware(),
+                    )
             })
         };
         let why = if !kept.feasible {
@@ -214,7 +232,9 @@ impl Sizer<'_> {
             None
         } else {
             let overlap: f64 = restarted()
-                .map(|(_, new)| f64::from(new.replicas) * new.config.offer.cost_per_hour)
+                .map(|(_, new)| {
+                    f64::from(new.main.replicas) * new.main.config.offer.cost_per_hour()
+                })
                 .sum();
             self.weigh(sizing, kept, &other, overlap * self.startup_s.max(REVIEW_S))
         };
@@ -222,16 +242,16 @@ impl Sizer<'_> {
     }
 
     /// What is cheapest in a lull is often dear, or too slow, under load.
-    fn stands_the_peak(&self, kept: &[Choice], other: &[Choice]) -> bool {
-        let at_the_peak = |choices: &[Choice]| {
-            let mut roomy = choices.to_vec();
+    fn stands_the_peak(&self, kept: &[Allocation], other: &[Allocation]) -> bool {
+        let at_the_peak = |allocations: &[Allocation]| {
+            let mut roomy = allocations.to_vec();
             widen_batches(self.pipeline, &mut roomy, self.rate_rps);
             let held = held_to(self.pipeline, &roomy);
             let best = optimize(&held, self.peak_rps, &mut Budget::live())?;
-            Some(Plan::of(&held, self.peak_rps, &best.choices).cost_per_hour)
+            Some(Plan::of(&held, self.peak_rps, &best.allocations).cost_per_hour)
         };
         let same_variants =
-            kept.iter().zip(other).all(|(a, b)| a.config.model() == b.config.model());
+            kept.iter().zip(other).all(|(a, b)| a.main.config.model() == b.main.config.model());
         if !same_variants || self.peak_rps <= 1.5 * self.rate_rps {
             return true;
         }
@@ -279,15 +299,18 @@ impl Sizer<'_> {
         }
     }
 
-    fn shrink(&mut self, sizing: &mut Sizing, fleets: &mut [Fleet], needed: &[Choice]) {
+    fn shrink(&mut self, sizing: &mut Sizing, fleets: &mut [Fleet], needed: &[Allocation]) {
         let (since, sizes) = sizing.surplus.get_or_insert((self.now, Vec::new()));
         sizes.resize(needed.len(), 0);
-        sizes.iter_mut().zip(needed).for_each(|(size, choice)| *size = choice.replicas.max(*size));
+        sizes
+            .iter_mut()
+            .zip(needed)
+            .for_each(|(size, allocation)| *size = allocation.main.replicas.max(*size));
         let cost = |replicas: &mut dyn Iterator<Item = u32>| -> f64 {
             replicas
                 .zip(needed)
-                .map(|(count, choice)| {
-                    f64::from(count) * (choice.config.offer.cost_per_hour + 1e-6)
+                .map(|(count, allocation)| {
+                    f64::from(count) * (allocation.main.config.offer.cost_per_hour() + 1e-6)
                 })
                 .sum()
         };
@@ -326,8 +349,8 @@ impl Sizer<'_> {
     }
 }
 
-fn runs_already(fleet: &Fleet, choice: &Choice) -> bool {
-    let config = &choice.config;
+fn runs_already(fleet: &Fleet, allocation: &Allocation) -> bool {
+    let config = &allocation.main.config;
     fleet.pools.first().is_some_and(|pool| {
         let batch = pool
             .batches

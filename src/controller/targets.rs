@@ -2,7 +2,7 @@
 
 use super::{Decision, PoolDecision, RunningPool, pools_in};
 use crate::base::error::Result;
-use crate::pipeline::{Stage, Switching, Target};
+use crate::pipeline::{Stage, Target};
 
 /// The pods of one Deployment that share a batch size.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,8 +20,7 @@ impl Decision {
     /// The pool that the target is to end up running. None if it is to be idle.
     pub fn pool_of(&self, stage: &Stage, target: &Target) -> Option<&PoolDecision> {
         pools_in(&self.stages, &stage.name)?.iter().find(|pool| {
-            let same_variant = stage.switching == Switching::InPlace || target.serves(&pool.model);
-            pool.replicas > 0 && pool.hardware == target.hardware && same_variant
+            pool.replicas > 0 && target.runs(stage.target_key(&pool.model, &pool.hardware))
         })
     }
 }

@@ -63,7 +63,7 @@ pub fn manifests(pipeline: &Pipeline, options: Options) -> Result<String> {
         for (target, least) in present.chain(removed.map(|removed| (&removed.target, 0))) {
             let trigger = trigger(pipeline, stage, target, options);
             let spec = scaled_object_spec(target, least..=stage.max_replicas, trigger, options);
-            documents.push(object("ScaledObject", &short_name(&target.deployment), spec));
+            documents.push(object("ScaledObject", &short_name(target.name()), spec));
         }
     }
     serde_saphyr::to_string_multiple(&documents)
@@ -108,7 +108,7 @@ fn scaled_object_spec(
     }
     let (least, most) = bounds.into_inner();
     json!({
-        "scaleTargetRef": {"name": target.deployment},
+        "scaleTargetRef": {"name": target.name()},
         "minReplicaCount": least,
         "maxReplicaCount": most,
         "pollingInterval": POLLING_INTERVAL_S,
@@ -132,7 +132,7 @@ fn trigger(pipeline: &Pipeline, stage: &Stage, target: &Target, options: Options
         options.url.trim_end_matches('/'),
         path_segment(&pipeline.name),
         path_segment(&stage.name),
-        target.deployment
+        target.name()
     );
     // An average value of 1 a pod passes a replica count through unchanged.
     let mut trigger = json!({

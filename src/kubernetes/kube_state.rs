@@ -14,7 +14,7 @@ const COUNTS: [(&str, &str); 3] =
 /// It aggregates nothing, so that series which should not be merged can be told apart.
 pub fn query(kubernetes: &Kubernetes, targets: &[&Target]) -> String {
     // The names are valid in Kubernetes, so only their dots need care.
-    let names = Vec::from_iter(targets.iter().map(|target| target.deployment.replace('.', "[.]")));
+    let names = Vec::from_iter(targets.iter().map(|target| target.name().replace('.', "[.]")));
     let mut shared = format!("deployment=~\"{}\"", names.join("|"));
     for (label, value) in &kubernetes.matchers {
         shared += &format!(",{label}={}", serde_json::Value::from(value.as_str()));
@@ -64,7 +64,7 @@ impl<'a> Counts<'a> {
 
     /// A missing series is not zero pods.
     pub fn pods(&self, target: &Target) -> Result<Pods> {
-        let name = target.deployment.as_str();
+        let name = target.name();
         let missing = || Error::invalid(format!("kube-state-metrics has nothing on `{name}`"));
         let count = |kind| self.0.get(&(name, kind)).map(|found| found.0).ok_or_else(missing);
         let (ready, all) = (count("ready")?, count("spec")?.max(count("status")?));

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{GpuLimit, Limits};
+use crate::base::limits::{GpuLimit, Limits, Resource};
 use crate::base::reason::{Code, Reason};
+use crate::base::resources::Resources;
 use crate::catalog::Hardware;
 use crate::catalog::measurement::over_phases;
 use crate::catalog::profile::{Profile, interpolate};
@@ -17,7 +18,8 @@ pub struct Offer {
     /// Its accuracy, or its rank, on the scale where stages add up.
     pub score: f64,
     pub hardware: Arc<Hardware>,
-    pub cost_per_hour: f64,
+    /// What one idle replica uses.
+    pub resources: Resources,
     pub profile: Arc<Profile>,
 }
 
@@ -27,16 +29,15 @@ impl Offer {
         self.profile.latency_ms(1)
     }
 
-    /// One replica's GPUs that count under a key of `max_gpus`, or with no key, all.
-    pub fn gpus_under(&self, key: Option<&String>) -> f64 {
-        let counts = key.is_none_or(|key| self.hardware.counts_under(key));
-        self.hardware.gpus.filter(|_| counts).unwrap_or(0.0)
+    pub fn cost_per_hour(&self) -> f64 {
+        self.resources.cost_per_hour
     }
 
     /// Says so if `max_gpus` has keys, and none of them counts these GPUs.
     pub fn note_if_unlimited(&self, limits: &Limits) -> Option<Reason> {
         let Some(GpuLimit::ByHardware(each)) = &limits.max_gpus else { return None };
-        if self.gpus_under(None) == 0.0 || each.keys().any(|key| self.hardware.counts_under(key)) {
+        let uses = |key| self.resources.amount(Resource::Gpus(key)) > 0.0;
+        if !uses(None) || each.keys().any(|key| uses(Some(key))) {
             return None;
         }
         let name = &self.hardware.name;
@@ -87,11 +88,4 @@ impl Config {
     pub fn hardware(&self) -> &str {
         &self.offer.hardware.name
     }
-}
-
-/// What one stage runs.
-#[derive(Debug, Clone)]
-pub struct Choice {
-    pub config: Config,
-    pub replicas: u32,
 }

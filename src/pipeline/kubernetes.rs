@@ -66,10 +66,10 @@ impl Kubernetes {
                 let complaint = "must list the stage's Deployments, as `kubernetes` is set";
                 return Err(in_stage(Error::field("targets", complaint)));
             }
-            for Target { deployment, .. } in &stage.targets {
-                check_object_name("deployment", deployment).map_err(in_stage)?;
-                if !named.insert(deployment) {
-                    let complaint = format!("names `{deployment}`, which another stage scales");
+            for name in stage.targets.iter().map(Target::name) {
+                check_object_name("deployment", name).map_err(in_stage)?;
+                if !named.insert(name) {
+                    let complaint = format!("names `{name}`, which another stage scales");
                     return Err(in_stage(Error::field("targets", complaint)));
                 }
             }

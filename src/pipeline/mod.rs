@@ -1,5 +1,7 @@
 //! Pipelines: as users write them, as graphs, and joined with the catalog for planning.
 
+mod actuation;
+mod allocation;
 mod config;
 mod graph;
 mod kubernetes;
@@ -7,15 +9,21 @@ mod offers;
 mod queries;
 mod request_set;
 mod resolve;
+mod slo;
 mod spec;
 mod stage;
+mod target;
 mod validate;
 
 pub use crate::serving::{Queueing, Weighting};
-pub use config::{Choice, Config, Offer};
+pub use actuation::{Actuation, Tolerance};
+pub use allocation::{AllocatedPool, Allocation, PoolKey};
+pub use config::{Config, Offer};
 pub use graph::{Graph, Node};
 pub use kubernetes::{Kubernetes, Scaler, check_object_name};
 pub use queries::{Queries, RateKind, StageQueries};
 pub use resolve::{Estimates, Resolved, ResolvedStage};
-pub use spec::{AccuracyMethod, Goal, GpuLimit, Limits, Objective, Pipeline, Slo};
-pub use stage::{BatchRule, Batches, Padding, Stage, Switching, Target};
+pub use slo::{Metric, Slo};
+pub use spec::{AccuracyMethod, Goal, Objective, Pipeline, SloSpec};
+pub use stage::{BatchRule, Batches, Padding, Stage, Switching};
+pub use target::{Target, TargetKind};

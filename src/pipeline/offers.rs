@@ -42,15 +42,15 @@ impl Offers<'_> {
                 let Some(profile) = self.profile(series) else { continue };
                 profiled = true;
                 let hardware = self.catalog.hardware_to_plan_with(&key.hardware);
-                match hardware.cost_per_hour {
-                    Some(cost_per_hour) => {
+                match hardware.resources() {
+                    Some(resources) => {
                         let model = model.clone();
                         offers.push(Arc::new(Offer {
                             model,
                             accuracy,
                             score,
                             hardware,
-                            cost_per_hour,
+                            resources,
                             profile,
                         }));
                     }

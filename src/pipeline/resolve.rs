@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::offers::{Offers, batch_sizes};
 use super::{
-    AccuracyMethod, Config, Goal, Graph, Limits, Objective, Offer, Pipeline, Queueing, Scaler,
-    Stage,
+    AccuracyMethod, Actuation, Config, Goal, Graph, Metric, Objective, Offer, Pipeline, Queueing,
+    Slo, Stage,
 };
 use crate::base::bounds::MAX_CONFIGURATIONS;
 use crate::base::error::{Error, Result};
+use crate::base::limits::Limits;
 use crate::base::numbers::{mean, tidy};
 use crate::base::reason::{Code, Reason};
 use crate::catalog::Catalog;
@@ -17,16 +18,13 @@ use crate::serving::{Prediction, Workload};
 /// Cheap to clone, so that a what-if question is a changed copy.
 #[derive(Debug, Clone)]
 pub struct Resolved {
-    pub slo_ms: f64,
-    pub percentile: f64,
+    pub slo: Slo,
     pub objective: Objective,
     pub limits: Limits,
     pub accuracy_method: AccuracyMethod,
     pub normalize_accuracy: bool,
     pub queueing: Queueing,
-    pub actuation_delay_s: f64,
-    /// With one, only a report, and never the passing of time, shows that replicas are ready.
-    pub scaler: Option<Scaler>,
+    pub actuation: Actuation,
     pub namespace: Option<String>,
     pub graph: Arc<Graph>,
     pub stages: Vec<ResolvedStage>,
@@ -86,15 +84,17 @@ impl Resolved {
         let derived_slo =
             || pipeline.slo.factor.unwrap_or(1.0) * stages.iter().map(base_latency_ms).sum::<f64>();
         let mut resolved = Self {
-            slo_ms: pipeline.slo.latency_ms.unwrap_or_else(derived_slo),
-            percentile: pipeline.slo.percentile,
+            slo: Slo {
+                metric: Metric::EndToEnd,
+                limit_ms: pipeline.slo.latency_ms.unwrap_or_else(derived_slo),
+                percentile: pipeline.slo.percentile,
+            },
             objective: pipeline.objective,
             limits: pipeline.limits.clone(),
             accuracy_method: pipeline.accuracy_method,
             normalize_accuracy: pipeline.normalize_accuracy,
             queueing: pipeline.queueing,
-            actuation_delay_s: pipeline.actuation_delay_s,
-            scaler: pipeline.kubernetes.as_ref().map(|kubernetes| kubernetes.scaler),
+            actuation: Actuation::of(pipeline),
             namespace: pipeline.kubernetes.as_ref().map(|given| given.namespace.clone()),
             graph: Arc::new(graph),
             price_step: price_step(&stages),
@@ -104,6 +104,10 @@ impl Resolved {
         resolved.check_power_is_known()?;
         (0..resolved.stages.len()).for_each(|index| resolved.hold_to_cheapest_hardware(index));
         Ok(resolved)
+    }
+
+    pub fn with_actuation_delay(&self, delay_s: f64) -> Self {
+        Self { actuation: Actuation { delay_s, ..self.actuation }, ..self.clone() }
     }
 
     /// The load on a stage when `rate_rps` enters the pipeline.
@@ -183,7 +187,7 @@ impl Resolved {
                     let complaint = format!(
                         "has `{}`, but no priced profile covers its variants, hardware and batch \
                          size",
-                        target.deployment
+                        target.name()
                     );
                     return Err(Error::field("targets", complaint)
                         .within(format!("stage `{}`", stage.name())));
@@ -226,7 +230,7 @@ impl Resolved {
     fn hold_to_cheapest_hardware(&mut self, index: usize) {
         let stage = &self.stages[index];
         let Some(wanted_rps) = stage.spec.min_replica_rps else { return };
-        let within_ms = stage.max_latency_ms.min(self.slo_ms);
+        let within_ms = stage.max_latency_ms.min(self.slo.limit_ms);
         let load = self.workload(index, 1.0);
         let carried = |config: &Config| config.server.highest_rate(1, &load, within_ms);
         let mut kept = Vec::new();
@@ -234,7 +238,7 @@ impl Resolved {
             let enough =
                 variant.iter().filter(|config| carried(config) >= wanted_rps * (1.0 - 1e-9));
             let cheapest =
-                enough.min_by(|a, b| a.offer.cost_per_hour.total_cmp(&b.offer.cost_per_hour));
+                enough.min_by(|a, b| a.offer.cost_per_hour().total_cmp(&b.offer.cost_per_hour()));
             let Some(cheapest) = cheapest else {
                 let message = format!(
                     "`{}` is left out: one replica carries `min_replica_rps` of {wanted_rps} \
@@ -320,8 +324,8 @@ fn price_step(stages: &[ResolvedStage]) -> f64 {
     const UNITS: f64 = 10_000.0;
     let mut divisor = 0.0;
     for offer in stages.iter().flat_map(|stage| stage.offers.iter()) {
-        let mut units = (offer.cost_per_hour * UNITS).round();
-        if (units - offer.cost_per_hour * UNITS).abs() > 1e-6 {
+        let mut units = (offer.cost_per_hour() * UNITS).round();
+        if (units - offer.cost_per_hour() * UNITS).abs() > 1e-6 {
             return 0.0;
         }
         while units > 0.0 {

@@ -1,11 +1,10 @@
 //! A pipeline as users write it.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Kubernetes, Queries, Queueing, Stage};
+use crate::base::limits::Limits;
 
 /// A graph of stages with an SLO, an objective and limits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -24,7 +23,7 @@ pub struct Pipeline {
     /// Taken from the path when left out.
     #[serde(default)]
     pub name: String,
-    pub slo: Slo,
+    pub slo: SloSpec,
     #[serde(default)]
     pub objective: Objective,
     #[serde(default)]
@@ -52,7 +51,9 @@ pub struct Pipeline {
 /// The end-to-end latency to hold. Give either `latency_ms` or `factor`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Slo {
+#[serde(expecting = "struct Slo")]
+#[schema(as = Slo)]
+pub struct SloSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub latency_ms: Option<f64>,
     /// That many times the sum, over stages, of the variants' mean latency at their smallest
@@ -99,39 +100,6 @@ pub enum Goal {
     Cost,
     Energy,
     Weighted,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Limits {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub min_accuracy: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_cost_per_hour: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_cpus: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_gpus: Option<GpuLimit>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_power_w: Option<f64>,
-}
-
-/// A number of GPUs in all, or one for each hardware or `gpu_type` named.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(untagged, expecting = "expected a number, or an object of numbers by hardware name")]
-pub enum GpuLimit {
-    Total(f64),
-    ByHardware(BTreeMap<String, f64>),
-}
-
-impl GpuLimit {
-    /// Each limit with its key. One with no key is on all GPUs.
-    pub fn each(&self) -> Vec<(Option<&String>, f64)> {
-        match self {
-            Self::Total(most) => vec![(None, *most)],
-            Self::ByHardware(each) => each.iter().map(|(key, most)| (Some(key), *most)).collect(),
-        }
-    }
 }
 
 /// How the stages' accuracies make the pipeline's.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::StageQueries;
+use super::{PoolKey, StageQueries, Target};
 
 /// One step of a pipeline, with the variants that can do it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -117,48 +117,25 @@ pub enum Switching {
     InPlace,
 }
 
-/// A Deployment that exists for a stage.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Target {
-    /// The Deployment's name.
-    #[serde(alias = "name")]
-    pub deployment: String,
-    /// The variants it serves: by default all the stage's, which `restart` allows only for one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub variants: Option<Vec<String>>,
-    pub hardware: String,
-    /// The batch size it is configured with.
-    pub batch: u32,
-    /// The environment variable that sets its batch size. With it, or with `batch_arg`, the
-    /// controller chooses the size and `trimtab operate` applies it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub batch_env: Option<String>,
-    /// The argument that sets its batch size, such as `--max-batch-size`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub batch_arg: Option<String>,
-    /// The container that has that setting, if the pod has several.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub container: Option<String>,
-}
-
 impl Stage {
     pub fn target_for(&self, model: &str, hardware: &str) -> Option<&Target> {
         self.targets.iter().find(|target| target.hardware == hardware && target.serves(model))
     }
-}
 
-impl Target {
-    /// Whether its batch size can be changed.
-    pub fn is_adjustable(&self) -> bool {
-        self.batch_env.is_some() || self.batch_arg.is_some()
+    /// The pool whose replicas run this.
+    pub fn pool_key<'a>(&self, model: &'a str, hardware: &'a str, batch: u32) -> PoolKey<'a> {
+        let key = self.target_key(model, hardware);
+        // A fixed target is one pool, whatever batch size it turns out to run.
+        let batch_can_differ = || {
+            self.targets.is_empty()
+                || self.target_for(model, hardware).is_some_and(Target::is_adjustable)
+        };
+        PoolKey { batch: (key.model.is_some() && batch_can_differ()).then_some(batch), ..key }
     }
 
-    pub fn first_variant<'a>(&'a self, stage: &'a Stage) -> &'a str {
-        &self.variants.as_ref().unwrap_or(&stage.variants)[0]
-    }
-
-    pub fn serves(&self, model: &str) -> bool {
-        self.variants.as_ref().is_none_or(|variants| variants.iter().any(|name| name == model))
+    /// The same at any batch size, since one target runs them all in turn.
+    pub fn target_key<'a>(&self, model: &'a str, hardware: &'a str) -> PoolKey<'a> {
+        let model = (self.switching == Switching::Restart).then_some(model);
+        PoolKey { hardware, model, batch: None }
     }
 }

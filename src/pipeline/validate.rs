@@ -1,14 +1,15 @@
 //! What makes a pipeline well formed, whatever the catalog holds.
 
 use super::{
-    Batches, Goal, GpuLimit, Graph, Limits, Objective, Pipeline, Queries, Scaler, Slo, Stage,
-    StageQueries, Switching, Target,
+    Batches, Goal, Graph, Objective, Pipeline, Queries, Scaler, SloSpec, Stage, StageQueries,
+    Switching, Target,
 };
 use crate::base::bounds::{
     AMOUNT, LATENCY_MS, MAX_BATCH, MAX_REPLICAS, MAX_STAGES, MAX_VARIANTS, RATE_RPS, check_count,
     check_list, check_name, check_range,
 };
 use crate::base::error::{Error, Result};
+use crate::base::limits::{GpuLimit, Limits};
 
 /// For the lists of hardware, batch sizes and targets in one stage.
 const MAX_LISTED: usize = 256;
@@ -34,7 +35,7 @@ impl Pipeline {
     }
 }
 
-impl Slo {
+impl SloSpec {
     fn validate(&self) -> Result<()> {
         if self.latency_ms.is_some() == self.factor.is_some() {
             return Err(Error::field("slo", "needs either `latency_ms` or `factor`, and not both"));
@@ -105,22 +106,21 @@ impl Stage {
             return Err(Error::field("min_replicas", complaint));
         }
         if !self.targets.is_empty() {
-            let names: Vec<&String> =
-                self.targets.iter().map(|target| &target.deployment).collect();
+            let names: Vec<&str> = self.targets.iter().map(Target::name).collect();
             check_list("targets", &names, MAX_LISTED)?;
         }
         for (index, target) in self.targets.iter().enumerate() {
             self.validate_target(target, &self.targets[..index])
                 .and_then(|()| target.validate_batch_setting(self, scaler))
-                .map_err(|error| error.within(format!("target `{}`", target.deployment)))?;
+                .map_err(|error| error.within(format!("target `{}`", target.name())))?;
         }
         Ok(())
     }
 
     fn validate_target(&self, target: &Target, earlier: &[Target]) -> Result<()> {
-        check_name("deployment", &target.deployment)?;
+        check_name("deployment", target.name())?;
         check_count("batch", target.batch, 1..=MAX_BATCH)?;
-        let variants = target.variants.as_ref().unwrap_or(&self.variants);
+        let variants = target.variants_in(self);
         check_list("variants", variants, MAX_VARIANTS)?;
         if let Some(stranger) = variants.iter().find(|name| !self.variants.contains(name)) {
             return Err(Error::field(
@@ -134,16 +134,13 @@ impl Stage {
                 "must name one variant, unless `switching` is `in_place`",
             ));
         }
-        let clashes = |other: &&Target| {
-            let same_pool = self.switching == Switching::InPlace || other.serves(&variants[0]);
-            other.hardware == target.hardware && same_pool
-        };
-        match earlier.iter().find(clashes) {
+        let pool = self.target_key(&variants[0], &target.hardware);
+        match earlier.iter().find(|other| other.runs(pool)) {
             Some(other) => Err(Error::field(
                 "hardware",
                 format!(
                     "is also that of `{}`, so their replicas could not be told apart",
-                    other.deployment
+                    other.name()
                 ),
             )),
             None => Ok(()),

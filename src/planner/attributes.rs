@@ -2,6 +2,8 @@
 
 use std::ops::{Index, IndexMut};
 
+use crate::base::limits::Resource;
+
 /// Every attribute adds up over stages, and less is better.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Attribute {
@@ -15,6 +17,17 @@ pub enum Attribute {
     Gpus,
     Power,
     Batch,
+}
+
+impl From<Resource<'_>> for Attribute {
+    fn from(resource: Resource) -> Self {
+        match resource {
+            Resource::Cost => Self::Cost,
+            Resource::Cpus => Self::Cpus,
+            Resource::Power => Self::Power,
+            Resource::Gpus(_) => Self::Gpus,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

@@ -5,6 +5,7 @@
 //! The search splits an open candidate only when it looks good enough to matter.
 
 use super::attributes::{Attribute, Attributes};
+use crate::base::limits::Resource;
 use crate::pipeline::{Config, Queueing, Resolved};
 use crate::serving::Workload;
 
@@ -60,7 +61,9 @@ impl<'a> Candidates<'a> {
                 list: Vec::with_capacity(stage.configs.len()),
                 workload: pipeline.workload(index, rate_rps),
                 max_replicas: stage.max_replicas,
-                max_latency_ms: stage.max_latency_ms.min(pipeline.slo_ms - longest + floors[index])
+                max_latency_ms: stage
+                    .max_latency_ms
+                    .min(pipeline.slo.limit_ms - longest + floors[index])
                     * (1.0 + 1e-9),
                 needs_power: pipeline.needs_power(),
                 predictions: 0,
@@ -174,10 +177,9 @@ fn candidate(config: &Config, index: u32, replicas: u32, up_to: u32) -> Candidat
     let (offer, count) = (&config.offer, f64::from(replicas));
     let mut attributes = Attributes::default();
     attributes[Attribute::AccuracyLoss] = -offer.score;
-    attributes[Attribute::Cost] = count * offer.cost_per_hour;
-    attributes[Attribute::Cpus] = count * offer.hardware.cpus.unwrap_or(0.0);
-    attributes[Attribute::Gpus] = count * offer.hardware.gpus.unwrap_or(0.0);
-    attributes[Attribute::Power] = count * offer.hardware.standing_watts().unwrap_or(0.0);
+    for resource in [Resource::Cost, Resource::Cpus, Resource::Power, Resource::Gpus(None)] {
+        attributes[resource.into()] = count * offer.resources.amount(resource);
+    }
     attributes[Attribute::Batch] = f64::from(config.batch);
     Candidate { attributes, config: index, replicas, up_to, open: true }
 }

@@ -2,12 +2,14 @@
 
 use super::attributes::Attribute;
 use super::candidates::Candidate;
+use crate::base::limits::{Limit, Resource};
 use crate::base::numbers::tolerance;
-use crate::pipeline::{Config, GpuLimit, Resolved};
+use crate::pipeline::{Config, Resolved};
 
 /// An upper limit on the sum of one attribute.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Cap {
+    pub limit: Limit,
     pub attribute: Attribute,
     /// If set, only the stages on this hardware or type of GPU count.
     pub hardware: Option<String>,
@@ -16,33 +18,31 @@ pub struct Cap {
 
 impl Cap {
     pub fn all_of(pipeline: &Resolved) -> Vec<Self> {
-        let limits = &pipeline.limits;
-        let mut caps = Vec::new();
-        let mut add = |attribute, hardware: Option<&String>, most: Option<f64>| {
-            caps.extend(most.map(|most| Self { attribute, hardware: hardware.cloned(), most }));
+        let floor = pipeline.limits.min_accuracy.filter(|&floor| floor > 0.0);
+        let on_accuracy =
+            floor.map(|floor| Self::on_accuracy_loss(-pipeline.accuracy_method.total_score(floor)));
+        on_accuracy
+            .into_iter()
+            .chain(pipeline.limits.on_resources().map(Self::on_resource))
+            .collect()
+    }
+
+    pub fn on_accuracy_loss(most: f64) -> Self {
+        Self { limit: Limit::Accuracy, attribute: Attribute::AccuracyLoss, hardware: None, most }
+    }
+
+    fn on_resource((resource, most): (Resource, f64)) -> Self {
+        let hardware = match resource {
+            Resource::Gpus(key) => key.map(str::to_owned),
+            _ => None,
         };
-        let floor = limits.min_accuracy.filter(|&floor| floor > 0.0);
-        add(
-            Attribute::AccuracyLoss,
-            None,
-            floor.map(|floor| -pipeline.accuracy_method.total_score(floor)),
-        );
-        add(Attribute::Cost, None, limits.max_cost_per_hour);
-        add(Attribute::Cpus, None, limits.max_cpus);
-        add(Attribute::Power, None, limits.max_power_w);
-        for (key, most) in limits.max_gpus.iter().flat_map(GpuLimit::each) {
-            add(Attribute::Gpus, key, Some(most));
-        }
-        caps
+        Self { limit: resource.limit(), attribute: resource.into(), hardware, most }
     }
 
     pub fn used_by(&self, candidate: &Candidate, configs: &[Config]) -> f64 {
-        match &self.hardware {
-            Some(key) if !configs[candidate.config as usize].offer.hardware.counts_under(key) => {
-                0.0
-            }
-            _ => candidate.attributes[self.attribute],
-        }
+        let Some(key) = &self.hardware else { return candidate.attributes[self.attribute] };
+        let each = &configs[candidate.config as usize].offer.resources;
+        f64::from(candidate.replicas) * each.amount(Resource::Gpus(Some(key)))
     }
 
     /// Whether the candidate breaks this cap whatever the other stages choose.
@@ -53,16 +53,7 @@ impl Cap {
 
     /// The pipeline's field that sets this cap.
     pub fn field(&self) -> String {
-        let name = match self.attribute {
-            Attribute::AccuracyLoss => "min_accuracy",
-            Attribute::Cpus => "max_cpus",
-            Attribute::Gpus => "max_gpus",
-            Attribute::Power => "max_power_w",
-            _ => "max_cost_per_hour",
-        };
-        match &self.hardware {
-            Some(hardware) => format!("limits.{name}.{hardware}"),
-            None => format!("limits.{name}"),
-        }
+        let field = self.limit.field();
+        self.hardware.as_ref().map_or(field.to_owned(), |key| format!("{field}.{key}"))
     }
 }

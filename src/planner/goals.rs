@@ -7,7 +7,7 @@ use super::budget::Budget;
 use super::cap::Cap;
 use super::search::{Search, Solution};
 use crate::base::numbers::tolerance;
-use crate::pipeline::{AccuracyMethod, Choice, Goal, Resolved, ResolvedStage};
+use crate::pipeline::{AccuracyMethod, Allocation, Goal, Resolved, ResolvedStage};
 
 /// The best plan for the pipeline's goal, or None if none was found that fits.
 pub fn optimize(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Option<Solution> {
@@ -24,27 +24,29 @@ pub fn optimize(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Opti
         Goal::Weighted => weighted(search, budget),
     }?;
     if !pipeline.needs_power() && pipeline.objective.batch.is_none_or(|weight| weight == 0.0) {
-        choose_fastest_batches(pipeline, rate_rps, &mut solution.choices);
+        choose_fastest_batches(pipeline, rate_rps, &mut solution.allocations);
     }
     Some(solution)
 }
 
 /// The goal is indifferent between batch sizes on the same replicas, but latency is not.
-fn choose_fastest_batches(pipeline: &Resolved, rate_rps: f64, choices: &mut [Choice]) {
-    for (index, choice) in choices.iter_mut().enumerate() {
-        let mut best = pipeline.predict(index, rate_rps, &choice.config, choice.replicas);
-        let offer = Arc::clone(&choice.config.offer);
+fn choose_fastest_batches(pipeline: &Resolved, rate_rps: f64, allocations: &mut [Allocation]) {
+    for (index, allocation) in allocations.iter_mut().enumerate() {
+        let mut best =
+            pipeline.predict(index, rate_rps, &allocation.main.config, allocation.main.replicas);
+        let offer = Arc::clone(&allocation.main.config.offer);
         for config in pipeline.stages[index]
             .configs
             .iter()
             .filter(|config| Arc::ptr_eq(&config.offer, &offer))
         {
-            let other = pipeline.predict(index, rate_rps, config, choice.replicas);
+            let other = pipeline.predict(index, rate_rps, config, allocation.main.replicas);
             let no_worse = other.mean_ms <= best.mean_ms && other.tail_ms <= best.tail_ms;
             if no_worse
-                && (other.tail_ms < 0.999 * best.tail_ms || config.batch < choice.config.batch)
+                && (other.tail_ms < 0.999 * best.tail_ms
+                    || config.batch < allocation.main.config.batch)
             {
-                (best, choice.config) = (other, config.clone());
+                (best, allocation.main.config) = (other, config.clone());
             }
         }
     }
@@ -83,7 +85,7 @@ fn cheapest_at(search: Search, score: f64, budget: &mut Budget) -> Option<Soluti
     // Once the product of accuracies is zero, no stage's variant makes a difference to it.
     let method = search.pipeline.accuracy_method;
     if method != AccuracyMethod::Multiply || method.accuracy(score) > 0.0 {
-        caps.push(Cap { attribute: Attribute::AccuracyLoss, hardware: None, most: -score });
+        caps.push(Cap::on_accuracy_loss(-score));
     }
     Search { caps: &caps, ..search }.minimize(Attributes::only(Attribute::Cost), None, budget)
 }

@@ -10,7 +10,7 @@ mod cap;
 mod effort;
 mod explain;
 mod goals;
-mod limit;
+
 mod report;
 mod search;
 
@@ -21,7 +21,7 @@ pub use explain::frontier::{Frontier, frontier};
 pub use explain::variants::why_variants_lost;
 pub use explain::what_if::{Evaluation, Pin, given, pinned};
 pub use goals::optimize;
-pub use limit::Limit;
+
 pub use report::{Plan, StagePlan, highest_rate, holds};
 pub use search::Solution;
 
@@ -57,7 +57,7 @@ pub fn quick_plan(pipeline: &Resolved, rate_rps: f64) -> Option<Plan> {
 }
 
 fn fitting(pipeline: &Resolved, rate_rps: f64, solution: &Solution, budget: &Budget) -> Plan {
-    let mut plan = Plan::of(pipeline, rate_rps, &solution.choices);
+    let mut plan = Plan::of(pipeline, rate_rps, &solution.allocations);
     plan.optimal = plan.feasible && !budget.exhausted;
     let verdict = match pipeline.objective.goal {
         _ if budget.exhausted => Reason::new(
@@ -92,8 +92,8 @@ fn fitting(pipeline: &Resolved, rate_rps: f64, solution: &Solution, budget: &Bud
 }
 
 fn infeasible(pipeline: &Resolved, rate_rps: f64, spent: &Budget) -> Plan {
-    let choices = best_effort(pipeline, rate_rps, &mut Budget::full());
-    let mut plan = Plan::of(pipeline, rate_rps, &choices);
+    let allocations = best_effort(pipeline, rate_rps, &mut Budget::full());
+    let mut plan = Plan::of(pipeline, rate_rps, &allocations);
     if spent.exhausted {
         let message =
             "The search used up its budget: this is the best effort, and a better plan may exist.";

@@ -3,12 +3,13 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::limit::Limit;
-use crate::base::numbers::tolerance;
+use crate::base::limits::{Limit, Resource};
+use crate::base::numbers::at_most;
 use crate::base::numbers::{bisect, tidy};
 use crate::base::reason::{Code, Reason};
-use crate::pipeline::{Choice, Goal, GpuLimit, Resolved, ResolvedStage};
-use crate::serving::{PathLatency, Prediction};
+use crate::base::resources::Resources;
+use crate::pipeline::{Allocation, Goal, Resolved, ResolvedStage};
+use crate::serving::Prediction;
 
 /// A configuration for one steady rate, and what it will do there.
 #[derive(Debug, Clone, Serialize, ToSchema)]
@@ -43,6 +44,9 @@ pub struct Plan {
     pub objective: Option<f64>,
     pub reasons: Vec<Reason>,
     pub stages: Vec<StagePlan>,
+    /// The totals above, with GPUs by kind.
+    #[serde(skip)]
+    pub resources: Resources,
 }
 
 #[derive(Debug, Clone, Serialize, ToSchema)]
@@ -72,41 +76,30 @@ pub struct StagePlan {
     pub joules_per_request: Option<f64>,
 }
 
-fn predictions(pipeline: &Resolved, rate_rps: f64, choices: &[Choice]) -> Vec<Prediction> {
-    let predict = |(index, choice): (usize, &Choice)| {
-        pipeline.predict(index, rate_rps, &choice.config, choice.replicas)
+fn predictions(pipeline: &Resolved, rate_rps: f64, allocations: &[Allocation]) -> Vec<Prediction> {
+    let predict = |(index, allocation): (usize, &Allocation)| {
+        pipeline.predict(index, rate_rps, &allocation.main.config, allocation.main.replicas)
     };
-    choices.iter().enumerate().map(predict).collect()
-}
-
-fn end_to_end_ms(pipeline: &Resolved, predictions: &[Prediction]) -> f64 {
-    let along = |path: &Vec<usize>| {
-        PathLatency::of(path.iter().map(|&stage| predictions[stage])).total_ms()
-    };
-    pipeline.graph.paths.iter().map(along).fold(0.0, f64::max)
-}
-
-fn within(value: f64, limit: f64) -> bool {
-    value <= limit + 2.0 * tolerance(limit)
+    allocations.iter().enumerate().map(predict).collect()
 }
 
 /// Whether the pipeline's SLO and the stages' own hold at this rate.
-pub fn holds(pipeline: &Resolved, rate_rps: f64, choices: &[Choice]) -> bool {
-    meets_slos(pipeline, &predictions(pipeline, rate_rps, choices))
+pub fn holds(pipeline: &Resolved, rate_rps: f64, allocations: &[Allocation]) -> bool {
+    meets_slos(pipeline, &predictions(pipeline, rate_rps, allocations))
 }
 
 fn meets_slos(pipeline: &Resolved, predictions: &[Prediction]) -> bool {
     let mut stages = pipeline.stages.iter().zip(predictions);
-    within(end_to_end_ms(pipeline, predictions), pipeline.slo_ms)
-        && stages.all(|(stage, prediction)| within(prediction.tail_ms, stage.max_latency_ms))
+    at_most(pipeline.slo.metric.compose(&pipeline.graph, predictions), pipeline.slo.limit_ms)
+        && stages.all(|(stage, prediction)| at_most(prediction.tail_ms, stage.max_latency_ms))
 }
 
 /// The highest rate at which the SLOs hold. With a batch wait they may fail at low rates too, so
 /// the search starts from `near_rps` if they hold there.
-pub fn highest_rate(pipeline: &Resolved, choices: &[Choice], near_rps: f64) -> f64 {
-    let holds_at = |rate_rps| holds(pipeline, rate_rps, choices);
-    let capacity = (0..choices.len())
-        .map(|index| capacity_rps(pipeline, index, choices))
+pub fn highest_rate(pipeline: &Resolved, allocations: &[Allocation], near_rps: f64) -> f64 {
+    let holds_at = |rate_rps| holds(pipeline, rate_rps, allocations);
+    let capacity = (0..allocations.len())
+        .map(|index| capacity_rps(pipeline, index, allocations))
         .fold(f64::MAX, f64::min);
     if holds_at(capacity) {
         return capacity;
@@ -115,43 +108,49 @@ pub fn highest_rate(pipeline: &Resolved, choices: &[Choice], near_rps: f64) -> f
 }
 
 /// The rate at the entry that saturates a stage.
-fn capacity_rps(pipeline: &Resolved, index: usize, choices: &[Choice]) -> f64 {
-    let Choice { config, replicas } = &choices[index];
-    f64::from(*replicas) * config.server.capacity_rps() / pipeline.workload(index, 1.0).items_rps
+fn capacity_rps(pipeline: &Resolved, index: usize, allocations: &[Allocation]) -> f64 {
+    allocations[index].capacity_rps() / pipeline.workload(index, 1.0).items_rps
 }
 
 impl Plan {
-    pub fn of(pipeline: &Resolved, rate_rps: f64, choices: &[Choice]) -> Self {
-        let predictions = predictions(pipeline, rate_rps, choices);
-        let stage_plan =
-            |index| StagePlan::of(pipeline, rate_rps, index, &choices[index], &predictions[index]);
-        let stages: Vec<StagePlan> = (0..choices.len()).map(stage_plan).collect();
+    pub fn of(pipeline: &Resolved, rate_rps: f64, allocations: &[Allocation]) -> Self {
+        let predictions = predictions(pipeline, rate_rps, allocations);
+        let stage_plan = |index| {
+            StagePlan::of(pipeline, rate_rps, index, &allocations[index], &predictions[index])
+        };
+        let stages: Vec<StagePlan> = (0..allocations.len()).map(stage_plan).collect();
         let total = |figure: fn(&StagePlan) -> f64| tidy(stages.iter().map(figure).sum());
-        let capacity = |index: &usize| capacity_rps(pipeline, *index, choices);
+        let capacity = |index: &usize| capacity_rps(pipeline, *index, allocations);
         let bottleneck =
-            (0..choices.len()).min_by(|a, b| capacity(a).total_cmp(&capacity(b))).unwrap_or(0);
+            (0..allocations.len()).min_by(|a, b| capacity(a).total_cmp(&capacity(b))).unwrap_or(0);
         let power_w = stages.iter().map(|stage| stage.power_w).sum::<Option<f64>>().map(tidy);
+        let idle: Resources = allocations.iter().map(Allocation::resources).sum();
         let mut plan = Self {
             feasible: false,
             optimal: false,
             rate_rps,
-            slo_ms: tidy(pipeline.slo_ms),
-            percentile: pipeline.percentile,
-            latency_ms: finite(end_to_end_ms(pipeline, &predictions)),
+            slo_ms: tidy(pipeline.slo.limit_ms),
+            percentile: pipeline.slo.percentile,
+            latency_ms: finite(pipeline.slo.metric.compose(&pipeline.graph, &predictions)),
             capacity_rps: tidy(capacity(&bottleneck)),
             utilization: stages[bottleneck].utilization,
             unserved_rps: tidy((rate_rps - capacity(&bottleneck)).max(0.0)),
             bottleneck: stages[bottleneck].name.clone(),
-            accuracy: pipeline.accuracy_of(choices.iter().map(|choice| &*choice.config.offer)),
+            accuracy: pipeline
+                .accuracy_of(allocations.iter().map(|allocation| &*allocation.main.config.offer)),
             cost_per_hour: total(|stage| stage.cost_per_hour),
             cpus: total(|stage| stage.cpus),
             gpus: total(|stage| stage.gpus),
             power_w,
             joules_per_request: power_w.and_then(|watts| finite(watts / rate_rps)),
             objective: None,
-            reasons: [estimates_used(pipeline, choices), gpus_without_a_limit(pipeline, choices)]
-                .concat(),
+            reasons: [
+                estimates_used(pipeline, allocations),
+                gpus_without_a_limit(pipeline, allocations),
+            ]
+            .concat(),
             stages,
+            resources: Resources { watts: power_w.unwrap_or(0.0), ..idle },
         };
         plan.feasible =
             meets_slos(pipeline, &predictions) && plan.broken_limits(pipeline).is_empty();
@@ -162,28 +161,9 @@ impl Plan {
 
     /// The limits of the pipeline, other than its SLOs, that this plan does not keep to.
     pub fn broken_limits(&self, pipeline: &Resolved) -> Vec<Limit> {
-        let limits = &pipeline.limits;
-        let over =
-            |value: f64, limit: Option<f64>| limit.is_some_and(|limit| !within(value, limit));
-        let gpus_under = |key| {
-            let used = |stage: &StagePlan| {
-                let each = pipeline.offer_on(&stage.hardware).map(|offer| offer.gpus_under(key));
-                f64::from(stage.replicas) * each.unwrap_or(0.0)
-            };
-            self.stages.iter().map(used).sum()
-        };
-        let mut gpu_limits = limits.max_gpus.iter().flat_map(GpuLimit::each);
-        let too_many_gpus = gpu_limits.any(|(key, most)| !within(gpus_under(key), most));
         let stages = || self.stages.iter().zip(&pipeline.stages);
         let checks = [
-            (
-                Limit::Accuracy,
-                limits.min_accuracy.is_some_and(|floor| self.accuracy < Some(floor - 1e-8)),
-            ),
-            (Limit::Cost, over(self.cost_per_hour, limits.max_cost_per_hour)),
-            (Limit::Cpus, over(self.cpus, limits.max_cpus)),
-            (Limit::Gpus, too_many_gpus),
-            (Limit::Power, over(self.power_w.unwrap_or(0.0), limits.max_power_w)),
+            (Limit::Accuracy, !pipeline.limits.allows_accuracy(self.accuracy)),
             (Limit::MinReplicas, stages().any(|(plan, stage)| plan.replicas < stage.min_replicas)),
             (Limit::MaxReplicas, stages().any(|(plan, stage)| plan.replicas > stage.max_replicas)),
             (
@@ -191,7 +171,10 @@ impl Plan {
                 pipeline.stages.iter().any(|stage| stage.replica_rps_short.is_some()),
             ),
         ];
-        checks.into_iter().filter_map(|(limit, broken)| broken.then_some(limit)).collect()
+        let mut broken = self.resources.binding_limits(&pipeline.limits);
+        broken.extend(checks.into_iter().filter_map(|(limit, fails)| fails.then_some(limit)));
+        broken.sort_unstable();
+        broken
     }
 
     fn weighted_value(&self, pipeline: &Resolved) -> f64 {
@@ -211,13 +194,14 @@ impl StagePlan {
         pipeline: &Resolved,
         rate_rps: f64,
         index: usize,
-        choice: &Choice,
+        allocation: &Allocation,
         prediction: &Prediction,
     ) -> Self {
-        let (config, count) = (&choice.config, f64::from(choice.replicas));
+        let (config, count) = (&allocation.main.config, f64::from(allocation.main.replicas));
         let offer = &config.offer;
+        let used = |resource| count * offer.resources.amount(resource);
         let items_rps = pipeline.workload(index, rate_rps).items_rps;
-        let capacity_rps = count * config.server.capacity_rps();
+        let capacity_rps = allocation.capacity_rps();
         let power_w =
             offer.watts(prediction.busy, prediction.mean_batch).map(|watts| tidy(count * watts));
         Self {
@@ -225,7 +209,7 @@ impl StagePlan {
             model: offer.model.clone(),
             hardware: offer.hardware.name.clone(),
             batch: config.batch,
-            replicas: choice.replicas,
+            replicas: allocation.main.replicas,
             measured: offer.profile.is_measured(config.batch),
             rate_rps: tidy(items_rps),
             latency_ms: finite(prediction.tail_ms),
@@ -234,18 +218,19 @@ impl StagePlan {
             capacity_rps: tidy(capacity_rps),
             utilization: finite(items_rps / capacity_rps).unwrap_or(0.0),
             accuracy: offer.accuracy,
-            cost_per_hour: tidy(count * offer.cost_per_hour),
-            cpus: tidy(count * offer.hardware.cpus.unwrap_or(0.0)),
-            gpus: tidy(count * offer.hardware.gpus.unwrap_or(0.0)),
+            cost_per_hour: tidy(used(Resource::Cost)),
+            cpus: tidy(used(Resource::Cpus)),
+            gpus: tidy(used(Resource::Gpus(None))),
             power_w,
             joules_per_request: power_w.and_then(|watts| finite(watts / rate_rps)),
         }
     }
 }
 
-fn estimates_used(pipeline: &Resolved, choices: &[Choice]) -> Vec<Reason> {
+fn estimates_used(pipeline: &Resolved, allocations: &[Allocation]) -> Vec<Reason> {
     let mut reasons = Vec::new();
-    for (stage, Choice { config, .. }) in pipeline.stages.iter().zip(choices) {
+    for (stage, allocation) in pipeline.stages.iter().zip(allocations) {
+        let config = &allocation.main.config;
         if !config.offer.profile.fit.estimated_batches.is_empty() {
             let message = format!(
                 "`{}` on `{}` rests on an estimate; measure it.",
@@ -258,11 +243,11 @@ fn estimates_used(pipeline: &Resolved, choices: &[Choice]) -> Vec<Reason> {
     reasons
 }
 
-fn gpus_without_a_limit(pipeline: &Resolved, choices: &[Choice]) -> Vec<Reason> {
-    let note = |(stage, choice): (&ResolvedStage, &Choice)| {
-        Some(choice.config.offer.note_if_unlimited(&pipeline.limits)?.at(stage.name()))
+fn gpus_without_a_limit(pipeline: &Resolved, allocations: &[Allocation]) -> Vec<Reason> {
+    let note = |(stage, allocation): (&ResolvedStage, &Allocation)| {
+        Some(allocation.main.config.offer.note_if_unlimited(&pipeline.limits)?.at(stage.name()))
     };
-    pipeline.stages.iter().zip(choices).filter_map(note).collect()
+    pipeline.stages.iter().zip(allocations).filter_map(note).collect()
 }
 
 fn finite(value: f64) -> Option<f64> {

@@ -1,9 +1,11 @@
 //! The simulated cluster: replicas that are billed at once and serve after their start-up time.
+//!
+//! A stage's ready replicas stand behind one Service, so to the simulator they are all one pool.
 
 use std::sync::Arc;
 
 use crate::controller::{PoolDecision, RunningPool, StageDecision, StageObservation};
-use crate::pipeline::{Config, Resolved, Switching};
+use crate::pipeline::{Config, Resolved};
 use crate::simulator::{Simulator, Work};
 
 struct Deployment {
@@ -29,7 +31,7 @@ pub struct Cluster<'a> {
 
 impl<'a> Cluster<'a> {
     pub fn new(pipeline: &'a Resolved, seed: u64) -> Self {
-        let simulator = Simulator::new(pipeline, 2.0 * pipeline.slo_ms, seed);
+        let simulator = Simulator::new(pipeline, 2.0 * pipeline.slo.limit_ms, seed);
         Self {
             pipeline,
             simulator,
@@ -43,11 +45,8 @@ impl<'a> Cluster<'a> {
     pub fn apply(&mut self, decided: &[StageDecision], now_s: f64) {
         for (index, decision) in decided.iter().enumerate() {
             let stage = &self.pipeline.stages[index];
-            let same = |a: &PoolDecision, b: &PoolDecision| {
-                a.hardware == b.hardware
-                    && (stage.spec.switching == Switching::InPlace
-                        || (a.model == b.model && a.batch == b.batch))
-            };
+            let same =
+                |a: &PoolDecision, b: &PoolDecision| a.key(&stage.spec) == b.key(&stage.spec);
             let (deployments, station) =
                 (&mut self.stages[index], &mut self.simulator.stations[index]);
             deployments.iter_mut().for_each(|deployment| deployment.pool.replicas = 0);
@@ -57,7 +56,7 @@ impl<'a> Cluster<'a> {
                 let Some(deployment) =
                     deployments.iter_mut().find(|deployment| same(&deployment.pool, pool))
                 else {
-                    let cost_per_hour = offer.cost_per_hour;
+                    let cost_per_hour = offer.cost_per_hour();
                     deployments.push(Deployment {
                         pool: pool.clone(),
                         work: work(),
@@ -103,7 +102,7 @@ impl<'a> Cluster<'a> {
                 while let Some(&(id, _)) =
                     deployment.replicas.get(deployment.ready).filter(|replica| replica.1 <= now_s)
                 {
-                    station.add_replica(id, Arc::clone(&deployment.work), 1000.0 * now_s);
+                    station.add_replica(0, id, Arc::clone(&deployment.work), 1000.0 * now_s);
                     deployment.ready += 1;
                 }
             }

@@ -17,8 +17,10 @@ use crate::base::cancel::Cancel;
 use crate::base::error::{Error, Result};
 use crate::base::numbers::tidy;
 use crate::base::reason::Reason;
-use crate::controller::{self, Event, Observation, StageDecision, State, moment, steady_choices};
-use crate::pipeline::{Choice, Resolved};
+use crate::controller::{
+    self, Event, Observation, StageDecision, State, moment, steady_allocations,
+};
+use crate::pipeline::{Allocation, Resolved};
 use crate::simulator::Random;
 use cluster::Cluster;
 
@@ -179,10 +181,10 @@ impl<'a> Experiment<'a> {
         Ok((self.score(&mut policy)?, policy.timeline))
     }
 
-    pub fn peer(self, rule: Rule, choices: &[Choice], target: f64) -> Result<Summary> {
+    pub fn peer(self, rule: Rule, allocations: &[Allocation], target: f64) -> Result<Summary> {
         self.score(&mut peers::Peer::new(
             rule,
-            choices,
+            allocations,
             target,
             self.pipeline,
             self.trace,
@@ -191,22 +193,22 @@ impl<'a> Experiment<'a> {
     }
 
     /// The configuration that suits the trace's mean rate, chosen in hindsight.
-    pub fn peer_choices(self) -> Vec<Choice> {
-        steady_choices(
+    pub fn peer_allocations(self) -> Vec<Allocation> {
+        steady_allocations(
             self.pipeline,
             (self.trace.requests() as f64 / self.trace.counts.len() as f64).max(1e-3),
         )
     }
 
     fn baselines(self, target: f64) -> Result<Baselines> {
-        let usual = self.peer_choices();
+        let usual = self.peer_allocations();
         let peak_rps = (1..=self.trace.counts.len())
             .map(|end_s| self.trace.rate_before(end_s, 10).0)
             .fold(1e-3, f64::max);
         Ok(Baselines {
             hpa: self.peer(Rule::Hpa, &usual, target)?,
             knative: self.peer(Rule::Knative, &usual, target)?,
-            fixed: self.peer(Rule::Fixed, &steady_choices(self.pipeline, peak_rps), target)?,
+            fixed: self.peer(Rule::Fixed, &steady_allocations(self.pipeline, peak_rps), target)?,
         })
     }
 
@@ -246,7 +248,7 @@ impl<'a> Experiment<'a> {
             cluster.start_due_replicas(now_s);
             if !is_last && let Some(decision) = policy.decide(second, &cluster)? {
                 on_their_way.push_back((
-                    if second == 0 { 0.0 } else { now_s + pipeline.actuation_delay_s },
+                    if second == 0 { 0.0 } else { now_s + pipeline.actuation.delay_s },
                     decision,
                 ));
             }
@@ -259,7 +261,7 @@ impl<'a> Experiment<'a> {
             let until_ms = if is_last { f64::INFINITY } else { 1000.0 * (now_s + 1.0) };
             for outcome in cluster.simulator.advance(until_ms) {
                 if outcome.born >= 1000.0 * warmup_s as f64
-                    && outcome.latency_ms <= pipeline.slo_ms + 1e-6
+                    && outcome.latency_ms <= pipeline.slo.limit_ms + 1e-6
                 {
                     met += 1;
                     accuracy += pipeline.accuracy_method.accuracy(outcome.score);

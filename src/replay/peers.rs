@@ -8,7 +8,7 @@ use super::cluster::Cluster;
 use super::{Policy, Settings, Trace};
 use crate::base::error::Result;
 use crate::controller::{PoolDecision, StageDecision};
-use crate::pipeline::{Choice, Resolved};
+use crate::pipeline::{AllocatedPool, Allocation, Resolved};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Rule {
@@ -31,7 +31,7 @@ pub struct Peer<'a> {
 }
 
 struct PeerStage {
-    choice: Choice,
+    allocation: Allocation,
     recommendations: VecDeque<(usize, u32)>,
     panicking_until: usize,
 }
@@ -39,14 +39,14 @@ struct PeerStage {
 impl<'a> Peer<'a> {
     pub fn new(
         rule: Rule,
-        choices: &[Choice],
+        allocations: &[Allocation],
         target: f64,
         pipeline: &'a Resolved,
         trace: &'a Trace,
         settings: Settings,
     ) -> Self {
-        let stage = |choice: &Choice| PeerStage {
-            choice: choice.clone(),
+        let stage = |allocation: &Allocation| PeerStage {
+            allocation: allocation.clone(),
             recommendations: VecDeque::new(),
             panicking_until: 0,
         };
@@ -56,7 +56,7 @@ impl<'a> Peer<'a> {
             trace,
             settings,
             target,
-            stages: choices.iter().map(stage).collect(),
+            stages: allocations.iter().map(stage).collect(),
         }
     }
 
@@ -67,13 +67,13 @@ impl<'a> Peer<'a> {
             .trace
             .rate_before(now_s.saturating_sub(self.settings.observation_delay_s), window_s);
         self.pipeline.workload(index, rate_rps).items_rps
-            / (self.target * self.stages[index].choice.config.server.capacity_rps())
+            / (self.target * self.stages[index].allocation.main.config.server.capacity_rps())
     }
 
     fn hpa(&mut self, index: usize, now_s: usize) -> u32 {
         let called_for = self.called_for(index, now_s, 60);
         let stage = &mut self.stages[index];
-        let current = stage.choice.replicas;
+        let current = stage.allocation.main.replicas;
         let tolerated = (called_for / f64::from(current) - 1.0).abs() <= 0.1;
         let wanted = if tolerated { current } else { called_for.ceil() as u32 };
         stage.recommendations.retain(|(at, _)| at + 300 > now_s);
@@ -99,7 +99,7 @@ impl<'a> Peer<'a> {
             stage.panicking_until = now_s + 60;
         }
         match now_s < stage.panicking_until {
-            true => stable.max(panic).max(stage.choice.replicas),
+            true => stable.max(panic).max(stage.allocation.main.replicas),
             false => stable.max(ready / 2),
         }
     }
@@ -123,17 +123,18 @@ impl Policy for Peer<'_> {
             };
             let stage = &self.pipeline.stages[index];
             let wanted = wanted.clamp(stage.min_replicas.max(1), stage.max_replicas);
-            changed |= std::mem::replace(&mut self.stages[index].choice.replicas, wanted) != wanted;
+            changed |= std::mem::replace(&mut self.stages[index].allocation.main.replicas, wanted)
+                != wanted;
         }
         let decision = |(stage, own): (&crate::pipeline::ResolvedStage, &PeerStage)| {
-            let Choice { config, replicas } = &own.choice;
+            let AllocatedPool { config, replicas, share } = &own.allocation.main;
             let (model, hardware) = (config.model().to_owned(), config.hardware().to_owned());
             let pool = PoolDecision {
                 model,
                 hardware,
                 batch: config.batch,
                 replicas: *replicas,
-                weight: 1.0,
+                weight: *share,
                 batches: Default::default(),
             };
             StageDecision { name: stage.name().to_owned(), pools: vec![pool] }

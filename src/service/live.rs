@@ -98,8 +98,8 @@ impl Service {
         event: &Arc<Event>,
         now: DateTime<Utc>,
     ) -> Result<Option<(State, Swap)>> {
-        let choices: usize = pipeline.stages.iter().map(|stage| stage.configs.len()).sum();
-        let is_small = pipeline.stages.len() <= SMALL_PIPELINE.0 && choices <= SMALL_PIPELINE.1;
+        let allocations: usize = pipeline.stages.iter().map(|stage| stage.configs.len()).sum();
+        let is_small = pipeline.stages.len() <= SMALL_PIPELINE.0 && allocations <= SMALL_PIPELINE.1;
         let (name, before) = (name.to_owned(), Arc::clone(before));
         let (pipeline, event) = (Arc::clone(pipeline), Arc::clone(event));
         let job = move || work_out(name, &before, &pipeline, &event, seconds(now));

@@ -7,56 +7,108 @@ use rand::RngExt;
 use super::Random;
 use super::queue::{Activity, Context, Queue, Replica, Work};
 use super::requests::Requests;
+use crate::pipeline::Allocation;
 
 #[derive(Debug)]
 pub struct Station {
     stage: usize,
     shared: bool,
     batch_wait_ms: f64,
-    /// Those that take new items: one for each replica, or one for all when shared.
-    open: Vec<Queue>,
+    /// Never empty.
+    pools: Vec<Pool>,
     /// Queues of removed replicas, which finish what they hold.
     draining: Vec<Queue>,
-    /// Items that came while no replica was ready.
-    stranded: Queue,
     pub activity: Activity,
 }
 
+/// Replicas that take one share of the stage's items.
+#[derive(Debug)]
+struct Pool {
+    share: f64,
+    /// The queues that take new items: one for each replica, or one for all when shared.
+    open: Vec<Queue>,
+    /// Items that came while no replica was ready.
+    stranded: Queue,
+}
+
+impl Pool {
+    fn new(share: f64) -> Self {
+        Self { share, open: Vec::new(), stranded: Queue::default() }
+    }
+
+    fn any_queue(&mut self, random: &mut Random) -> &mut Queue {
+        match self.open.len() {
+            0 => &mut self.stranded,
+            1 => &mut self.open[0],
+            queues => &mut self.open[random.random_range(0..queues as u32) as usize],
+        }
+    }
+}
+
+/// Draws a pool by the shares. With only one, no random number is spent.
+fn any_pool<'a>(pools: &'a mut [Pool], random: &mut Random) -> &'a mut Pool {
+    let mut index = 0;
+    if pools.len() > 1 {
+        let mut draw: f64 = random.random();
+        while index + 1 < pools.len() && draw >= pools[index].share {
+            draw -= pools[index].share;
+            index += 1;
+        }
+    }
+    &mut pools[index]
+}
+
 impl Station {
+    /// It has one pool, with no replicas yet.
     pub(super) fn new(stage: usize, shared: bool, batch_wait_ms: f64) -> Self {
         Self {
             stage,
             shared,
             batch_wait_ms,
-            open: Vec::new(),
+            pools: vec![Pool::new(1.0)],
             draining: Vec::new(),
-            stranded: Queue::default(),
             activity: Activity::default(),
         }
     }
 
-    pub fn add_replica(&mut self, id: u64, work: Arc<Work>, now: f64) {
-        if !self.shared || self.open.is_empty() {
-            self.open.push(std::mem::take(&mut self.stranded));
+    /// Gives a new station the allocation's pools, ready at once.
+    pub(super) fn start(&mut self, allocation: &Allocation) {
+        self.pools = allocation.pools().map(|pool| Pool::new(pool.share)).collect();
+        let mut ids = 0..;
+        for (index, pool) in allocation.pools().enumerate() {
+            let work = Work::new(&pool.config);
+            for id in ids.by_ref().take(pool.replicas as usize) {
+                self.add_replica(index, id, Arc::clone(&work), 0.0);
+            }
         }
-        if let Some(queue) = self.open.last_mut() {
+    }
+
+    pub fn add_replica(&mut self, pool: usize, id: u64, work: Arc<Work>, now: f64) {
+        let Pool { open, stranded, .. } = &mut self.pools[pool];
+        if !self.shared || open.is_empty() {
+            open.push(std::mem::take(stranded));
+        }
+        if let Some(queue) = open.last_mut() {
             queue.add_replica(Replica { id, work, free_at: now });
         }
     }
 
     pub fn remove_replica(&mut self, id: u64) {
         let holds_it = |queue: &Queue| queue.replicas.iter().any(|replica| replica.id == id);
-        let Some(index) = self.open.iter().rposition(holds_it) else { return };
-        if self.open[index].replicas.len() == 1 {
-            self.draining.push(self.open.remove(index));
-        } else {
-            self.open[index].replicas.retain(|replica| replica.id != id);
+        for Pool { open, .. } in &mut self.pools {
+            let Some(index) = open.iter().rposition(holds_it) else { continue };
+            if open[index].replicas.len() == 1 {
+                self.draining.push(open.remove(index));
+            } else {
+                open[index].replicas.retain(|replica| replica.id != id);
+            }
         }
     }
 
     /// The chosen replicas run `work` from their next batch on, and keep their queues.
     pub fn switch(&mut self, chosen: impl Fn(u64) -> bool, work: &Arc<Work>, now: f64) {
-        let replicas = self.open.iter_mut().flat_map(|queue| &mut queue.replicas);
+        let queues = self.pools.iter_mut().flat_map(|pool| &mut pool.open);
+        let replicas = queues.flat_map(|queue| &mut queue.replicas);
         for replica in replicas.filter(|replica| chosen(replica.id)) {
             replica.work = Arc::clone(work);
             replica.free_at = replica.free_at.max(now);
@@ -64,8 +116,8 @@ impl Station {
     }
 
     pub fn backlog(&self) -> usize {
-        let queues = self.open.iter().chain(&self.draining).chain([&self.stranded]);
-        queues.map(|queue| queue.waiting.len()).sum()
+        let queues = self.pools.iter().flat_map(|pool| pool.open.iter().chain([&pool.stranded]));
+        queues.chain(&self.draining).map(|queue| queue.waiting.len()).sum()
     }
 
     /// Takes in the items that arrive before `until`, and starts the batches due before it.
@@ -77,22 +129,21 @@ impl Station {
         let mut context =
             Context { stage, batch_wait_ms, requests, random, activity: &mut self.activity };
         for item in inbox.drain(..arrived) {
-            let queue = match self.open.len() {
-                0 => &mut self.stranded,
-                1 => &mut self.open[0],
-                queues => &mut self.open[context.random.random_range(0..queues as u32) as usize],
-            };
+            let queue = any_pool(&mut self.pools, context.random).any_queue(context.random);
             queue.serve_until(item.at, &mut context);
             queue.waiting.push_back(item);
         }
-        for queue in self.open.iter_mut().chain(&mut self.draining) {
+        let open = self.pools.iter_mut().flat_map(|pool| &mut pool.open);
+        for queue in open.chain(&mut self.draining) {
             queue.serve_until(until, &mut context);
         }
         self.draining.retain(|queue| !queue.waiting.is_empty());
-        while let Some(item) =
-            self.stranded.waiting.pop_front_if(|item| requests.is_hopeless(item, until))
-        {
-            requests.drop_item(stage, item, until);
+        for Pool { stranded, .. } in &mut self.pools {
+            while let Some(item) =
+                stranded.waiting.pop_front_if(|item| requests.is_hopeless(item, until))
+            {
+                requests.drop_item(stage, item, until);
+            }
         }
         requests.inboxes[stage] = inbox;
     }

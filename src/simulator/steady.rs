@@ -6,12 +6,12 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::requests::StageTimes;
-use super::{Random, Simulator, Work};
+use super::{Random, Simulator};
 use crate::base::bounds::check_range;
 use crate::base::cancel::Cancel;
 use crate::base::error::{Error, Result};
 use crate::base::numbers::{mean, quantile};
-use crate::pipeline::{Choice, Resolved};
+use crate::pipeline::{AllocatedPool, Allocation, Resolved};
 
 /// Items in one window: enough to spread the cost of a window, few enough to stay in cache.
 const WINDOW_ITEMS: f64 = 2048.0;
@@ -37,7 +37,7 @@ pub struct Simulated {
 
 pub fn simulate(
     pipeline: &Resolved,
-    choices: &[Choice],
+    allocations: &[Allocation],
     rate_rps: f64,
     requests: usize,
     seed: u64,
@@ -54,9 +54,8 @@ pub fn simulate(
         ));
     }
     let mut simulator = Simulator::new(pipeline, f64::INFINITY, seed);
-    for (station, Choice { config, replicas }) in simulator.stations.iter_mut().zip(choices) {
-        let work = Work::new(config);
-        (0..u64::from(*replicas)).for_each(|id| station.add_replica(id, work.clone(), 0.0));
+    for (station, allocation) in simulator.stations.iter_mut().zip(allocations) {
+        station.start(allocation);
     }
     let window = (WINDOW_ITEMS / items_each).ceil() as usize;
     let (mut latencies_ms, duration_ms) =
@@ -64,19 +63,24 @@ pub fn simulate(
 
     let mut busy = Vec::new();
     let mut joules = Some(0.0);
-    for (station, Choice { config, replicas }) in simulator.stations.iter().zip(choices) {
-        let replica_ms = f64::from(*replicas) * duration_ms;
-        busy.push((station.activity.busy_ms / replica_ms).min(1.0));
-        let idle_joules = config.offer.watts(0.0, 1.0).map(|watts| watts * replica_ms / 1000.0);
+    for (station, allocation) in simulator.stations.iter().zip(allocations) {
+        let replica_ms = |pool: &AllocatedPool| f64::from(pool.replicas) * duration_ms;
+        busy.push(
+            (station.activity.busy_ms / allocation.pools().map(replica_ms).sum::<f64>()).min(1.0),
+        );
+        let idle = |pool: &AllocatedPool| {
+            Some(pool.config.offer.watts(0.0, 1.0)? * replica_ms(pool) / 1000.0)
+        };
+        let idle_joules: Option<f64> = allocation.pools().map(idle).sum();
         joules =
             joules.zip(idle_joules).map(|(sum, idle)| sum + idle + station.activity.extra_joules);
     }
     let late = latencies_ms
         .iter()
-        .filter(|&&latency| f64::from(latency) > pipeline.slo_ms * (1.0 + 1e-6))
+        .filter(|&&latency| f64::from(latency) > pipeline.slo.limit_ms * (1.0 + 1e-6))
         .count();
     let at_the_percentile =
-        |times: &mut StageTimes| quantile(&mut times.latencies_ms, pipeline.percentile / 100.0);
+        |times: &mut StageTimes| quantile(&mut times.latencies_ms, pipeline.slo.quantile());
     Ok(Simulated {
         stage_latencies_ms: simulator
             .requests
@@ -87,7 +91,7 @@ pub fn simulate(
         requests: latencies_ms.len(),
         mean_ms: mean(latencies_ms.iter().map(|&latency| f64::from(latency))).unwrap_or(0.0),
         missed_pct: 100.0 * late as f64 / latencies_ms.len().max(1) as f64,
-        latency_ms: quantile(&mut latencies_ms, pipeline.percentile / 100.0).unwrap_or(0.0),
+        latency_ms: quantile(&mut latencies_ms, pipeline.slo.quantile()).unwrap_or(0.0),
         busy,
         power_w: joules.map(|joules| 1000.0 * joules / duration_ms),
     })

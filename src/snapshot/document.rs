@@ -9,8 +9,9 @@ use serde::de::DeserializeOwned;
 use super::{Entry, Snapshot};
 use crate::base::bounds::{MAX_HARDWARE, MAX_MODELS, MAX_PIPELINES, check_stored};
 use crate::base::error::{Error, Result};
+use crate::base::limits::GpuLimit;
 use crate::catalog::{Catalog, Hardware, Model, Named, SeriesKey};
-use crate::pipeline::{GpuLimit, Pipeline};
+use crate::pipeline::Pipeline;
 
 pub trait Document:
     Serialize + DeserializeOwned + Clone + PartialEq + Send + Sync + 'static
@@ -184,7 +185,7 @@ impl Document for Pipeline {
 
 pub(super) fn check_gpu_keys(pipeline: &Pipeline, catalog: &Catalog) -> Result<()> {
     let counts_nothing =
-        |key: &&String| !catalog.hardware.values().any(|one| one.counts_under(key));
+        |key: &&String| !catalog.hardware.values().any(|one| one.gpu_kind().counts_under(key));
     let Some(key) = limited_gpus(pipeline).find(counts_nothing) else { return Ok(()) };
     let complaint = format!("names `{key}`, which is no stored hardware or `gpu_type`");
     Err(Error::field("limits.max_gpus", complaint))
@@ -197,5 +198,9 @@ fn named_hardware(pipeline: &Pipeline) -> impl Iterator<Item = &String> {
 }
 
 fn limited_gpus(pipeline: &Pipeline) -> impl Iterator<Item = &String> {
-    pipeline.limits.max_gpus.iter().flat_map(GpuLimit::each).filter_map(|(key, _)| key)
+    let by_key = match &pipeline.limits.max_gpus {
+        Some(GpuLimit::ByHardware(each)) => Some(each),
+        _ => None,
+    };
+    by_key.into_iter().flat_map(|each| each.keys())
 }

@@ -155,7 +155,7 @@ impl Snapshot {
         let owns_it = |other: &&Pipeline| {
             other.kubernetes.as_ref().is_some_and(|own| own.namespace == *namespace)
                 && other.name != beside.name
-                && other.targets().any(|(_, target)| target.deployment == deployment)
+                && other.targets().any(|(_, target)| target.name() == deployment)
         };
         self.pipelines.values().map(|entry| &*entry.spec).find(owns_it).map(|other| &*other.name)
     }

@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 use serde_json::{Value, json};
-use trimtab::pipeline::{Choice, Goal, Resolved};
+use trimtab::pipeline::{Allocation, Goal, Resolved};
 use trimtab::planner::{self, Plan};
 use trimtab::simulator::Random;
 
@@ -19,7 +19,11 @@ fn rank(pipeline: &Resolved, plan: &Plan) -> (f64, f64) {
     }
 }
 
-fn best_of_all(pipeline: &Resolved, rate_rps: f64, chosen: &mut Vec<Choice>) -> Option<(f64, f64)> {
+fn best_of_all(
+    pipeline: &Resolved,
+    rate_rps: f64,
+    chosen: &mut Vec<Allocation>,
+) -> Option<(f64, f64)> {
     let Some(stage) = pipeline.stages.get(chosen.len()) else {
         let plan = Plan::of(pipeline, rate_rps, chosen);
         return plan.feasible.then(|| rank(pipeline, &plan));
@@ -28,11 +32,11 @@ fn best_of_all(pipeline: &Resolved, rate_rps: f64, chosen: &mut Vec<Choice>) -> 
     for config in stage.configs.iter() {
         for replicas in stage.min_replicas..=stage.max_replicas {
             if pipeline.predict(chosen.len(), rate_rps, config, replicas).tail_ms
-                > pipeline.slo_ms * 1.001
+                > pipeline.slo.limit_ms * 1.001
             {
                 continue;
             }
-            chosen.push(Choice { config: config.clone(), replicas });
+            chosen.push(Allocation::single(config.clone(), replicas));
             let found = best_of_all(pipeline, rate_rps, chosen);
             chosen.pop();
             if found.is_some() && (best.is_none() || found < best) {
@@ -131,7 +135,7 @@ fn an_infeasible_request_fits_at_each_value_that_its_reasons_name() {
             let fits_with = |value: f64| {
                 let mut eased = pipeline.clone();
                 match limit {
-                    "slo.latency_ms" => eased.slo_ms = value,
+                    "slo.latency_ms" => eased.slo.limit_ms = value,
                     "limits.max_cost_per_hour" => eased.limits.max_cost_per_hour = Some(value),
                     "limits.max_cpus" => eased.limits.max_cpus = Some(value),
                     "limits.max_power_w" => eased.limits.max_power_w = Some(value),

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use trimtab::base::cancel::Cancel;
 use trimtab::base::reason::Code;
 use trimtab::catalog::{Catalog, Hardware, Model};
-use trimtab::pipeline::{Choice, Estimates, Graph, Pipeline, Resolved, ResolvedStage};
+use trimtab::pipeline::{Allocation, Estimates, Graph, Pipeline, Resolved, ResolvedStage};
 use trimtab::planner::{self, Budget, Evaluation, Plan};
 
 use crate::world::{catalog, gpu, model, resolve, run};
@@ -214,11 +214,11 @@ fn a_simulation_judges_a_stages_own_slo_too() {
         let mut spec = spec(json!({"queueing": "per_replica"}), stage);
         spec["stages"].as_array_mut().unwrap().push(json!({"name": "b", "variants": ["unrated"]}));
         let pipeline = resolve(spec, &small_catalog());
-        let one = |stage: &ResolvedStage| Choice { config: stage.configs[0].clone(), replicas: 1 };
-        let choices = Vec::from_iter(pipeline.stages.iter().map(one));
+        let one = |stage: &ResolvedStage| Allocation::single(stage.configs[0].clone(), 1);
+        let allocations = Vec::from_iter(pipeline.stages.iter().map(one));
         let simulated =
-            Evaluation::by_simulation(&pipeline, 30.0, &choices, 200_000, 1, Cancel::never());
-        (Evaluation::by_model(&pipeline, 30.0, &choices).plan, simulated.unwrap().plan)
+            Evaluation::by_simulation(&pipeline, 30.0, &allocations, 200_000, 1, Cancel::never());
+        (Evaluation::by_model(&pipeline, 30.0, &allocations).plan, simulated.unwrap().plan)
     };
     let (modelled, simulated) = evaluate(1000.0);
     let [by_model, first, second] =

@@ -72,7 +72,7 @@ fn predicted_energy_is_within_five_percent_of_the_simulated_for_nearly_every_pip
     let error = |seed| {
         let (mut pipeline, rate_rps) = any_pipeline(seed);
         pipeline.objective = if seed % 2 == 0 { Goal::Energy } else { Goal::Cost }.into();
-        let best = optimize(&pipeline, rate_rps, &mut Budget::full()).unwrap().choices;
+        let best = optimize(&pipeline, rate_rps, &mut Budget::full()).unwrap().allocations;
         let predicted_w = Plan::of(&pipeline, rate_rps, &best).power_w.unwrap();
         let simulated_w = simulate(&pipeline, &best, rate_rps, 20_000, seed, Cancel::never())
             .unwrap()

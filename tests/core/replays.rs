@@ -119,7 +119,7 @@ fn on_drawn_pipelines_and_loads_every_decision_keeps_the_limits() {
         let replay = Experiment::new(&pipeline, &trace, Settings::default()).replay(None).unwrap();
         for moment in replay.timeline {
             let pools = || moment.stages.iter().flat_map(|stage| &stage.pools);
-            let price = |hardware| pipeline.offer_on(hardware).unwrap().cost_per_hour;
+            let price = |hardware| pipeline.offer_on(hardware).unwrap().cost_per_hour();
             let spent: f64 =
                 pools().map(|pool| f64::from(pool.replicas) * price(&pool.hardware)).sum();
             assert!(

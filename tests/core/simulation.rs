@@ -4,7 +4,7 @@ use rand::RngExt;
 use serde_json::{Value, json};
 use trimtab::base::cancel::Cancel;
 use trimtab::catalog::Measurement;
-use trimtab::pipeline::{Choice, Resolved};
+use trimtab::pipeline::{AllocatedPool, Allocation, Resolved};
 use trimtab::planner::{Budget, optimize};
 use trimtab::simulator::{Simulated, simulate};
 
@@ -19,12 +19,12 @@ fn constant(mut stages: Value, queueing: &str, batch: u32, p99_ms: Option<f64>) 
 }
 
 fn simulated(pipeline: &Resolved, replicas: u32, rate_rps: f64) -> Simulated {
-    let choices: Vec<_> = pipeline
+    let allocations: Vec<_> = pipeline
         .stages
         .iter()
-        .map(|stage| Choice { config: stage.configs[0].clone(), replicas })
+        .map(|stage| Allocation::single(stage.configs[0].clone(), replicas))
         .collect();
-    simulate(pipeline, &choices, rate_rps, 600_000, 7, Cancel::never()).unwrap()
+    simulate(pipeline, &allocations, rate_rps, 600_000, 7, Cancel::never()).unwrap()
 }
 
 #[track_caller]
@@ -102,13 +102,13 @@ fn plans_for_drawn_graphs_hold_their_slo_in_the_simulator() {
         let (pipeline, rate_rps) = any_pipeline(seed);
         let Some(solution) = optimize(&pipeline, rate_rps, &mut Budget::full()) else { continue };
         let latency_ms =
-            simulate(&pipeline, &solution.choices, rate_rps, 200_000, seed, Cancel::never())
+            simulate(&pipeline, &solution.allocations, rate_rps, 200_000, seed, Cancel::never())
                 .unwrap()
                 .latency_ms;
         assert!(
-            latency_ms <= 1.03 * pipeline.slo_ms,
+            latency_ms <= 1.03 * pipeline.slo.limit_ms,
             "seed {seed}: {latency_ms} against {}",
-            pipeline.slo_ms
+            pipeline.slo.limit_ms
         );
         planned += 1;
     }
@@ -155,13 +155,30 @@ fn a_staircase_is_predicted_safely_whether_it_is_declared_or_measured() {
         let stage = json!({"name": "s", "variants": ["m"], "batches": [batch], "padding": padding});
         let spec = json!({"slo": {"latency_ms": 1000}, "stages": [stage]});
         let pipeline = resolve(spec, &catalog(vec![gpu("h", 1.0)], vec![model("m", 0.9)], runs));
-        let choice = Choice { config: pipeline.stages[0].configs[0].clone(), replicas: 1 };
-        assert_eq!(choice.config.offer.profile.curve.at(5.0).latency_ms, padded_ms(8));
+        let allocation = Allocation::single(pipeline.stages[0].configs[0].clone(), 1);
+        assert_eq!(allocation.main.config.offer.profile.curve.at(5.0).latency_ms, padded_ms(8));
 
-        let rate_rps = random.random_range(0.2..0.9) * choice.config.server.capacity_rps();
-        let predicted_ms = pipeline.predict(0, rate_rps, &choice.config, 1).tail_ms;
-        let real = simulate(&pipeline, &[choice], rate_rps, 200_000, seed, Cancel::never());
+        let rate_rps = random.random_range(0.2..0.9) * allocation.main.config.server.capacity_rps();
+        let predicted_ms = pipeline.predict(0, rate_rps, &allocation.main.config, 1).tail_ms;
+        let real = simulate(&pipeline, &[allocation], rate_rps, 200_000, seed, Cancel::never());
         let ratio = predicted_ms / real.unwrap().latency_ms;
         assert!((0.92..2.5).contains(&ratio), "seed {seed}: {ratio}");
     }
+}
+
+#[test]
+fn a_stage_of_two_pools_is_loaded_by_their_shares_and_not_by_their_sizes() {
+    let pipeline = constant(json!([{"name": "a"}]), "per_replica", 1, None);
+    let config = &pipeline.stages[0].configs[0];
+    let pool = |replicas, share| AllocatedPool { config: config.clone(), replicas, share };
+    let split = Allocation::split(vec![pool(2, 1.0), pool(1, 3.0)]).unwrap();
+    assert_eq!((split.main.share, split.resources().cost_per_hour), (0.75, 3.0));
+    assert_near(split.capacity_rps(), 100.0 / 0.75);
+
+    // Three quarters of the requests find a replica that is busy 60% of the time, and the rest 10%.
+    let result = simulate(&pipeline, &[split], 80.0, 600_000, 7, Cancel::never()).unwrap();
+    let wait_ms = |rho: f64| rho * 10.0 / (2.0 * (1.0 - rho));
+    assert_near(result.mean_ms, 10.0 + 0.75 * wait_ms(0.6) + 0.25 * wait_ms(0.1));
+    assert_near(result.missed_pct, 0.75 * 60.0 + 0.25 * 10.0);
+    assert_near(result.busy[0], 0.8 / 3.0);
 }

@@ -164,6 +164,6 @@ pub fn any_pipeline(seed: u64) -> (Resolved, f64) {
         "stages": shape.graph(&mut random),
     });
     let mut pipeline = resolve(spec, &shape.draw(&mut random));
-    pipeline.slo_ms = fastest_path_ms(&pipeline) * between(&mut random, 3.0, 40.0);
+    pipeline.slo.limit_ms = fastest_path_ms(&pipeline) * between(&mut random, 3.0, 40.0);
     (pipeline, between(&mut random, 20.0, 3000.0))
 }

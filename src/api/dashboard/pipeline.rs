@@ -86,7 +86,7 @@ fn tiles(pipeline: &Resolved, decision: Option<&Decision>) -> Markup {
             (tile("Sized for", figure(decision.and_then(|decision| decision.planned_rps)),
                 "a second"))
             (tile("Cost", figure(decision.map(|decision| decision.cost_per_hour)), "an hour"))
-            (tile(&format!("SLO, p{}", pipeline.percentile), figure(pipeline.slo_ms), "ms"))
+            (tile(&format!("SLO, p{}", pipeline.slo.percentile), figure(pipeline.slo.limit_ms), "ms"))
         }
     }
 }

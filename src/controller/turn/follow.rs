@@ -30,8 +30,8 @@ impl Turn {
         let watching_since = *self.state.watching_since.get_or_insert(now);
         let startup_s =
             self.pipeline.stages.iter().map(|stage| stage.spec.startup_s).fold(0.0, f64::max)
-                + self.pipeline.actuation_delay_s;
-        let reaction_s = level.lateness_s + self.pipeline.actuation_delay_s;
+                + self.pipeline.actuation.delay_s;
+        let reaction_s = level.lateness_s + self.pipeline.actuation.delay_s;
         let lead_s = startup_s + level.lateness_s;
         let is_review = is_news && self.state.reviewed_at.is_none_or(|at| now - at >= REVIEW_S);
         if is_news {
@@ -175,7 +175,8 @@ impl Turn {
             // Up to one SLO's worth of requests is an ordinary queue.
             let waiting =
                 self.state.demand.backlog(stage.name(), self.now) / node.items_per_request;
-            let own = (waiting - rate_rps * pipeline.slo_ms / 1000.0).max(0.0) / drain_s / rate_rps;
+            let own =
+                (waiting - rate_rps * pipeline.slo.limit_ms / 1000.0).max(0.0) / drain_s / rate_rps;
             extras[index] =
                 node.parents.iter().map(|&parent| extras[parent]).fold(own, f64::max).min(1.0);
             stage.scale_load(1.0 + extras[index]);
@@ -212,7 +213,7 @@ impl Turn {
         let (plan, fastest_ms) =
             (Plan::of(&self.pipeline, rate_rps, &sized), fastest_path_ms(&self.pipeline));
         self.unserved_rps = plan.unserved_rps;
-        let message = if fastest_ms > self.pipeline.slo_ms {
+        let message = if fastest_ms > self.pipeline.slo.limit_ms {
             format!(
                 "Infeasible: the fastest path takes {} ms and the SLO is {} ms, so the stages are \
                  sized for throughput.",

@@ -2,10 +2,11 @@
 
 use super::{FIRST_HOLD_S, Turn};
 use crate::base::error::{Error, Result};
+use crate::base::limits::Limit;
 use crate::base::reason::{Code, Reason};
 use crate::controller::{Observation, menu, seconds};
-use crate::pipeline::{Config, Resolved, Scaler, Target};
-use crate::planner::{Budget, Limit, Pin, Plan, best_effort, pinned};
+use crate::pipeline::{Config, Resolved, Target};
+use crate::planner::{Budget, Pin, Plan, best_effort, pinned};
 
 /// Replicas pending for five start-up times, and at least this long, are given up on.
 const PENDING_DEADLINE_S: f64 = 600.0;
@@ -54,7 +55,7 @@ impl Turn {
     }
 
     pub(super) fn narrow_the_choice(&mut self, override_is_new: bool) -> Result<()> {
-        let needs_reports = self.pipeline.scaler.is_some();
+        let needs_reports = self.pipeline.actuation.reports_readiness;
         for (stage, fleet) in self.pipeline.stages.iter_mut().zip(&mut self.fleets) {
             fleet.refresh(stage, self.now);
             if let Some(factor) = fleet.drift.correct(stage) {
@@ -134,14 +135,14 @@ impl Turn {
     }
 }
 
-/// KEDA keeps a count within the stage's bounds whatever is served, so a new pin beyond them is
-/// refused. One that the bounds have since moved past is brought within them.
+/// A scaler may keep a count within the stage's bounds whatever is served, so a new pin beyond them
+/// is refused. One that the bounds have since moved past is brought within them.
 fn within_bounds(pipeline: &Resolved, pins: &[Pin], is_new: bool) -> Result<Vec<Pin>> {
     let mut pins = pins.to_vec();
     for pin in &mut pins {
         let stage = pipeline.stages.iter().find(|stage| stage.name() == pin.name);
         let Some((stage, replicas)) = stage.zip(pin.replicas.as_mut()) else { continue };
-        let least = if pipeline.scaler == Some(Scaler::Keda) { stage.min_replicas } else { 0 };
+        let least = if pipeline.actuation.enforces_min_replicas { stage.min_replicas } else { 0 };
         let allowed = (*replicas).clamp(least, stage.max_replicas);
         if is_new && allowed != *replicas {
             let bound = if allowed < *replicas { "max_replicas" } else { "min_replicas" };
@@ -178,8 +179,8 @@ fn pinned_within_limits(pipeline: &Resolved, pins: &[Pin]) -> Result<Resolved> {
     let narrowed = pinned(pipeline, pins)?;
     let smallest = best_effort(&narrowed, 0.0, &mut Budget::live());
     let broken = Plan::of(&narrowed, 0.0, &smallest).broken_limits(&narrowed);
-    let is_the_pipelines = |limit: &Limit| limit.is_on_resources() || *limit == Limit::Accuracy;
-    match broken.into_iter().find(is_the_pipelines).map(Limit::field) {
+
+    match broken.into_iter().find(|limit| limit.is_in_limits()).map(Limit::field) {
         Some(field) => {
             Err(Error::field("stages", format!("would break `{field}`; ease that limit first")))
         }

@@ -10,8 +10,8 @@ use super::{Decision, Event, StageDecision, State, menu, moment};
 use crate::base::error::Result;
 use crate::base::numbers::{brief, tidy};
 use crate::base::reason::{Code, Reason};
-use crate::pipeline::{Choice, Resolved, ResolvedStage};
-use crate::planner::{Limit, Plan};
+use crate::pipeline::{Allocation, Resolved, ResolvedStage};
+use crate::planner::Plan;
 
 /// Replicas found running, or kept through a gap in the data, stay at least this long.
 const FIRST_HOLD_S: f64 = 120.0;
@@ -119,22 +119,29 @@ impl Turn {
     /// With no rate to plan by, the largest stage gives up replicas until the limits hold.
     fn shed_to_the_limits(&mut self) {
         let Some(mut sized) = incumbent(&self.pipeline, &self.fleets) else { return };
-        let too_large = |sized: &[Choice]| {
-            let broken = Plan::of(&self.pipeline, 0.0, sized).broken_limits(&self.pipeline);
-            broken.into_iter().any(Limit::is_on_resources)
+        let too_large = |sized: &[Allocation]| {
+            !Plan::of(&self.pipeline, 0.0, sized).resources.fits_in(&self.pipeline.limits)
         };
         while too_large(&sized) {
             let stages = sized.iter_mut().zip(&self.pipeline.stages);
-            let spare =
-                stages.filter(|(choice, stage)| choice.replicas > stage.min_replicas.max(1));
-            let Some((largest, _)) = spare.max_by_key(|(choice, _)| choice.replicas) else { break };
-            largest.replicas -= 1;
+            let spare = stages
+                .filter(|(allocation, stage)| allocation.main.replicas > stage.min_replicas.max(1));
+            let Some((largest, _)) = spare.max_by_key(|(allocation, _)| allocation.main.replicas)
+            else {
+                break;
+            };
+            largest.main.replicas -= 1;
         }
-        for ((stage, fleet), choice) in self.pipeline.stages.iter().zip(&mut self.fleets).zip(sized)
+        for ((stage, fleet), allocation) in
+            self.pipeline.stages.iter().zip(&mut self.fleets).zip(sized)
         {
-            if std::mem::replace(&mut fleet.wanted, choice.replicas) != choice.replicas {
-                let message =
-                    format!("Down to {} replicas, to keep to the limits.", choice.replicas);
+            if std::mem::replace(&mut fleet.wanted, allocation.main.replicas)
+                != allocation.main.replicas
+            {
+                let message = format!(
+                    "Down to {} replicas, to keep to the limits.",
+                    allocation.main.replicas
+                );
                 self.changes.push(Reason::new(Code::ScaledDown, message).at(stage.name()));
             }
         }
@@ -168,7 +175,7 @@ impl Turn {
             }
         }
         let price =
-            |hardware: &str| pipeline.offer_on(hardware).map_or(0.0, |offer| offer.cost_per_hour);
+            |hardware: &str| pipeline.offer_on(hardware).map_or(0.0, |offer| offer.cost_per_hour());
         let pools = stages.iter().flat_map(|stage| &stage.pools);
         let level = state.demand.fresh_level(now);
         state.decision = Some(Decision {

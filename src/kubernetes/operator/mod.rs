@@ -20,7 +20,7 @@ use crate::controller::{
     Decision, Observation, RemovedTarget, StageObservation, draining_targets, running_pools,
 };
 use crate::formats::path_segment;
-use crate::pipeline::{Pipeline, Stage, Target};
+use crate::pipeline::{Pipeline, Stage, Target, TargetKind};
 use events::{Events, Note};
 
 pub struct Operator {
@@ -79,7 +79,7 @@ impl Operator {
                         applied.unwrap_or_else(&mut note);
                     }
                     for RemovedTarget { target, replicas, .. } in &decision.removed_targets {
-                        if cluster.has_unclaimed(&target.deployment) {
+                        if cluster.has_unclaimed(target.name()) {
                             let applied = self.apply(target, *replicas, None, &cluster).await;
                             applied.unwrap_or_else(&mut note);
                         }
@@ -122,10 +122,10 @@ impl Operator {
             deployments.map(|found| (found.name_any(), found)).collect();
         let (mut claims, mut any_rolls) = (HashMap::new(), false);
         let targets = || pipelines.iter().flat_map(Pipeline::targets).map(|(_, target)| target);
-        targets().for_each(|target| *claims.entry(target.deployment.clone()).or_default() += 1);
+        targets().for_each(|target| *claims.entry(target.name().to_owned()).or_default() += 1);
         let removed = earlier.values().flat_map(|decision| &decision.removed_targets);
         for target in targets().chain(removed.map(|removed| &removed.target)) {
-            let found = deployments.get(&target.deployment);
+            let found = deployments.get(target.name());
             any_rolls |= target.is_adjustable() && found.is_some_and(deployment::is_rolling);
         }
         let sets = if any_rolls { self.list().await? } else { Vec::new() };
@@ -141,9 +141,9 @@ impl Operator {
         let observe = |stage: &Stage| {
             let mut pods = Vec::new();
             let draining = draining_targets(stage, earlier.as_ref());
-            let draining = draining.filter(|target| cluster.has_unclaimed(&target.deployment));
+            let draining = draining.filter(|target| cluster.has_unclaimed(target.name()));
             for target in stage.targets.iter().chain(draining) {
-                let Some(found) = cluster.deployments.get(&target.deployment) else { continue };
+                let Some(found) = cluster.deployments.get(target.name()) else { continue };
                 let own = deployment::pods(target, found, &cluster.sets);
                 pods.extend(own.into_iter().map(|pods| (target, pods)));
             }
@@ -164,13 +164,15 @@ impl Operator {
         batch: Option<u32>,
         cluster: &Cluster,
     ) -> anyhow::Result<()> {
-        let name = &target.deployment;
-        let found = cluster.deployments.get(name);
-        let found = found.with_context(|| format!("there is no Deployment `{name}`"))?;
+        let (kind, name) = (target.kind(), target.name());
+        let found = match kind {
+            TargetKind::Deployment => cluster.deployments.get(name),
+        };
+        let found = found.with_context(|| format!("there is no {kind} `{name}`"))?;
         let shared =
             (cluster.claims.get(name) > Some(&1)).then(|| "two pipelines name it".to_owned());
         if let Some(why) = deployment::other_owner(found, &cluster.autoscalers).or(shared) {
-            let message = format!("Trimtab leaves this Deployment alone: {why}.");
+            let message = format!("Trimtab leaves this {kind} alone: {why}.");
             return self.events.tell(found, Note::left_alone(message)).await;
         }
         let change = deployment::change(target, found, replicas, batch);

@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use crate::base::bounds::MAX_LISTED_PLANS;
 use crate::base::numbers::{bisect, tidy};
-use crate::pipeline::{Choice, Resolved};
+use crate::pipeline::{Allocation, Resolved};
 use crate::planner::budget::Budget;
 use crate::planner::goals::optimize;
 use crate::planner::report::{Plan, highest_rate};
@@ -35,7 +35,7 @@ pub fn breakpoints(
     budget: &mut Budget,
 ) -> Breakpoints {
     let mut steps: Vec<Step> = Vec::new();
-    let mut previous: Vec<Choice> = Vec::new();
+    let mut previous: Vec<Allocation> = Vec::new();
     let (mut reached, mut rate_rps) = (from_rps, from_rps);
     while steps.len() < MAX_LISTED_PLANS {
         let Some(solution) = optimize(pipeline, rate_rps, budget).filter(|_| !budget.exhausted)
@@ -47,17 +47,18 @@ pub fn breakpoints(
                 complete,
             };
         };
-        let mut end = highest_rate(pipeline, &solution.choices, rate_rps).min(to_rps).max(rate_rps);
+        let mut end =
+            highest_rate(pipeline, &solution.allocations, rate_rps).min(to_rps).max(rate_rps);
         if pipeline.needs_power() {
             // Power grows with the load, so another plan may win while this one still holds.
             let mut still_best = |rate_rps| {
                 optimize(pipeline, rate_rps, budget)
-                    .is_some_and(|best| same_replicas(&best.choices, &solution.choices))
+                    .is_some_and(|best| same_replicas(&best.allocations, &solution.allocations))
             };
             end = if still_best(end) { end } else { bisect(rate_rps, end, 1e-3, still_best) };
         }
-        let plan = Plan { optimal: true, ..Plan::of(pipeline, end, &solution.choices) };
-        let continued = steps.pop_if(|_| same_replicas(&previous, &solution.choices));
+        let plan = Plan { optimal: true, ..Plan::of(pipeline, end, &solution.allocations) };
+        let continued = steps.pop_if(|_| same_replicas(&previous, &solution.allocations));
         steps.push(Step {
             from_rps: continued.map_or(reached, |step| step.from_rps),
             to_rps: tidy(end),
@@ -67,14 +68,15 @@ pub fn breakpoints(
             return Breakpoints { steps, infeasible_above_rps: None, complete: true };
         }
         (previous, reached, rate_rps) =
-            (solution.choices, tidy(end), (end * 1.002 + 1e-6).min(to_rps));
+            (solution.allocations, tidy(end), (end * 1.002 + 1e-6).min(to_rps));
     }
     Breakpoints { steps, infeasible_above_rps: None, complete: false }
 }
 
-fn same_replicas(a: &[Choice], b: &[Choice]) -> bool {
-    let same = |(a, b): (&Choice, &Choice)| {
-        a.replicas == b.replicas && std::sync::Arc::ptr_eq(&a.config.offer, &b.config.offer)
+fn same_replicas(a: &[Allocation], b: &[Allocation]) -> bool {
+    let same = |(a, b): (&Allocation, &Allocation)| {
+        a.main.replicas == b.main.replicas
+            && std::sync::Arc::ptr_eq(&a.main.config.offer, &b.main.config.offer)
     };
     a.len() == b.len() && a.iter().zip(b).all(same)
 }

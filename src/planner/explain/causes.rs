@@ -21,12 +21,12 @@ pub fn causes(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Vec<Re
     reasons.extend((0..pipeline.stages.len()).filter_map(|index| sensitivity.stage_slo(index)));
     reasons.extend(sensitivity.slo());
     let fastest_ms = fastest_path_ms(pipeline);
-    if fastest_ms > pipeline.slo_ms {
+    if fastest_ms > pipeline.slo.limit_ms {
         let message = format!(
             "The fastest path takes {} ms with no queueing and the SLO is {} ms, so more replicas \
              cannot help.",
             brief(fastest_ms),
-            brief(pipeline.slo_ms)
+            brief(pipeline.slo.limit_ms)
         );
         reasons.insert(0, Reason::new(Code::Infeasible, message));
     }
@@ -65,7 +65,7 @@ impl Sensitivity<'_> {
     fn fits(&mut self, pipeline: &Resolved) -> Option<Plan> {
         let search = Search { pipeline, ..self.search };
         let solution = search.minimize(Attributes::only(Attribute::Cost), None, self.budget)?;
-        Some(Plan::of(pipeline, search.rate_rps, &solution.choices))
+        Some(Plan::of(pipeline, search.rate_rps, &solution.allocations))
     }
 
     fn cap(&mut self, index: usize) -> Option<Reason> {
@@ -152,8 +152,14 @@ impl Sensitivity<'_> {
 
     fn slo(&mut self) -> Option<Reason> {
         let pipeline = self.search.pipeline;
-        let relaxed = Resolved { slo_ms: without_slos(pipeline).slo_ms, ..pipeline.clone() };
+        let relaxed = Resolved {
+            slo: crate::pipeline::Slo {
+                limit_ms: without_slos(pipeline).slo.limit_ms,
+                ..pipeline.slo
+            },
+            ..pipeline.clone()
+        };
         let least_ms = least_latency(&relaxed, self.search.rate_rps, self.budget)?.latency_ms;
-        Some(binds("slo.latency_ms", pipeline.slo_ms, brief_above(least_ms)))
+        Some(binds("slo.latency_ms", pipeline.slo.limit_ms, brief_above(least_ms)))
     }
 }

@@ -51,16 +51,12 @@ pub fn frontier(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Fron
             (left / (MAX_LISTED_PLANS - solutions.len()) as f64).max(1e-7)
         };
         caps.truncate(own_caps);
-        caps.push(Cap {
-            attribute: Attribute::AccuracyLoss,
-            hardware: None,
-            most: accuracy_loss - step,
-        });
+        caps.push(Cap::on_accuracy_loss(accuracy_loss - step));
     }
     solutions.push(top);
     let optimal = !budget.exhausted;
     let plans = solutions
         .iter()
-        .map(|solution| Plan { optimal, ..Plan::of(pipeline, rate_rps, &solution.choices) });
+        .map(|solution| Plan { optimal, ..Plan::of(pipeline, rate_rps, &solution.allocations) });
     Frontier { plans: plans.collect(), complete: complete && optimal }
 }

@@ -19,7 +19,7 @@ pub fn why_variants_lost(pipeline: &Resolved, plan: &Plan, budget: &mut Budget) 
         trial.stages[index].keep(|config| config.model() == rival);
         let message = match optimize(&trial, plan.rate_rps, budget) {
             Some(solution) => {
-                let other = Plan::of(&trial, plan.rate_rps, &solution.choices);
+                let other = Plan::of(&trial, plan.rate_rps, &solution.allocations);
                 format!(
                     "The best plan with `{rival}` has {}, against {}.",
                     summary(&other),

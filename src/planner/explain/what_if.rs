@@ -6,10 +6,10 @@ use utoipa::ToSchema;
 use crate::base::bounds::{MAX_REPLICAS, check_count};
 use crate::base::cancel::Cancel;
 use crate::base::error::{Error, Result};
+use crate::base::limits::Limit;
 use crate::base::numbers::{brief, tidy};
 use crate::base::reason::{Code, Reason};
-use crate::pipeline::{Choice, Config, Resolved, ResolvedStage};
-use crate::planner::limit::Limit;
+use crate::pipeline::{Allocation, Config, Resolved, ResolvedStage};
 use crate::planner::report::{Plan, highest_rate, holds};
 use crate::simulator::{Simulated, simulate};
 
@@ -70,19 +70,19 @@ impl Pin {
 }
 
 /// The configuration that `stages` gives in full.
-pub fn given(pipeline: &Resolved, stages: &[Pin]) -> Result<Vec<Choice>> {
+pub fn given(pipeline: &Resolved, stages: &[Pin]) -> Result<Vec<Allocation>> {
     let narrowed = pinned(pipeline, stages)?;
-    let choice = |stage: &ResolvedStage| {
+    let allocation = |stage: &ResolvedStage| {
         let pin = stages.iter().find(|pin| pin.name == stage.name());
         match (pin.and_then(|pin| pin.replicas), &stage.configs[..]) {
-            (Some(replicas), [config]) => Ok(Choice { config: config.clone(), replicas }),
+            (Some(replicas), [config]) => Ok(Allocation::single(config.clone(), replicas)),
             _ => Err(Error::field(
                 "stages",
                 format!("must give `{}` its model, hardware, batch and replicas", stage.name()),
             )),
         }
     };
-    narrowed.stages.iter().map(choice).collect()
+    narrowed.stages.iter().map(allocation).collect()
 }
 
 /// What a given configuration does at a rate.
@@ -100,10 +100,10 @@ pub struct Evaluation {
 }
 
 impl Evaluation {
-    pub fn by_model(pipeline: &Resolved, rate_rps: f64, choices: &[Choice]) -> Self {
-        let mut plan = Plan::of(pipeline, rate_rps, choices);
-        let max_rate_rps = tidy(highest_rate(pipeline, choices, rate_rps));
-        if !holds(pipeline, rate_rps, choices) {
+    pub fn by_model(pipeline: &Resolved, rate_rps: f64, allocations: &[Allocation]) -> Self {
+        let mut plan = Plan::of(pipeline, rate_rps, allocations);
+        let max_rate_rps = tidy(highest_rate(pipeline, allocations, rate_rps));
+        if !holds(pipeline, rate_rps, allocations) {
             let message = format!(
                 "By the model, it holds the SLO only up to {} requests a second.",
                 brief(max_rate_rps)
@@ -115,11 +115,11 @@ impl Evaluation {
             plan.reasons.push(Reason { limit: Some(field.to_owned()), ..reason });
         }
         let relief = |index: usize| {
-            let mut more = choices.to_vec();
-            more[index].replicas += 1;
+            let mut more = allocations.to_vec();
+            more[index].main.replicas += 1;
             (highest_rate(pipeline, &more, rate_rps), plan.stages[index].utilization, index)
         };
-        let mut reliefs: Vec<_> = (0..choices.len()).map(relief).collect();
+        let mut reliefs: Vec<_> = (0..allocations.len()).map(relief).collect();
         reliefs.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1)));
         let bottlenecks = reliefs.iter().map(|relief| plan.stages[relief.2].name.clone()).collect();
         Self { plan, max_rate_rps, bottlenecks, simulated: None }
@@ -128,13 +128,13 @@ impl Evaluation {
     pub fn by_simulation(
         pipeline: &Resolved,
         rate_rps: f64,
-        choices: &[Choice],
+        allocations: &[Allocation],
         requests: usize,
         seed: u64,
         cancel: &Cancel,
     ) -> Result<Self> {
-        let simulated = simulate(pipeline, choices, rate_rps, requests, seed, cancel)?;
-        let mut evaluation = Self::by_model(pipeline, rate_rps, choices);
+        let simulated = simulate(pipeline, allocations, rate_rps, requests, seed, cancel)?;
+        let mut evaluation = Self::by_model(pipeline, rate_rps, allocations);
         let plan = &mut evaluation.plan;
         plan.latency_ms = Some(simulated.latency_ms);
         for (stage, latency_ms) in plan.stages.iter_mut().zip(&simulated.stage_latencies_ms) {
@@ -146,7 +146,7 @@ impl Evaluation {
             stages.all(|(plan, stage)| plan.latency_ms.is_none_or(|ms| ms <= stage.max_latency_ms));
         plan.feasible = keeps_up
             && own_slos_hold
-            && simulated.latency_ms <= pipeline.slo_ms
+            && simulated.latency_ms <= pipeline.slo.limit_ms
             && plan.broken_limits(pipeline).is_empty();
         evaluation.simulated = Some(simulated);
         Ok(evaluation)

@@ -183,7 +183,7 @@ impl<'a> Layers<'a> {
             return None;
         }
         let longest = self.latencies(sums, &layer.least_rest).fold(0.0, f64::max);
-        let slo_ms = self.program.pipeline.slo_ms;
+        let slo_ms = self.program.pipeline.slo.limit_ms;
         (longest <= slo_ms + tolerance(slo_ms)).then_some(longest)
     }
 

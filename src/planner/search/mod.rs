@@ -15,7 +15,7 @@ use super::budget::Budget;
 use super::candidates::{Candidate, Candidates, Hints};
 use super::cap::Cap;
 use crate::base::numbers::tolerance;
-use crate::pipeline::{Choice, Resolved};
+use crate::pipeline::{Allocation, Resolved};
 use combine::{Found, explore};
 use layers::{Layers, Shortlist};
 use program::Program;
@@ -26,7 +26,7 @@ const LAST_RESORT_CANDIDATES: usize = 100;
 
 #[derive(Debug, Clone)]
 pub struct Solution {
-    pub choices: Vec<Choice>,
+    pub allocations: Vec<Allocation>,
     pub totals: Attributes,
     pub latency_ms: f64,
 }
@@ -67,13 +67,13 @@ impl Search<'_> {
         };
         let found = solve(&program, &mut stages, budget)?;
         let mut totals = Attributes::default();
-        let mut choices = Vec::with_capacity(stages.len());
+        let mut allocations = Vec::with_capacity(stages.len());
         for (stage, candidate) in stages.iter().zip(&found.candidates) {
             totals.add_scaled(&candidate.attributes, 1.0);
             let config = stage.configs[candidate.config as usize].clone();
-            choices.push(Choice { config, replicas: candidate.replicas });
+            allocations.push(Allocation::single(config, candidate.replicas));
         }
-        Some(Solution { choices, totals, latency_ms: found.latency_ms })
+        Some(Solution { allocations, totals, latency_ms: found.latency_ms })
     }
 
     fn hints(&self, objective: Attributes, tie_break: Option<Attributes>) -> Hints {

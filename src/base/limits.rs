@@ -1,0 +1,112 @@
+//! What a plan must keep to.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Limits {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_accuracy: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_cost_per_hour: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_cpus: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_gpus: Option<GpuLimit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_power_w: Option<f64>,
+}
+
+/// A number of GPUs in all, or one for each hardware or `gpu_type` named.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(untagged, expecting = "expected a number, or an object of numbers by hardware name")]
+pub enum GpuLimit {
+    Total(f64),
+    ByHardware(BTreeMap<String, f64>),
+}
+
+impl Limits {
+    /// Each resource that is limited, with the most of it that may be used.
+    pub fn on_resources(&self) -> impl Iterator<Item = (Resource<'_>, f64)> {
+        let (all_gpus, gpus_by_key) = match &self.max_gpus {
+            None => (None, None),
+            Some(GpuLimit::Total(most)) => (Some(*most), None),
+            Some(GpuLimit::ByHardware(each)) => (None, Some(each)),
+        };
+        let totals = [
+            (Resource::Cost, self.max_cost_per_hour),
+            (Resource::Cpus, self.max_cpus),
+            (Resource::Power, self.max_power_w),
+            (Resource::Gpus(None), all_gpus),
+        ];
+        let totals = totals.into_iter().filter_map(|(resource, most)| Some((resource, most?)));
+        let keyed = gpus_by_key.into_iter().flatten();
+        totals.chain(keyed.map(|(key, most)| (Resource::Gpus(Some(key)), *most)))
+    }
+
+    /// The margin is for the rounding of a plan's accuracy.
+    pub fn allows_accuracy(&self, accuracy: Option<f64>) -> bool {
+        self.min_accuracy.is_none_or(|floor| accuracy >= Some(floor - 1e-8))
+    }
+}
+
+/// Something that replicas use up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Resource<'a> {
+    Cost,
+    Cpus,
+    Power,
+    /// Those of the hardware or type that a key of `max_gpus` names, or with no key, all.
+    Gpus(Option<&'a str>),
+}
+
+impl Resource<'_> {
+    pub fn limit(self) -> Limit {
+        match self {
+            Self::Cost => Limit::Cost,
+            Self::Cpus => Limit::Cpus,
+            Self::Power => Limit::Power,
+            Self::Gpus(_) => Limit::Gpus,
+        }
+    }
+}
+
+/// A field of a pipeline that a plan can fail to keep to. Broken ones are reported in this order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Limit {
+    Accuracy,
+    Cost,
+    Cpus,
+    Gpus,
+    Power,
+    MinReplicas,
+    MaxReplicas,
+    ReplicaRate,
+    Latency,
+    StageLatency,
+}
+
+impl Limit {
+    pub fn field(self) -> &'static str {
+        match self {
+            Self::Accuracy => "limits.min_accuracy",
+            Self::Cost => "limits.max_cost_per_hour",
+            Self::Cpus => "limits.max_cpus",
+            Self::Gpus => "limits.max_gpus",
+            Self::Power => "limits.max_power_w",
+            Self::MinReplicas => "min_replicas",
+            Self::MaxReplicas => "max_replicas",
+            Self::ReplicaRate => "min_replica_rps",
+            Self::Latency => "slo.latency_ms",
+            Self::StageLatency => "max_latency_ms",
+        }
+    }
+
+    /// Whether it is one of the pipeline's `limits`, which bind all stages together.
+    pub fn is_in_limits(self) -> bool {
+        matches!(self, Self::Accuracy | Self::Cost | Self::Cpus | Self::Gpus | Self::Power)
+    }
+}
