@@ -67,7 +67,7 @@ fn resolved(app: &App, name: &str, deployed: Option<bool>) -> Result<Arc<Resolve
 fn solve(pipeline: &Resolved, rate_rps: f64, explain: bool) -> Json<Plan> {
     let mut plan = planner::plan(pipeline, rate_rps);
     if explain && plan.feasible {
-        plan.reasons.extend(planner::why_variants_lost(pipeline, &plan, &mut Budget::full()));
+        plan.add_reasons(planner::why_variants_lost(pipeline, &plan, &mut Budget::full()));
     }
     Json(plan)
 }

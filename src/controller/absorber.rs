@@ -5,8 +5,7 @@ use super::cliff::Cliff;
 use super::fleet::{Fleet, Pool};
 use super::sizing::solve;
 use crate::base::limits::Limits;
-use crate::base::numbers::brief;
-use crate::base::reason::{Code, Reason};
+use crate::base::reason::Reason;
 use crate::pipeline::{Allocation, Config, Goal, Resolved, ResolvedStage, Switching};
 use crate::planner::{highest_rate, holds};
 
@@ -131,16 +130,17 @@ pub fn absorb(
             .filter(|pool| pool.serving != model && pool.batches.contains_key(model))
             .peekable();
         let Some(first) = pools.peek() else { continue };
-        let message = match first.model == model {
-            true => format!("Back to `{model}`: the ready replicas carry the load with it."),
-            false => format!(
-                "Serve `{model}`, the most accurate variant that {} ready replicas carry at {} \
-                 requests a second.",
-                allocation.main.replicas,
-                brief(rate_rps)
-            ),
-        };
-        changes.push(Reason::new(Code::Switched, message).at(stage.name()));
+        changes.push(match first.model == model {
+            true => {
+                Reason::SwitchedBack { stage: stage.name().to_owned(), model: model.to_owned() }
+            }
+            false => Reason::SwitchedAway {
+                stage: stage.name().to_owned(),
+                model: model.to_owned(),
+                replicas: allocation.main.replicas,
+                rate_rps,
+            },
+        });
         pools.for_each(|pool| (pool.serving, pool.serving_since) = (model.to_owned(), now));
     }
 }

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::RemovedTarget;
 use crate::base::error::{Error, Kind, Result};
-use crate::base::reason::{Code, Reason};
+use crate::base::reason::{Code, Explanation};
 use crate::pipeline::{Config, PoolKey, Resolved, ResolvedStage, Stage, Switching};
 
 /// The pools that should exist now, and their shares of the traffic.
@@ -28,7 +28,7 @@ pub struct Decision {
     pub unserved_rps: f64,
     pub cost_per_hour: f64,
     /// The causes of the last change, then whatever holds now.
-    pub reasons: Vec<Reason>,
+    pub reasons: Vec<Explanation>,
     pub stages: Vec<StageDecision>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub removed_targets: Vec<RemovedTarget>,

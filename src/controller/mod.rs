@@ -32,7 +32,7 @@ pub use removed::RemovedTarget;
 pub use targets::{Pods, draining_targets, running_pools};
 
 use crate::base::error::Result;
-use crate::base::reason::{Code, Reason};
+use crate::base::reason::{Code, Explanation};
 use crate::pipeline::{Resolved, Stage};
 use decision::replicas_in;
 
@@ -61,7 +61,7 @@ pub struct State {
     watching_since: Option<f64>,
     pub manual: Option<Override>,
     /// The causes of the last change.
-    causes: Vec<Reason>,
+    causes: Vec<Explanation>,
     pub decision: Option<Decision>,
 }
 
@@ -98,7 +98,7 @@ impl State {
     }
 
     /// What holds now. The decision lists the causes of its last change before these.
-    pub fn standing_reasons(&self) -> &[Reason] {
+    pub fn standing_reasons(&self) -> &[Explanation] {
         let reasons =
             self.decision.as_ref().and_then(|decision| decision.reasons.get(self.causes.len()..));
         reasons.unwrap_or_default()
@@ -125,7 +125,7 @@ impl State {
         self.demand.level.map(|level| level.rate_rps)
     }
 
-    fn advice(&self) -> Option<(i64, &[Reason], &[RemovedTarget])> {
+    fn advice(&self) -> Option<(i64, &[Explanation], &[RemovedTarget])> {
         let decision = self.decision.as_ref()?;
         Some((decision.sequence, &decision.reasons, &decision.removed_targets))
     }

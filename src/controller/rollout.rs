@@ -2,7 +2,7 @@
 
 use super::decision::PoolDecision;
 use super::fleet::{Fleet, Pool};
-use crate::base::reason::{Code, Reason};
+use crate::base::reason::Reason;
 use crate::base::resources::Resources;
 use crate::pipeline::{Actuation, Resolved, ResolvedStage, Switching};
 
@@ -64,13 +64,11 @@ impl Rollout<'_> {
         for pool in fleet.pools[1..].iter_mut().filter(|pool| pool.replicas > 0) {
             if takes_over && !pool.has_traffic {
                 pool.resize(0, self.now);
-                let message = format!(
-                    "`{}` on `{}` is drained: its successor is ready.",
-                    pool.model, pool.hardware
-                );
-                self.changes.push(
-                    Reason::new(Code::Drained, message).at(self.pipeline.stages[index].name()),
-                );
+                self.changes.push(Reason::Drained {
+                    stage: self.pipeline.stages[index].name().to_owned(),
+                    model: pool.model.clone(),
+                    hardware: pool.hardware.clone(),
+                });
             } else if reported && !pool.is_starting() && pool.ready < pool.present {
                 // Replicas that never started give no capacity, but they take up room.
                 pool.resize(pool.serving_replicas(), self.now);
@@ -102,12 +100,13 @@ impl Rollout<'_> {
         if heeded > most {
             return;
         }
-        let message = format!(
-            "The rise from {} to {} replicas was ignored, so {heeded} are asked for: an HPA acts \
-             only on a change of over 10%.",
-            main.present, main.replicas
-        );
-        self.changes.push(Reason::new(Code::AdviceNotApplied, message).at(stage.name()));
+        self.changes.push(Reason::RiseIgnored {
+            stage: stage.name().to_owned(),
+            present: main.present,
+            ignored: main.replicas,
+            asked: heeded,
+            tolerance: tolerance.share,
+        });
         self.grow(fleets, index, 0, heeded);
     }
 
@@ -127,12 +126,11 @@ impl Rollout<'_> {
             return;
         };
         old.resize(old.replicas.saturating_sub(replaced_at_a_time(total)), self.now);
-        let message = format!(
-            "The limits leave no room for an overlap, so `{}` on `{}` is replaced a few at a time.",
-            old.model, old.hardware
-        );
-        self.changes
-            .push(Reason::new(Code::Drained, message).at(self.pipeline.stages[index].name()));
+        self.changes.push(Reason::ReplacedGradually {
+            stage: self.pipeline.stages[index].name().to_owned(),
+            model: old.model.clone(),
+            hardware: old.hardware.clone(),
+        });
     }
 
     /// While the advice is not taken, the pool that really serves has to follow the load.
@@ -164,11 +162,11 @@ impl Rollout<'_> {
             share_ms.unwrap_or(self.pipeline.slo.limit_ms),
         );
         if enough > old.replicas {
-            let message = format!(
-                "Callers still use `{}` on `{}`, so that is sized for the load.",
-                old.model, old.hardware
-            );
-            self.changes.push(Reason::new(Code::AdviceNotApplied, message).at(stage.name()));
+            self.changes.push(Reason::OldPoolInUse {
+                stage: stage.name().to_owned(),
+                model: old.model.clone(),
+                hardware: old.hardware.clone(),
+            });
             self.grow(fleets, index, position, enough);
         }
     }

@@ -5,8 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::fleet::Fleet;
 use super::menu::{current, held_to, widen_batches};
 use super::rollout::can_start_beside;
-use crate::base::numbers::brief;
-use crate::base::reason::{Code, Reason};
+use crate::base::reason::{Motive, Reason};
 use crate::pipeline::{Allocation, Goal, Resolved};
 use crate::planner::{Budget, Plan, best_effort, optimize};
 
@@ -134,7 +133,7 @@ impl Sizer<'_> {
             fleets,
             &partly_held,
             solve(&partly_held, self.rate_rps),
-            "nothing that it may use was running",
+            Motive::NothingUsable,
         );
     }
 
@@ -144,7 +143,7 @@ impl Sizer<'_> {
         fleets: &mut [Fleet],
         menu: &Resolved,
         mut allocations: Vec<Allocation>,
-        why: &str,
+        motive: Motive,
     ) {
         let mut open = menu.clone();
         for ((stage, fleet), allocation) in open.stages.iter_mut().zip(&*fleets).zip(&allocations) {
@@ -158,13 +157,13 @@ impl Sizer<'_> {
         {
             if !runs_already(fleet, allocation) {
                 let config = &allocation.main.config;
-                let message = format!(
-                    "Run `{}` on `{}` at batch {}: {why}.",
-                    config.model(),
-                    config.hardware(),
-                    config.batch
-                );
-                self.changes.push(Reason::new(Code::Reconfigured, message).at(stage.name()));
+                self.changes.push(Reason::Reconfigured {
+                    stage: stage.name().to_owned(),
+                    model: config.model().to_owned(),
+                    hardware: config.hardware().to_owned(),
+                    batch: config.batch,
+                    motive,
+                });
                 fleet.move_to(stage, config, self.now);
                 fleet.wanted = allocation.main.replicas;
             }
@@ -220,13 +219,12 @@ impl Sizer<'_> {
                     )
             })
         };
-        let why = if !kept.feasible {
+        let motive = if !kept.feasible {
             let serves_more =
                 kept.unserved_rps > 0.0 && other.capacity_rps > 1.05 * kept.capacity_rps;
             let keeps_limits =
                 other.broken_limits(self.pipeline).len() < kept.broken_limits(self.pipeline).len();
-            (other.feasible || serves_more || keeps_limits)
-                .then(|| "what ran cannot carry the load within the SLO and the limits".to_owned())
+            (other.feasible || serves_more || keeps_limits).then_some(Motive::Overloaded)
         } else if would_stop_a_stage() || !self.stands_the_peak(scaled, &free) {
             sizing.rival = None;
             None
@@ -238,7 +236,9 @@ impl Sizer<'_> {
                 .sum();
             self.weigh(sizing, kept, &other, overlap * self.startup_s.max(REVIEW_S))
         };
-        why.inspect(|why| self.adopt(sizing, fleets, self.pipeline, free.clone(), why)).is_some()
+        let Some(motive) = motive else { return false };
+        self.adopt(sizing, fleets, self.pipeline, free, motive);
+        true
     }
 
     /// What is cheapest in a lull is often dear, or too slow, under load.
@@ -266,7 +266,7 @@ impl Sizer<'_> {
         kept: &Plan,
         other: &Plan,
         overlap_cost: f64,
-    ) -> Option<String> {
+    ) -> Option<Motive> {
         let saving = kept.cost_per_hour - other.cost_per_hour;
         let gains = |new: Option<f64>, old: Option<f64>, margin: f64| {
             new.zip(old).is_some_and(|(new, old)| new > old + margin * old.abs())
@@ -293,9 +293,10 @@ impl Sizer<'_> {
             return None;
         }
         match better_for_the_goal {
-            true => Some("it has stayed better for the pipeline's goal".to_owned()),
-            false => (*forgone >= PAYBACK * overlap_cost)
-                .then(|| format!("it saves {} an hour, which pays for the overlap", brief(saving))),
+            true => Some(Motive::BetterForGoal),
+            false => {
+                (*forgone >= PAYBACK * overlap_cost).then_some(Motive::Saves { per_hour: saving })
+            }
         }
     }
 
@@ -336,13 +337,12 @@ impl Sizer<'_> {
     fn resize(&mut self, fleets: &mut [Fleet], sizes: impl Iterator<Item = u32>) {
         for ((stage, fleet), size) in self.pipeline.stages.iter().zip(fleets).zip(sizes) {
             if size != fleet.wanted {
-                let code = if size > fleet.wanted { Code::ScaledUp } else { Code::ScaledDown };
-                let message = format!(
-                    "From {} to {size} replicas, for {} requests a second.",
-                    fleet.wanted,
-                    brief((self.rate_rps * 1e3).round() / 1e3)
-                );
-                self.changes.push(Reason::new(code, message).at(stage.name()));
+                self.changes.push(Reason::Resized {
+                    stage: stage.name().to_owned(),
+                    from: fleet.wanted,
+                    to: size,
+                    rate_rps: self.rate_rps,
+                });
                 fleet.wanted = size;
             }
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::base::limits::{GpuLimit, Limits, Resource};
-use crate::base::reason::{Code, Reason};
+use crate::base::reason::Reason;
 use crate::base::resources::Resources;
 use crate::catalog::Hardware;
 use crate::catalog::measurement::over_phases;
@@ -34,16 +34,16 @@ impl Offer {
     }
 
     /// Says so if `max_gpus` has keys, and none of them counts these GPUs.
-    pub fn note_if_unlimited(&self, limits: &Limits) -> Option<Reason> {
+    pub fn note_if_unlimited(&self, stage: &str, limits: &Limits) -> Option<Reason> {
         let Some(GpuLimit::ByHardware(each)) = &limits.max_gpus else { return None };
         let uses = |key| self.resources.amount(Resource::Gpus(key)) > 0.0;
         if !uses(None) || each.keys().any(|key| uses(Some(key))) {
             return None;
         }
-        let name = &self.hardware.name;
-        let message =
-            format!("No key of `limits.max_gpus` covers `{name}`, so its GPUs are not limited.");
-        Some(Reason::new(Code::Unlimited, message))
+        Some(Reason::GpusUnlimited {
+            stage: stage.to_owned(),
+            hardware: self.hardware.name.clone(),
+        })
     }
 
     /// What one replica draws when it runs batches of `mean_batch` for `busy` of the time.

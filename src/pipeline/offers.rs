@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Batches, Estimates, Goal, Offer, Padding, Pipeline, Stage};
 use crate::base::error::{Error, Result};
-use crate::base::reason::{Code, Reason};
+use crate::base::reason::{Omission, Reason};
 use crate::catalog::profile::Profile;
 use crate::catalog::{Catalog, Series, SeriesKey, plain_name};
 
@@ -61,15 +61,15 @@ impl Offers<'_> {
                 gaps.push(self.no_profile(model));
             }
         }
-        gaps.sort();
+        gaps.sort_by_cached_key(Omission::to_string);
         gaps.dedup();
         if offers.is_empty() {
+            let gaps: Vec<String> = gaps.iter().map(Omission::to_string).collect();
             return Err(Error::invalid(gaps.join("; ")));
         }
         // A gap beside usable offers is no error: one new upload must not stop a live pipeline.
-        let note =
-            |gap| Reason::new(Code::LeftOut, format!("Left out: {gap}.")).at(&self.stage.name);
-        notes.extend(gaps.iter().map(note));
+        let note = |omission| Reason::LeftOut { stage: self.stage.name.clone(), omission };
+        notes.extend(gaps.into_iter().map(note));
         Ok(offers)
     }
 
@@ -111,28 +111,24 @@ impl Offers<'_> {
         self.stage.variants.iter().map(accuracy).collect()
     }
 
-    fn no_price(&self, hardware: &str) -> String {
+    fn no_price(&self, hardware: &str) -> Omission {
         let is_alike =
             |name: &str| name.len() == hardware.len() && plain_name(name) == plain_name(hardware);
         let mut priced = self.catalog.hardware.values().filter(|all| all.cost_per_hour.is_some());
-        let advice = match priced.find(|other| is_alike(&other.name)) {
-            Some(other) => format!("`{}` has one, but is spelt differently", other.name),
-            None => "give it a `cost_per_hour`".to_owned(),
-        };
-        format!("hardware `{hardware}` has no price; {advice}")
+        let priced_as = priced.find(|other| is_alike(&other.name)).map(|other| other.name.clone());
+        Omission::Price { hardware: hardware.to_owned(), priced_as }
     }
 
-    fn no_profile(&self, model: &str) -> String {
-        let mut classes: Vec<&str> =
-            self.catalog.series_of(model).filter_map(|(key, _)| key.input.as_deref()).collect();
-        classes.sort_unstable();
-        classes.dedup();
-        let advice = match &self.stage.input {
-            Some(input) => format!("add one with the input `{input}`"),
-            None if classes.is_empty() => "add one".to_owned(),
-            None => format!("add one, or set `input` to one of {}", classes.join(", ")),
-        };
-        format!("model `{model}` has no successful measurement on the stage's hardware; {advice}")
+    fn no_profile(&self, model: &str) -> Omission {
+        let mut measured_inputs: Vec<String> =
+            self.catalog.series_of(model).filter_map(|(key, _)| key.input.clone()).collect();
+        measured_inputs.sort_unstable();
+        measured_inputs.dedup();
+        Omission::Profile {
+            model: model.to_owned(),
+            input: self.stage.input.clone(),
+            measured_inputs,
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use crate::base::bounds::MAX_CONFIGURATIONS;
 use crate::base::error::{Error, Result};
 use crate::base::limits::Limits;
 use crate::base::numbers::{mean, tidy};
-use crate::base::reason::{Code, Reason};
+use crate::base::reason::Reason;
 use crate::catalog::Catalog;
 use crate::serving::{Prediction, Workload};
 
@@ -240,12 +240,11 @@ impl Resolved {
             let cheapest =
                 enough.min_by(|a, b| a.offer.cost_per_hour().total_cmp(&b.offer.cost_per_hour()));
             let Some(cheapest) = cheapest else {
-                let message = format!(
-                    "`{}` is left out: one replica carries `min_replica_rps` of {wanted_rps} \
-                     within the SLO on no hardware.",
-                    variant[0].model()
-                );
-                self.notes.push(Reason::new(Code::LeftOut, message).at(&stage.spec.name));
+                self.notes.push(Reason::ReplicaTooSlow {
+                    stage: stage.name().to_owned(),
+                    model: variant[0].model().to_owned(),
+                    wanted_rps,
+                });
                 continue;
             };
             kept.extend(

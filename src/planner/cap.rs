@@ -50,10 +50,4 @@ impl Cap {
         let only_grows = self.attribute != Attribute::AccuracyLoss;
         only_grows && self.used_by(candidate, configs) > self.most + tolerance(self.most)
     }
-
-    /// The pipeline's field that sets this cap.
-    pub fn field(&self) -> String {
-        let field = self.limit.field();
-        self.hardware.as_ref().map_or(field.to_owned(), |key| format!("{field}.{key}"))
-    }
 }

@@ -25,8 +25,7 @@ pub use goals::optimize;
 pub use report::{Plan, StagePlan, highest_rate, holds};
 pub use search::Solution;
 
-use crate::base::numbers::brief;
-use crate::base::reason::{Code, Reason};
+use crate::base::reason::Reason;
 use crate::pipeline::{Goal, Resolved};
 use explain::causes;
 
@@ -60,57 +59,31 @@ fn fitting(pipeline: &Resolved, rate_rps: f64, solution: &Solution, budget: &Bud
     let mut plan = Plan::of(pipeline, rate_rps, &solution.allocations);
     plan.optimal = plan.feasible && !budget.exhausted;
     let verdict = match pipeline.objective.goal {
-        _ if budget.exhausted => Reason::new(
-            Code::BudgetExhausted,
-            "The search used up its budget: this is the best plan found, and a better one may \
-             exist.",
-        ),
-        _ if !plan.feasible => Reason::new(
-            Code::Infeasible,
-            "No variant reaches `min_replica_rps`; this is the best plan without it.",
-        ),
-        Goal::Accuracy => Reason::new(
-            Code::Optimal,
-            "The most accurate plan that fits, and the cheapest of those.",
-        ),
-        Goal::Cost => Reason::new(
-            Code::Optimal,
-            "The cheapest plan that fits, and the most accurate of those.",
-        ),
-        Goal::Energy => Reason::new(
-            Code::Optimal,
-            "The plan that fits on the least power, and the most accurate of those.",
-        ),
-        Goal::Weighted => {
-            Reason::new(Code::Optimal, "The plan that fits with the largest weighted value.")
-        }
+        _ if budget.exhausted => Reason::PlanUnproven,
+        _ if !plan.feasible => Reason::ReplicaRateIgnored,
+        Goal::Accuracy => Reason::MostAccurate,
+        Goal::Cost => Reason::Cheapest,
+        Goal::Energy => Reason::LeastPower,
+        Goal::Weighted => Reason::BestWeighted,
     };
-    plan.reasons.insert(0, verdict);
-    plan.reasons.extend(causes::short_replicas(pipeline));
-    plan.reasons.extend_from_slice(&pipeline.notes);
+    plan.reasons.insert(0, verdict.into());
+    plan.add_reasons(causes::short_replicas(pipeline));
+    plan.add_reasons(pipeline.notes.iter().cloned());
     plan
 }
 
 fn infeasible(pipeline: &Resolved, rate_rps: f64, spent: &Budget) -> Plan {
     let allocations = best_effort(pipeline, rate_rps, &mut Budget::full());
     let mut plan = Plan::of(pipeline, rate_rps, &allocations);
-    if spent.exhausted {
-        let message =
-            "The search used up its budget: this is the best effort, and a better plan may exist.";
-        plan.reasons.push(Reason::new(Code::BudgetExhausted, message));
-    }
+    plan.add_reasons(spent.exhausted.then_some(Reason::BestEffortUnproven));
     if !plan.feasible {
-        plan.reasons.extend(causes::causes(pipeline, rate_rps, &mut Budget::full()));
-        plan.reasons.extend(causes::short_replicas(pipeline));
+        plan.add_reasons(causes::causes(pipeline, rate_rps, &mut Budget::full()));
+        plan.add_reasons(causes::short_replicas(pipeline));
     }
     if plan.unserved_rps > 0.0 {
-        let message = format!(
-            "{} of {} requests a second are left unserved.",
-            brief(plan.unserved_rps),
-            brief(rate_rps)
-        );
-        plan.reasons.push(Reason::new(Code::LoadUnserved, message).at(&plan.bottleneck));
+        let (stage, unserved_rps) = (plan.bottleneck.clone(), plan.unserved_rps);
+        plan.add_reasons([Reason::LoadUnserved { stage, unserved_rps, rate_rps }]);
     }
-    plan.reasons.extend_from_slice(&pipeline.notes);
+    plan.add_reasons(pipeline.notes.iter().cloned());
     plan
 }

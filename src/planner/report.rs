@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use crate::base::limits::{Limit, Resource};
 use crate::base::numbers::at_most;
 use crate::base::numbers::{bisect, tidy};
-use crate::base::reason::{Code, Reason};
+use crate::base::reason::{Explanation, Reason, Totals};
 use crate::base::resources::Resources;
 use crate::pipeline::{Allocation, Goal, Resolved, ResolvedStage};
 use crate::serving::Prediction;
@@ -42,7 +42,7 @@ pub struct Plan {
     /// The value of the `weighted` goal.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub objective: Option<f64>,
-    pub reasons: Vec<Reason>,
+    pub reasons: Vec<Explanation>,
     pub stages: Vec<StagePlan>,
     /// The totals above, with GPUs by kind.
     #[serde(skip)]
@@ -144,19 +144,25 @@ impl Plan {
             power_w,
             joules_per_request: power_w.and_then(|watts| finite(watts / rate_rps)),
             objective: None,
-            reasons: [
-                estimates_used(pipeline, allocations),
-                gpus_without_a_limit(pipeline, allocations),
-            ]
-            .concat(),
+            reasons: Vec::new(),
             stages,
             resources: Resources { watts: power_w.unwrap_or(0.0), ..idle },
         };
+        plan.add_reasons(estimates_used(pipeline, allocations));
+        plan.add_reasons(gpus_without_a_limit(pipeline, allocations));
         plan.feasible =
             meets_slos(pipeline, &predictions) && plan.broken_limits(pipeline).is_empty();
         plan.objective =
             (pipeline.objective.goal == Goal::Weighted).then(|| plan.weighted_value(pipeline));
         plan
+    }
+
+    pub fn add_reasons(&mut self, reasons: impl IntoIterator<Item = Reason>) {
+        self.reasons.extend(reasons.into_iter().map(Explanation::from));
+    }
+
+    pub fn totals(&self) -> Totals {
+        Totals { cost_per_hour: self.cost_per_hour, power_w: self.power_w, accuracy: self.accuracy }
     }
 
     /// The limits of the pipeline, other than its SLOs, that this plan does not keep to.
@@ -232,12 +238,11 @@ fn estimates_used(pipeline: &Resolved, allocations: &[Allocation]) -> Vec<Reason
     for (stage, allocation) in pipeline.stages.iter().zip(allocations) {
         let config = &allocation.main.config;
         if !config.offer.profile.fit.estimated_batches.is_empty() {
-            let message = format!(
-                "`{}` on `{}` rests on an estimate; measure it.",
-                config.model(),
-                config.hardware()
-            );
-            reasons.push(Reason::new(Code::Estimated, message).at(stage.name()));
+            reasons.push(Reason::Estimated {
+                stage: stage.name().to_owned(),
+                model: config.model().to_owned(),
+                hardware: config.hardware().to_owned(),
+            });
         }
     }
     reasons
@@ -245,7 +250,7 @@ fn estimates_used(pipeline: &Resolved, allocations: &[Allocation]) -> Vec<Reason
 
 fn gpus_without_a_limit(pipeline: &Resolved, allocations: &[Allocation]) -> Vec<Reason> {
     let note = |(stage, allocation): (&ResolvedStage, &Allocation)| {
-        Some(allocation.main.config.offer.note_if_unlimited(&pipeline.limits)?.at(stage.name()))
+        allocation.main.config.offer.note_if_unlimited(stage.name(), &pipeline.limits)
     };
     pipeline.stages.iter().zip(allocations).filter_map(note).collect()
 }

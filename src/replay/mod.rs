@@ -16,7 +16,7 @@ pub use trace::{Trace, sample_load};
 use crate::base::cancel::Cancel;
 use crate::base::error::{Error, Result};
 use crate::base::numbers::tidy;
-use crate::base::reason::Reason;
+use crate::base::reason::Explanation;
 use crate::controller::{
     self, Event, Observation, StageDecision, State, moment, steady_allocations,
 };
@@ -70,7 +70,7 @@ pub struct Moment {
     pub t_s: usize,
     pub rate_rps: Option<f64>,
     pub stages: Vec<StageDecision>,
-    pub reasons: Vec<Reason>,
+    pub reasons: Vec<Explanation>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]

@@ -8,7 +8,7 @@ use chrono::Utc;
 
 use super::{Committed, Service};
 use crate::base::error::{Error, Kind, Result};
-use crate::base::reason::{Code, Reason};
+use crate::base::reason::{Explanation, Reason};
 use crate::controller::{Decision, Event, LONGEST_PAUSE_S, seconds, undecided};
 
 /// A controller that has missed two of its slowest ticks is not running.
@@ -142,9 +142,8 @@ impl Status {
 }
 
 impl Stall {
-    pub fn reason(&self) -> Reason {
-        let message = format!("It is not being decided, so the sizes are held: {}.", self.cause);
-        Reason::new(Code::Stalled, message)
+    pub fn reason(&self) -> Explanation {
+        Reason::Stalled { cause: self.cause.to_string() }.into()
     }
 }
 

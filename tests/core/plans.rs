@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use trimtab::base::cancel::Cancel;
-use trimtab::base::reason::Code;
+use trimtab::base::limits::Limit;
+use trimtab::base::reason::{Code, Reason};
 use trimtab::catalog::{Catalog, Hardware, Model};
 use trimtab::pipeline::{Allocation, Estimates, Graph, Pipeline, Resolved, ResolvedStage};
 use trimtab::planner::{self, Budget, Evaluation, Plan};
@@ -134,9 +135,11 @@ fn the_frontier_and_the_breakpoints_agree_with_the_figures() {
     );
     let lost =
         planner::why_variants_lost(&pipeline, &planner::plan(&pipeline, 40.0), &mut Budget::full());
+    let [Reason::VariantInfeasible { model, causes, .. }] = &lost[..] else { panic!("{lost:?}") };
+    assert_eq!(model, "heavy");
     assert!(
-        lost[0].message.contains("`heavy`") && lost[0].message.contains("fits at 4"),
-        "{lost:?}"
+        matches!(causes[..], [Reason::LimitBinds { limit: Limit::Cost, fits_at: 4.0, .. }]),
+        "{causes:?}"
     );
 }
 

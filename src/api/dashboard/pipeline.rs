@@ -15,7 +15,7 @@ use crate::api::App;
 use crate::api::extract::Params;
 use crate::api::problem::Answer;
 use crate::base::bounds::{RATE_RPS, check_range};
-use crate::base::reason::{Code, Reason};
+use crate::base::reason::{Code, Explanation};
 use crate::controller::{Decision, seconds};
 use crate::pipeline::Resolved;
 use crate::planner::{self, Budget};
@@ -91,11 +91,11 @@ fn tiles(pipeline: &Resolved, decision: Option<&Decision>) -> Markup {
     }
 }
 
-fn reason_line(reason: &Reason) -> Markup {
+fn reason_line(reason: &Explanation) -> Markup {
     html! { @if let Some(stage) = &reason.stage { b { (stage) } " " } (prose(&reason.message)) }
 }
 
-fn standing(reasons: &[Reason], is_decided: bool) -> Markup {
+fn standing(reasons: &[Explanation], is_decided: bool) -> Markup {
     html! {
         @if !is_decided {
             p.hint {

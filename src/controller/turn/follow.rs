@@ -1,8 +1,7 @@
 //! A turn with a fresh rate: learn from it, size for it, and switch until the replicas are there.
 
 use super::{FIRST_HOLD_S, Turn};
-use crate::base::numbers::brief;
-use crate::base::reason::{Code, Reason};
+use crate::base::reason::Reason;
 use crate::controller::cliff::Cliff;
 use crate::controller::demand::Level;
 use crate::controller::fleet::Fleet;
@@ -133,27 +132,18 @@ impl Turn {
         let mut sized = self.pipeline.clone();
         for (stage, own_rps) in sized.stages.iter_mut().zip(&rates) {
             if completions && stage.min_replicas == 0 {
-                let message = "Scale to zero is refused: the rate counts completions, so nothing \
-                               would wake the stage.";
-                self.standing.push(Reason::new(Code::Held, message).at(stage.name()));
+                self.standing.push(Reason::ZeroRefused { stage: stage.name().to_owned() });
             }
             stage.min_replicas = stage.min_replicas.max(u32::from(!idle || completions));
             stage.scale_load(if idle { 1.0 } else { own_rps.max(1e-6) / rate_rps });
         }
         let hold_s = (0..rates.len()).map(|index| pick(index).hold_s()).fold(0.0, f64::max);
-        let message = format!(
-            "Sized for {} requests a second, from the peak of the last {hold_s} s and the learned \
-             headroom.",
-            brief(rate_rps)
-        );
-        self.standing
-            .extend((!idle && level.rate_rps > 0.0).then(|| Reason::new(Code::Forecast, message)));
+        if !idle && level.rate_rps > 0.0 {
+            self.standing.push(Reason::Forecast { rate_rps, window_s: hold_s });
+        }
         for (index, waiting) in self.add_backlogs(&mut sized, rate_rps, DRAIN_S) {
-            let message = format!(
-                "A backlog of {} requests adds to its load, and nothing shrinks meanwhile.",
-                waiting.round()
-            );
-            self.standing.push(Reason::new(Code::Backlog, message).at(sized.stages[index].name()));
+            let stage = sized.stages[index].name().to_owned();
+            self.standing.push(Reason::Backlog { stage, requests: waiting });
             self.state.sizing.hold_at_least_until(self.now + DRAIN_S);
         }
         (sized, rate_rps)
@@ -199,11 +189,10 @@ impl Turn {
                 let share_ms = sized.predict(index, rate_rps, &home, fleet.wanted).tail_ms;
                 fleet.wanted =
                     fleet.wanted.max(sized.replicas_within(index, rate_rps, &used, share_ms));
-                let message = format!(
-                    "Callers still use `{}`, so the replica count is for that.",
-                    used.model()
-                );
-                self.standing.push(Reason::new(Code::AdviceNotApplied, message).at(stage.name()));
+                self.standing.push(Reason::OldVariantInUse {
+                    stage: stage.name().to_owned(),
+                    model: used.model().to_owned(),
+                });
             }
         }
     }
@@ -213,25 +202,13 @@ impl Turn {
         let (plan, fastest_ms) =
             (Plan::of(&self.pipeline, rate_rps, &sized), fastest_path_ms(&self.pipeline));
         self.unserved_rps = plan.unserved_rps;
-        let message = if fastest_ms > self.pipeline.slo.limit_ms {
-            format!(
-                "Infeasible: the fastest path takes {} ms and the SLO is {} ms, so the stages are \
-                 sized for throughput.",
-                brief(fastest_ms),
-                plan.slo_ms
-            )
-        } else if plan.unserved_rps > 0.0 && self.planned_rps >= Some(rate_rps) {
-            format!(
-                "Infeasible within the limits: {} requests a second are left unserved.",
-                brief(plan.unserved_rps)
-            )
-        } else if plan.latency_ms.is_none_or(|ms| ms > 1.001 * plan.slo_ms)
-            && self.planned_rps >= Some(rate_rps)
-        {
-            "Infeasible: within the limits, no size holds the SLO at this rate.".to_owned()
-        } else {
-            return;
-        };
-        self.standing.push(Reason::new(Code::Infeasible, message));
+        let is_sized_for_it = self.planned_rps >= Some(rate_rps);
+        if fastest_ms > self.pipeline.slo.limit_ms {
+            self.standing.push(Reason::SizedForThroughput { fastest_ms, slo_ms: plan.slo_ms });
+        } else if is_sized_for_it && plan.unserved_rps > 0.0 {
+            self.standing.push(Reason::ShortOfCapacity { unserved_rps: plan.unserved_rps });
+        } else if is_sized_for_it && plan.latency_ms.is_none_or(|ms| ms > 1.001 * plan.slo_ms) {
+            self.standing.push(Reason::SloOutOfReach);
+        }
     }
 }

@@ -3,7 +3,7 @@
 use super::{FIRST_HOLD_S, Turn};
 use crate::base::error::{Error, Result};
 use crate::base::limits::Limit;
-use crate::base::reason::{Code, Reason};
+use crate::base::reason::Reason;
 use crate::controller::{Observation, menu, seconds};
 use crate::pipeline::{Config, Resolved, Target};
 use crate::planner::{Budget, Pin, Plan, best_effort, pinned};
@@ -46,9 +46,7 @@ impl Turn {
             }
         }
         if self.state.demand.record(observation, at, self.now, unready)? {
-            let message =
-                "The rate counts completions and the servers are in trouble, so nothing shrinks.";
-            self.standing.push(Reason::new(Code::Held, message));
+            self.standing.push(Reason::CompletionsDistrusted);
             self.state.sizing.hold_at_least_until(self.now + FIRST_HOLD_S);
         }
         Ok(())
@@ -59,17 +57,13 @@ impl Turn {
         for (stage, fleet) in self.pipeline.stages.iter_mut().zip(&mut self.fleets) {
             fleet.refresh(stage, self.now);
             if let Some(factor) = fleet.drift.correct(stage) {
-                let message = format!(
-                    "Service times are {factor:.2} times the profile's, which is corrected for \
-                     that drift."
-                );
-                self.standing.push(Reason::new(Code::Drift, message).at(stage.name()));
+                self.standing.push(Reason::Drift { stage: stage.name().to_owned(), factor });
             }
             let running =
                 fleet.pools.first().and_then(|main| stage.offer(&main.model, &main.hardware));
-            let unlimited =
-                running.and_then(|offer| offer.note_if_unlimited(&self.pipeline.limits));
-            self.standing.extend(unlimited.map(|reason| reason.at(stage.name())));
+            let unlimited = running
+                .and_then(|offer| offer.note_if_unlimited(stage.name(), &self.pipeline.limits));
+            self.standing.extend(unlimited);
             let deadline_s = PENDING_DEADLINE_S.max(5.0 * stage.spec.startup_s);
             let stuck = fleet.pools.first().filter(|pool| {
                 pool.pending_since.is_some_and(|since| self.now - since > deadline_s)
@@ -80,15 +74,13 @@ impl Turn {
             if let Some((hardware, _)) =
                 fleet.avoided.as_ref().filter(|(_, until)| *until > self.now)
             {
-                let message = format!(
-                    "Replicas on `{hardware}` stayed pending, so other hardware is used where \
-                     there is any."
-                );
-                self.standing.push(Reason::new(Code::Pending, message).at(stage.name()));
+                self.standing.push(Reason::HardwareAvoided {
+                    stage: stage.name().to_owned(),
+                    hardware: hardware.clone(),
+                });
             }
             if needs_reports && !fleet.has_report() {
-                let message = "No fresh report shows its pods, so no old pool is drained.";
-                self.standing.push(Reason::new(Code::Held, message).at(stage.name()));
+                self.standing.push(Reason::PodsUnseen { stage: stage.name().to_owned() });
             }
             menu::narrow(stage, fleet, self.now);
         }
@@ -98,18 +90,16 @@ impl Turn {
 
     fn apply_override(&mut self, is_new: bool) -> Result<()> {
         if self.state.manual.take_if(|manual| seconds(manual.expires_at) <= self.now).is_some() {
-            self.changes.push(Reason::new(Code::Override, "The manual override has expired."));
+            self.changes.push(Reason::OverrideExpired);
         }
         let Some(manual) = &self.state.manual else { return Ok(()) };
         let pins = within_bounds(&self.pipeline, &manual.stages, is_new)?;
         if is_new {
             pins.iter().try_for_each(|pin| check_batch_can_be_set(&self.pipeline, pin))?;
         }
-        let message = match pinned_within_limits(&self.pipeline, &pins) {
+        let reason = match pinned_within_limits(&self.pipeline, &pins) {
             Err(error) if is_new => return Err(error),
-            Err(error) => {
-                format!("The manual override no longer fits the pipeline and is ignored: {error}.")
-            }
+            Err(error) => Reason::OverrideIgnored { cause: error.message },
             Ok(narrowed) => {
                 self.pipeline = narrowed;
                 for pin in manual.stages.iter().filter(|pin| pin.batch.is_some()) {
@@ -124,13 +114,13 @@ impl Turn {
                         .into_iter()
                         .for_each(|config| fleet.move_to(stage, config, self.now));
                 }
-                let until = manual.expires_at.format("%F %T UTC");
-                let is_cut = pins != manual.stages;
-                let how = if is_cut { ", within `min_replicas` and `max_replicas`" } else { "" };
-                format!("A manual override is in force until {until}{how}.")
+                Reason::OverrideInForce {
+                    until: manual.expires_at,
+                    is_clamped: pins != manual.stages,
+                }
             }
         };
-        self.standing.push(Reason::new(Code::Override, message));
+        self.standing.push(reason);
         Ok(())
     }
 }

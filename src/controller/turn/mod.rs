@@ -9,7 +9,7 @@ use super::sizing::incumbent;
 use super::{Decision, Event, StageDecision, State, menu, moment};
 use crate::base::error::Result;
 use crate::base::numbers::{brief, tidy};
-use crate::base::reason::{Code, Reason};
+use crate::base::reason::{Explanation, Reason};
 use crate::pipeline::{Allocation, Resolved, ResolvedStage};
 use crate::planner::Plan;
 
@@ -81,13 +81,10 @@ impl Turn {
 
     /// With no fresh rate nothing changes, except that bounds, pins and backlogs still apply.
     fn hold(&mut self) {
-        let message = match self.state.demand.newest_at.map(|at| coarse_age(self.now - at)) {
-            None => "There is no data on the rate, so the sizes are held.".to_owned(),
-            Some(age) => format!(
-                "There is no fresh data: the newest rate is {age} old, so the sizes are held."
-            ),
-        };
-        self.standing.push(Reason::new(Code::NoData, message));
+        self.standing.push(match self.state.demand.newest_at {
+            None => Reason::NoRate,
+            Some(at) => Reason::StaleRate { age_s: self.now - at },
+        });
         let demand = &self.state.demand;
         let waiting =
             self.pipeline.stages.iter().any(|stage| demand.backlog(stage.name(), self.now) > 0.0);
@@ -138,11 +135,10 @@ impl Turn {
             if std::mem::replace(&mut fleet.wanted, allocation.main.replicas)
                 != allocation.main.replicas
             {
-                let message = format!(
-                    "Down to {} replicas, to keep to the limits.",
-                    allocation.main.replicas
-                );
-                self.changes.push(Reason::new(Code::ScaledDown, message).at(stage.name()));
+                self.changes.push(Reason::ShedToLimits {
+                    stage: stage.name().to_owned(),
+                    replicas: allocation.main.replicas,
+                });
             }
         }
     }
@@ -166,18 +162,16 @@ impl Turn {
             Some(last) => (sequence, changed_at) = (last.sequence, last.changed_at),
             None => {
                 if changes.is_empty() {
-                    changes.push(Reason::new(
-                        Code::Held,
-                        "The pools follow what is running and ready, within the bounds.",
-                    ));
+                    changes.push(Reason::FollowsWhatRuns);
                 }
-                state.causes = changes;
+                state.causes = changes.into_iter().map(Explanation::from).collect();
             }
         }
         let price =
             |hardware: &str| pipeline.offer_on(hardware).map_or(0.0, |offer| offer.cost_per_hour());
         let pools = stages.iter().flat_map(|stage| &stage.pools);
         let level = state.demand.fresh_level(now);
+        let standing = standing.into_iter().map(Explanation::from);
         state.decision = Some(Decision {
             sequence,
             changed_at,
@@ -193,15 +187,5 @@ impl Turn {
             removed_targets: state.targets.draining(now),
         });
         state
-    }
-}
-
-/// Coarse, because each new wording is a state to store.
-fn coarse_age(seconds: f64) -> String {
-    match (seconds / 60.0) as u64 {
-        0 => "under a minute".to_owned(),
-        1 => "a minute".to_owned(),
-        minutes @ 2..120 => format!("{minutes} minutes"),
-        minutes => format!("{} hours", minutes / 60),
     }
 }

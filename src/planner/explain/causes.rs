@@ -1,8 +1,9 @@
 //! Why no plan fits, and the smallest change to one field that would make one fit.
 
 use crate::base::bounds::MAX_REPLICAS;
+use crate::base::limits::Limit;
 use crate::base::numbers::{bisect, brief, brief_above, tidy};
-use crate::base::reason::{Code, Reason};
+use crate::base::reason::Reason;
 use crate::pipeline::Resolved;
 use crate::planner::attributes::{Attribute, Attributes};
 use crate::planner::budget::Budget;
@@ -22,18 +23,11 @@ pub fn causes(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Vec<Re
     reasons.extend(sensitivity.slo());
     let fastest_ms = fastest_path_ms(pipeline);
     if fastest_ms > pipeline.slo.limit_ms {
-        let message = format!(
-            "The fastest path takes {} ms with no queueing and the SLO is {} ms, so more replicas \
-             cannot help.",
-            brief(fastest_ms),
-            brief(pipeline.slo.limit_ms)
-        );
-        reasons.insert(0, Reason::new(Code::Infeasible, message));
+        reasons
+            .insert(0, Reason::SloBelowFastestPath { fastest_ms, slo_ms: pipeline.slo.limit_ms });
     }
     if reasons.is_empty() {
-        let message =
-            "No single limit is the cause: the SLO and the limits must be eased together.";
-        reasons.push(Reason::new(Code::Infeasible, message));
+        reasons.push(Reason::NoSingleCause);
     }
     reasons
 }
@@ -41,19 +35,13 @@ pub fn causes(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Vec<Re
 /// Stages on which no variant reaches `min_replica_rps`.
 pub fn short_replicas(pipeline: &Resolved) -> impl Iterator<Item = Reason> {
     pipeline.stages.iter().filter_map(|stage| {
-        let reason =
-            binds("min_replica_rps", stage.spec.min_replica_rps?, stage.replica_rps_short?.floor());
-        Some(reason.at(stage.name()))
+        let (wanted_rps, best_rps) = stage.spec.min_replica_rps.zip(stage.replica_rps_short)?;
+        Some(binds(Limit::ReplicaRate, Some(stage.name()), wanted_rps, best_rps.floor()))
     })
 }
 
-fn binds(field: &str, limit: f64, fits_at: f64) -> Reason {
-    let message = format!("`{field}` is {}; a plan fits at {fits_at}.", tidy(limit));
-    Reason {
-        limit: Some(field.to_owned()),
-        fits_at: Some(fits_at),
-        ..Reason::new(Code::LimitBinds, message)
-    }
+fn binds(limit: Limit, stage: Option<&str>, value: f64, fits_at: f64) -> Reason {
+    Reason::LimitBinds { limit, key: None, stage: stage.map(str::to_owned), value, fits_at }
 }
 
 struct Sensitivity<'a> {
@@ -81,7 +69,8 @@ impl Sensitivity<'_> {
             let accuracy =
                 |accuracy_loss: f64| self.search.pipeline.accuracy_method.accuracy(-accuracy_loss);
             return Some(binds(
-                &cap.field(),
+                cap.limit,
+                None,
                 accuracy(cap.most),
                 (accuracy(least) * 1e6 + 1e-4).floor() / 1e6,
             ));
@@ -96,11 +85,14 @@ impl Sensitivity<'_> {
                     .is_some()
             }));
         }
-        Some(binds(
-            &cap.field(),
-            cap.most,
-            if cap.attribute == Attribute::Power { least.ceil() } else { tidy(least) },
-        ))
+        let fits_at = if cap.limit == Limit::Power { least.ceil() } else { tidy(least) };
+        Some(Reason::LimitBinds {
+            limit: cap.limit,
+            key: cap.hardware,
+            stage: None,
+            value: cap.most,
+            fits_at,
+        })
     }
 
     /// The smallest `max_replicas` that fits when every stage may have that many.
@@ -132,7 +124,12 @@ impl Sensitivity<'_> {
             .zip(&plan.stages)
             .filter(|(stage, plan)| plan.replicas > stage.max_replicas);
         over.map(|(stage, plan)| {
-            binds("max_replicas", stage.max_replicas.into(), plan.replicas.into()).at(stage.name())
+            binds(
+                Limit::MaxReplicas,
+                Some(stage.name()),
+                stage.max_replicas.into(),
+                plan.replicas.into(),
+            )
         })
         .collect()
     }
@@ -147,7 +144,7 @@ impl Sensitivity<'_> {
         };
         let enough = fits(f64::INFINITY)?.stages[index].latency_ms?;
         let least = bisect(enough, limit, 1e-3, |latency_ms| fits(latency_ms).is_some());
-        Some(binds("max_latency_ms", limit, brief_above(least)).at(stage.name()))
+        Some(binds(Limit::StageLatency, Some(stage.name()), limit, brief_above(least)))
     }
 
     fn slo(&mut self) -> Option<Reason> {
@@ -160,6 +157,6 @@ impl Sensitivity<'_> {
             ..pipeline.clone()
         };
         let least_ms = least_latency(&relaxed, self.search.rate_rps, self.budget)?.latency_ms;
-        Some(binds("slo.latency_ms", pipeline.slo.limit_ms, brief_above(least_ms)))
+        Some(binds(Limit::Latency, None, pipeline.slo.limit_ms, brief_above(least_ms)))
     }
 }

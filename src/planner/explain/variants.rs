@@ -1,8 +1,8 @@
 //! Why a more accurate variant was not chosen.
 
 use super::causes::causes;
-use crate::base::numbers::brief;
-use crate::base::reason::{Code, Reason};
+
+use crate::base::reason::Reason;
 use crate::pipeline::{Config, Resolved};
 use crate::planner::budget::Budget;
 use crate::planner::goals::optimize;
@@ -17,35 +17,18 @@ pub fn why_variants_lost(pipeline: &Resolved, plan: &Plan, budget: &mut Budget) 
         let Some(rival) = better.min_by(by_score).map(Config::model) else { continue };
         let mut trial = pipeline.clone();
         trial.stages[index].keep(|config| config.model() == rival);
-        let message = match optimize(&trial, plan.rate_rps, budget) {
+        let (stage, model) = (stage.name().to_owned(), rival.to_owned());
+        reasons.push(match optimize(&trial, plan.rate_rps, budget) {
             Some(solution) => {
-                let other = Plan::of(&trial, plan.rate_rps, &solution.allocations);
-                format!(
-                    "The best plan with `{rival}` has {}, against {}.",
-                    summary(&other),
-                    summary(plan)
-                )
+                let with_it = Plan::of(&trial, plan.rate_rps, &solution.allocations).totals();
+                Reason::VariantWorse { stage, model, with_it, chosen: plan.totals() }
             }
-            None => {
-                let causes: Vec<String> = causes(&trial, plan.rate_rps, budget)
-                    .into_iter()
-                    .map(|cause| cause.message)
-                    .collect();
-                format!("No plan with `{rival}` fits. {}", causes.join(" "))
-            }
-        };
-        reasons.push(Reason::new(Code::VariantLost, message).at(stage.name()));
+            None => Reason::VariantInfeasible {
+                stage,
+                model,
+                causes: causes(&trial, plan.rate_rps, budget),
+            },
+        });
     }
     reasons
-}
-
-fn summary(plan: &Plan) -> String {
-    let accuracy = plan.accuracy.map(|accuracy| format!(" at an accuracy of {}", brief(accuracy)));
-    let power = plan.power_w.map(|watts| format!(" and {} W", brief(watts)));
-    format!(
-        "a cost of {} an hour{}{}",
-        plan.cost_per_hour,
-        power.unwrap_or_default(),
-        accuracy.unwrap_or_default()
-    )
 }

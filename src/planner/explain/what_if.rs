@@ -6,9 +6,9 @@ use utoipa::ToSchema;
 use crate::base::bounds::{MAX_REPLICAS, check_count};
 use crate::base::cancel::Cancel;
 use crate::base::error::{Error, Result};
-use crate::base::limits::Limit;
-use crate::base::numbers::{brief, tidy};
-use crate::base::reason::{Code, Reason};
+
+use crate::base::numbers::tidy;
+use crate::base::reason::Reason;
 use crate::pipeline::{Allocation, Config, Resolved, ResolvedStage};
 use crate::planner::report::{Plan, highest_rate, holds};
 use crate::simulator::{Simulated, simulate};
@@ -104,16 +104,9 @@ impl Evaluation {
         let mut plan = Plan::of(pipeline, rate_rps, allocations);
         let max_rate_rps = tidy(highest_rate(pipeline, allocations, rate_rps));
         if !holds(pipeline, rate_rps, allocations) {
-            let message = format!(
-                "By the model, it holds the SLO only up to {} requests a second.",
-                brief(max_rate_rps)
-            );
-            plan.reasons.push(Reason::new(Code::Infeasible, message));
+            plan.add_reasons([Reason::HoldsOnlyUpTo { rate_rps: max_rate_rps }]);
         }
-        for field in plan.broken_limits(pipeline).into_iter().map(Limit::field) {
-            let reason = Reason::new(Code::LimitBinds, format!("It does not keep to `{field}`."));
-            plan.reasons.push(Reason { limit: Some(field.to_owned()), ..reason });
-        }
+        plan.add_reasons(plan.broken_limits(pipeline).into_iter().map(Reason::LimitBroken));
         let relief = |index: usize| {
             let mut more = allocations.to_vec();
             more[index].main.replicas += 1;

@@ -1,10 +1,11 @@
-//! Why a plan or a decision is what it is: a code for programs and a sentence for people.
+//! A reason as it is sent and stored: a code for programs and a sentence for people.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Reason {
+#[schema(as = Reason)]
+pub struct Explanation {
     pub code: Code,
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,13 +47,13 @@ pub enum Code {
     Override,
 }
 
-impl Reason {
-    pub fn new(code: Code, message: impl Into<String>) -> Self {
+impl Explanation {
+    pub(super) fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), stage: None, limit: None, fits_at: None }
     }
 
-    pub fn at(mut self, stage: &str) -> Self {
-        self.stage = Some(stage.to_owned());
+    pub(super) fn at(mut self, stage: String) -> Self {
+        self.stage = Some(stage);
         self
     }
 }
