@@ -1,13 +1,15 @@
 //! The model's p99 against runs of a batching server on a real H100.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use trimtab::base::numbers::median;
 use trimtab::catalog::Measurement;
-use trimtab::pipeline::Resolved;
+use trimtab::pipeline::Pipeline;
+use trimtab::planner::Problem;
 
 use crate::world::{catalog, gpu, model, resolve, run as measured};
 use crate::{data, verdict};
@@ -39,7 +41,7 @@ fn rows<T: DeserializeOwned>(folder: &Path, name: &str) -> Vec<T> {
 
 impl Run {
     /// As a user would profile it: at powers of two, with the inputs that it serves.
-    fn pipeline(&self, points: &[Point]) -> Resolved {
+    fn pipeline(&self, points: &[Point]) -> Arc<Pipeline> {
         let lengths = if self.mode == "varlen" { "sampled" } else { "fixed" };
         let is_own = |point: &&Point| {
             point.model == self.model && point.lengths == lengths && point.batch.is_power_of_two()
@@ -61,8 +63,8 @@ impl Run {
     }
 
     fn error(&self, points: &[Point]) -> f64 {
-        let pipeline = self.pipeline(points);
-        let predicted = pipeline.predict(0, self.rate_rps, &pipeline.stages[0].configs[0], 1);
+        let problem = Problem::new(&self.pipeline(points), self.rate_rps);
+        let predicted = problem.predict(0, &problem.stages()[0].menu[0], 1);
         predicted.tail_ms / self.latency_p99_ms - 1.0
     }
 }

@@ -1,13 +1,14 @@
 //! Decisions over time: the controller on four traces, against tuned peers.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Instant;
 
 use rand::RngExt;
 use serde_json::json;
 use trimtab::base::numbers::bisect;
 use trimtab::catalog::Catalog;
-use trimtab::pipeline::Resolved;
+use trimtab::pipeline::Pipeline;
 use trimtab::replay::{Experiment, Rule, Settings, Summary, Trace};
 
 use crate::world::{self, resolve, seeded};
@@ -78,7 +79,7 @@ impl World {
         }
     }
 
-    fn pipeline(&self, terms: Terms) -> Resolved {
+    fn pipeline(&self, terms: Terms) -> Arc<Pipeline> {
         let stage = |index: usize| {
             let all = &self.variants[index];
             json!({
@@ -179,9 +180,9 @@ pub fn run_variations(folder: Option<&Path>) -> bool {
         ("shared queues", Terms { queueing: "shared", ..USUAL }, quick),
     ];
     for (title, terms, settings) in variations {
-        let mut pipeline = world.pipeline(terms);
+        let pipeline = world.pipeline(terms);
         let is_slow = settings.window_s == SLOW.window_s;
-        pipeline.actuation.delay_s = if is_slow { 15.0 } else { 0.0 };
+        let pipeline = pipeline.with_actuation_delay(if is_slow { 15.0 } else { 0.0 });
         for (name, rates) in &world.traces {
             let trace = trace(rates, terms.scale, 0);
             let experiment = Experiment::new(&pipeline, &trace, settings);

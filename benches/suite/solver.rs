@@ -8,9 +8,10 @@ use std::time::Instant;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use trimtab::base::limits::Limits;
 use trimtab::base::numbers::median;
-use trimtab::pipeline::{Config, Goal, Resolved};
-use trimtab::planner::{Budget, Plan, fastest_path_ms, optimize, plan};
+use trimtab::pipeline::{Config, Goal};
+use trimtab::planner::{Budget, Plan, Problem, plan, solve};
 
 use crate::world::{self, Shape, between, resolve, seeded};
 use crate::{data, verdict};
@@ -18,8 +19,7 @@ use crate::{data, verdict};
 const BATCHES: [u32; 7] = [1, 2, 4, 8, 16, 32, 64];
 
 struct Case {
-    pipeline: Resolved,
-    rate_rps: f64,
+    problem: Problem,
     size: (usize, usize),
     optimum: Option<f64>,
 }
@@ -89,7 +89,7 @@ fn published(folder: &Path) -> Vec<Case> {
             .map_or((0.0, 0.0), |weights| (weights["accuracy"], weights["cost"]));
         let spec = spec(shape(size).chain(), case.slo_ms, case.min_accuracy, weights);
         let pipeline = resolve(spec, &world::catalog(hardware.clone(), models, runs));
-        Case { pipeline, rate_rps: case.rate_rps, size, optimum: Some(case.optimum) }
+        Case { problem: Problem::new(&pipeline, case.rate_rps), size, optimum: Some(case.optimum) }
     };
     file.cases.iter().map(convert).collect()
 }
@@ -97,21 +97,23 @@ fn published(folder: &Path) -> Vec<Case> {
 fn drawn(size: (usize, usize), seed: u64) -> Case {
     let mut random = seeded(seed);
     let floor = seed.is_multiple_of(2).then(|| 0.92f64.powi(size.0 as i32));
-    let mut pipeline = resolve(
+    let pipeline = resolve(
         spec(shape(size).chain(), 1.0, floor, (500.0, 1.0)),
         &shape(size).draw(&mut random),
     );
-    pipeline.slo.limit_ms = fastest_path_ms(&pipeline) * between(&mut random, 5.0, 15.0);
-    Case { pipeline, rate_rps: between(&mut random, 300.0, 3000.0), size, optimum: None }
+    let idle = Problem::new(&pipeline, 0.0);
+    let slo_ms = idle.fastest_path_ms() * between(&mut random, 5.0, 15.0);
+    let problem = idle.with_slo_ms(slo_ms).at_rate(between(&mut random, 300.0, 3000.0));
+    Case { problem, size, optimum: None }
 }
 
 /// The case as a multiple-choice knapsack. Each option is `[objective, latency, -score]`.
 fn knapsack(case: &Case) -> Value {
-    let pipeline = &case.pipeline;
+    let problem = &case.problem;
     let option = |config: &Config| {
-        let cost = (case.rate_rps / config.server.capacity_rps() - 1e-9).ceil()
+        let cost = (problem.rate_rps() / config.server.capacity_rps() - 1e-9).ceil()
             * config.offer.cost_per_hour();
-        let weights = pipeline.objective;
+        let weights = problem.objective();
         let objective = weights.cost.unwrap_or(1.0) * cost
             - weights.accuracy.unwrap_or(0.0) * config.offer.score;
         [
@@ -121,8 +123,8 @@ fn knapsack(case: &Case) -> Value {
         ]
     };
     let stages: Vec<Vec<_>> =
-        pipeline.stages.iter().map(|stage| stage.configs.iter().map(option).collect()).collect();
-    json!({"stages": stages, "limits": [pipeline.slo.limit_ms, pipeline.limits.min_accuracy.map_or(0.0, |floor| -floor.ln())]})
+        problem.stages().iter().map(|stage| stage.menu.iter().map(option).collect()).collect();
+    json!({"stages": stages, "limits": [problem.slo().limit_ms, problem.limits().min_accuracy.map_or(0.0, |floor| -floor.ln())]})
 }
 
 /// `(objective, seconds)` for each case.
@@ -159,7 +161,7 @@ pub fn run(folder: Option<&Path>, python: Option<&Path>) -> bool {
     let mut exact = true;
     let mut times: BTreeMap<_, (Vec<f64>, Vec<f64>)> = BTreeMap::new();
     for (index, case) in cases.iter().enumerate() {
-        let found: Plan = plan(&case.pipeline, case.rate_rps);
+        let found: Plan = plan(&case.problem);
         let value = found.objective.unwrap_or(found.cost_per_hour);
         let peer = peer.as_ref().map(|results| results[index]);
         let mut known = case.optimum.into_iter().chain(peer.map(|(objective, _)| objective.abs()));
@@ -168,7 +170,7 @@ pub fn run(folder: Option<&Path>, python: Option<&Path>) -> bool {
             exact = false;
         }
         let (ours, theirs) = times.entry(case.size).or_default();
-        ours.push(seconds(|| drop(optimize(&case.pipeline, case.rate_rps, &mut Budget::full()))));
+        ours.push(seconds(|| drop(solve(&case.problem, &mut Budget::full()))));
         theirs.extend(peer.map(|(_, seconds)| seconds));
     }
     for ((stages, variants), (ours, theirs)) in times {
@@ -194,16 +196,18 @@ fn with_queueing() {
                 let mut random = seeded(seed);
                 let rate_rps = between(&mut random, 300.0, 3000.0);
                 let spec = json!({"slo": {"factor": between(&mut random, 3.0, 12.0)}, "stages": shape(size).chain()});
-                let mut pipeline = resolve(spec, &shape(size).draw(&mut random));
+                let mut problem =
+                    Problem::new(&resolve(spec, &shape(size).draw(&mut random)), rate_rps);
+                let mut limits = Limits::default();
                 if goal == "cost" {
-                    pipeline.objective = Goal::Cost.into();
-                    pipeline.limits.min_accuracy = Some(0.92f64.powi(size.0 as i32));
+                    problem = problem.with_goal(Goal::Cost);
+                    limits.min_accuracy = Some(0.92f64.powi(size.0 as i32));
                 } else if goal != "accuracy" {
-                    pipeline.limits.max_cost_per_hour =
-                        Some(0.5 * plan(&pipeline, rate_rps).cost_per_hour);
+                    limits.max_cost_per_hour = Some(0.5 * plan(&problem).cost_per_hour);
                 }
+                let problem = problem.with_limits(limits);
                 let started = Instant::now();
-                proven += u32::from(plan(&pipeline, rate_rps).optimal);
+                proven += u32::from(plan(&problem).optimal);
                 times.push(1e3 * started.elapsed().as_secs_f64());
             }
             let (worst, middle) =

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Instant;
 
 use rand::RngExt;
@@ -9,11 +10,11 @@ use serde_json::{Value, json};
 use trimtab::base::cancel::Cancel;
 use trimtab::base::numbers::{mean, median, quantile};
 use trimtab::catalog::Catalog;
-use trimtab::pipeline::Resolved;
-use trimtab::planner::{Budget, Plan, StagePlan, fastest_path_ms, optimize};
+use trimtab::pipeline::Pipeline;
+use trimtab::planner::{Budget, Plan, Problem, StagePlan, solve};
 use trimtab::simulator::simulate;
 
-use crate::world::{Shape, any_pipeline, between, pick, resolve, seeded};
+use crate::world::{Shape, any_problem, between, pick, resolve, seeded};
 use crate::{data, verdict};
 
 const SAMPLING_ALLOWANCE: f64 = 1.03;
@@ -25,14 +26,15 @@ struct Trial {
 }
 
 impl Trial {
-    fn run(pipeline: &Resolved, rate_rps: f64) -> Option<Self> {
-        let allocations = optimize(pipeline, rate_rps, &mut Budget::full())?.allocations;
-        let plan = Plan::of(pipeline, rate_rps, &allocations);
+    fn run(problem: &Problem) -> Option<Self> {
+        let (pipeline, rate_rps) = (problem.pipeline(), problem.rate_rps());
+        let allocations = solve(problem, &mut Budget::full()).allocations()?;
+        let plan = Plan::of(problem, &allocations);
         let simulated = |requests| {
             simulate(pipeline, &allocations, rate_rps, requests, 1, Cancel::never()).unwrap()
         };
         let mut result = simulated(200_000);
-        if result.latency_ms > 0.9 * pipeline.slo.limit_ms {
+        if result.latency_ms > 0.9 * problem.slo().limit_ms {
             // A close call deserves a longer look.
             result = simulated((8e6 / pipeline.graph.items_per_request()) as usize);
         }
@@ -80,7 +82,7 @@ fn report(title: &str, trials: &[Trial]) -> f64 {
     typical
 }
 
-fn chain(variants: &Value, slo_ms: f64, queueing: &Value, catalog: &Catalog) -> Resolved {
+fn chain(variants: &Value, slo_ms: f64, queueing: &Value, catalog: &Catalog) -> Arc<Pipeline> {
     let stage = |(index, variants)| json!({"name": format!("s{index}"), "variants": variants, "max_replicas": 1000});
     let stages: Vec<Value> = variants.as_array().unwrap().iter().enumerate().map(stage).collect();
     let spec = json!({"slo": {"latency_ms": slo_ms}, "objective": {"goal": "cost"}, "queueing": queueing, "stages": stages});
@@ -92,7 +94,8 @@ fn published(folder: &Path, catalog: &Catalog) -> bool {
     for case in data::cases::<Vec<Value>>(folder, "steady") {
         let pipeline =
             chain(&case["variants"], case["slo_ms"].as_f64().unwrap(), &case["queueing"], catalog);
-        let trial = Trial::run(&pipeline, case["rate_rps"].as_f64().unwrap()).expect("a plan fits");
+        let trial = Trial::run(&Problem::new(&pipeline, case["rate_rps"].as_f64().unwrap()))
+            .expect("a plan fits");
         log_ratios.push(
             (trial.plan.cost_per_hour / case["searched"]["cost_per_hour"].as_f64().unwrap()).ln(),
         );
@@ -112,10 +115,11 @@ fn any_chain(seed: u64, stages: RangeInclusive<usize>, catalog: &Catalog) -> Opt
     let models: Vec<&String> = catalog.models.keys().collect();
     let variants: Value =
         (0..random.random_range(stages)).map(|_| json!([pick(&mut random, &models)])).collect();
-    let mut pipeline =
+    let pipeline =
         chain(&variants, 1.0, &json!(pick(&mut random, &["per_replica", "shared"])), catalog);
-    pipeline.slo.limit_ms = fastest_path_ms(&pipeline) * between(&mut random, 3.0, 30.0);
-    Trial::run(&pipeline, between(&mut random, 100.0, 6000.0))
+    let idle = Problem::new(&pipeline, 0.0);
+    let slo_ms = idle.fastest_path_ms() * between(&mut random, 3.0, 30.0);
+    Trial::run(&idle.with_slo_ms(slo_ms).at_rate(between(&mut random, 100.0, 6000.0)))
 }
 
 pub fn run(folder: Option<&Path>, cases: u64) -> bool {
@@ -137,9 +141,9 @@ pub fn run(folder: Option<&Path>, cases: u64) -> bool {
     let (short, long) = (chains(1..=4, cases), chains(5..=10, cases / 2));
     report("drawn chains of 1 to 4 stages, p99", &short);
     report("drawn chains of 5 to 10 stages, p99", &long);
-    let graph = |(pipeline, rate_rps)| Trial::run(&pipeline, rate_rps);
+    let graph = |problem| Trial::run(&problem);
     let graphs: Vec<Trial> =
-        (0..).map(any_pipeline).filter_map(graph).take(cases as usize).collect();
+        (0..).map(any_problem).filter_map(graph).take(cases as usize).collect();
     report("drawn graphs with fan-out, spread and waits, p50 to p99.9", &graphs);
     simulator_speed(&catalog);
     verdict("all drawn plans hold", short.iter().chain(&long).chain(&graphs).all(Trial::holds))
@@ -150,7 +154,8 @@ fn simulator_speed(catalog: &Catalog) {
     let model = catalog.models.keys().next().unwrap();
     for queueing in ["per_replica", "shared"] {
         let pipeline = chain(&json!([[model]]), 200.0, &json!(queueing), catalog);
-        let allocations = optimize(&pipeline, 5000.0, &mut Budget::full()).unwrap().allocations;
+        let allocations =
+            solve(&Problem::new(&pipeline, 5000.0), &mut Budget::full()).allocations().unwrap();
         let started = Instant::now();
         simulate(&pipeline, &allocations, 5000.0, 10_000_000, 1, Cancel::never()).unwrap();
         let speed = 10.0 / started.elapsed().as_secs_f64();

@@ -16,7 +16,7 @@ use super::respond::{Page, Pages, Tagged};
 use crate::base::bounds::check_range;
 use crate::base::error::{Error, Kind, Result};
 use crate::controller::{Decision, Event, Observation, Override};
-use crate::pipeline::Stage;
+use crate::pipeline::StageSpec;
 use crate::planner::Pin;
 use crate::service::LogEntry;
 
@@ -85,7 +85,7 @@ pub struct Deployment {
 
 impl Deployment {
     /// The model and the hardware that are meant.
-    fn within<'a>(&'a self, stage: &'a Stage) -> Result<(Option<&'a str>, Option<&'a str>)> {
+    fn within<'a>(&'a self, stage: &'a StageSpec) -> Result<(Option<&'a str>, Option<&'a str>)> {
         let Some(name) = &self.deployment else {
             return Ok((self.model.as_deref(), self.hardware.as_deref()));
         };

@@ -16,7 +16,7 @@ use super::respond::Page;
 use crate::base::error::{Error, Result};
 use crate::clients::address;
 use crate::kubernetes::keda;
-use crate::pipeline::Pipeline;
+use crate::pipeline::PipelineSpec;
 use crate::service::{QueryOutcome, Status};
 use crate::snapshot::Snapshot;
 
@@ -79,7 +79,7 @@ pub async fn keda_manifests(
     Ok(([(header::CONTENT_TYPE, "application/yaml")], yaml))
 }
 
-fn check_ready(snapshot: &Snapshot, pipeline: &Pipeline, status: &Status) -> Result<()> {
+fn check_ready(snapshot: &Snapshot, pipeline: &PipelineSpec, status: &Status) -> Result<()> {
     for name in pipeline.targets().map(|(_, target)| target.name()) {
         if let Some(other) = snapshot.other_owner(pipeline, name) {
             let message = format!("pipeline `{other}` has the target `{name}` too");

@@ -15,7 +15,7 @@ use super::App;
 use super::problem::Answer;
 use crate::base::reason::Code;
 use crate::controller::{Decision, RemovedTarget};
-use crate::pipeline::Pipeline;
+use crate::pipeline::PipelineSpec;
 use crate::service::{Lane, Service, Status};
 use crate::snapshot::Snapshot;
 
@@ -70,18 +70,18 @@ fn render(service: &Service) -> String {
 
 #[derive(Debug)]
 struct Decisions {
-    pipelines: Vec<(Arc<Pipeline>, Status)>,
+    pipelines: Vec<(Arc<PipelineSpec>, Status)>,
     snapshot: Arc<Snapshot>,
 }
 
-type Figure = fn(&Pipeline, &Status) -> Option<f64>;
+type Figure = fn(&PipelineSpec, &Status) -> Option<f64>;
 
 fn decision(status: &Status) -> Option<&Decision> {
     status.committed.state.decision.as_ref()
 }
 
 /// 1 or 0 for a pipeline that is meant to be running, and nothing for one that only plans.
-fn if_running(pipeline: &Pipeline, status: &Status, holds: bool) -> Option<f64> {
+fn if_running(pipeline: &PipelineSpec, status: &Status, holds: bool) -> Option<f64> {
     (status.committed.is_live() || pipeline.queries.is_some()).then_some(f64::from(holds))
 }
 
@@ -104,7 +104,7 @@ const BY_PIPELINE: [(&str, &str, Figure); 6] = [
 
 impl Decisions {
     /// A count goes from here when the replicas endpoint fails too.
-    fn advice(&self) -> impl Iterator<Item = (&Pipeline, &Decision)> {
+    fn advice(&self) -> impl Iterator<Item = (&PipelineSpec, &Decision)> {
         let pipelines = self.pipelines.iter();
         pipelines.filter_map(|(pipeline, status)| Some((&**pipeline, status.advice().ok()?)))
     }

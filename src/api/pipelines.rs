@@ -10,7 +10,7 @@ use super::documents::{self, DryRun, Listing, Stored};
 use super::extract::{Body, Params};
 use super::problem::Answer;
 use super::respond::{Page, Tagged};
-use crate::pipeline::{Pipeline, Scaler};
+use crate::pipeline::{PipelineSpec, Scaler};
 
 #[derive(Debug, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -32,14 +32,14 @@ pub struct Filter {
 /// List pipelines
 #[utoipa::path(
     get, path = "/v1/pipelines", tag = "pipelines", params(Filter),
-    responses((status = OK, body = Page<Pipeline>)),
+    responses((status = OK, body = Page<PipelineSpec>)),
 )]
 pub async fn list_pipelines(
     State(app): State<App>,
     Params(filter): Params<Filter>,
-) -> Answer<Tagged<Page<Pipeline>>> {
+) -> Answer<Tagged<Page<PipelineSpec>>> {
     let Filter { model, namespace, scaler, prefix, cursor, limit } = filter;
-    documents::list(&app, &Listing { prefix, cursor, limit }, |pipeline: &Pipeline| {
+    documents::list(&app, &Listing { prefix, cursor, limit }, |pipeline: &PipelineSpec| {
         let kubernetes = pipeline.kubernetes.as_ref();
         let has = |model| pipeline.stages.iter().any(|stage| stage.variants.contains(model));
         model.as_ref().is_none_or(has)
@@ -53,28 +53,28 @@ pub async fn list_pipelines(
 #[utoipa::path(
     get, path = "/v1/pipelines/{name}", tag = "pipelines",
     params(("name" = String, Path, example = "demo")),
-    responses((status = OK, body = Pipeline)),
+    responses((status = OK, body = PipelineSpec)),
 )]
 pub async fn get_pipeline(
     State(app): State<App>,
     Path(name): Path<String>,
-) -> Answer<Tagged<Pipeline>> {
+) -> Answer<Tagged<PipelineSpec>> {
     documents::get(&app, &name)
 }
 
 /// Create or replace one pipeline
 #[utoipa::path(
-    put, path = "/v1/pipelines/{name}", tag = "pipelines", request_body = Pipeline,
+    put, path = "/v1/pipelines/{name}", tag = "pipelines", request_body = PipelineSpec,
     params(("name" = String, Path, example = "example"), DryRun),
-    responses((status = OK, body = Pipeline), (status = CREATED, body = Pipeline)),
+    responses((status = OK, body = PipelineSpec), (status = CREATED, body = PipelineSpec)),
 )]
 pub async fn put_pipeline(
     State(app): State<App>,
     Path(name): Path<String>,
     Params(options): Params<DryRun>,
     headers: HeaderMap,
-    Body(pipeline): Body<Pipeline>,
-) -> Answer<Stored<Pipeline>> {
+    Body(pipeline): Body<PipelineSpec>,
+) -> Answer<Stored<PipelineSpec>> {
     let stored = documents::put(&app, &name, &headers, options.dry_run, pipeline).await?;
     if app.committed(&name).is_ok_and(|committed| committed.state.decision.is_some()) {
         app.reconsider(&name).await;
@@ -95,7 +95,7 @@ pub async fn delete_pipeline(
     Path(name): Path<String>,
     headers: HeaderMap,
 ) -> Answer<StatusCode> {
-    let status = documents::delete::<Pipeline>(&app, name, &headers).await?;
+    let status = documents::delete::<PipelineSpec>(&app, name, &headers).await?;
     app.follow_controllers().await?;
     Ok(status)
 }

@@ -1,7 +1,5 @@
 //! Plans, and the questions around them. Nothing here stores anything.
 
-use std::sync::Arc;
-
 use axum::Json;
 use axum::extract::{Path, State};
 use serde::Deserialize;
@@ -14,8 +12,8 @@ use crate::base::bounds::{RATE_RPS, check_range};
 use crate::base::cancel::Cancel;
 use crate::base::error::Result;
 use crate::base::limits::Limits;
-use crate::pipeline::{Objective, Pipeline, Queueing, Resolved, SloSpec};
-use crate::planner::{self, Breakpoints, Budget, Evaluation, Frontier, Pin, Plan};
+use crate::pipeline::{Objective, PipelineSpec, Queueing, SloSpec};
+use crate::planner::{self, Breakpoints, Budget, Evaluation, Frontier, Pin, Plan, Problem};
 use crate::service::Lane;
 use crate::snapshot::Document;
 
@@ -48,26 +46,28 @@ pub async fn plan(
     Path(name): Path<String>,
     Params(query): Params<PlanQuery>,
 ) -> Answer<Json<Plan>> {
-    let (pipeline, rate_rps) = (resolved(&app, &name, query.deployed)?, query.rate_rps);
-    check_range("rate_rps", rate_rps, RATE_RPS)?;
+    let problem = problem(&app, &name, query.rate_rps, query.deployed)?;
+    check_range("rate_rps", query.rate_rps, RATE_RPS)?;
     let explain = query.explain == Some(true);
-    if !explain && let Some(plan) = planner::quick_plan(&pipeline, rate_rps) {
+    if !explain && let Some(plan) = planner::quick_plan(&problem) {
         return Ok(Json(plan));
     }
-    Ok(app.executor.run(Lane::Solves, move || Ok(solve(&pipeline, rate_rps, explain))).await?)
+    Ok(app.executor.run(Lane::Solves, move || Ok(solve(&problem, explain))).await?)
 }
 
-fn resolved(app: &App, name: &str, deployed: Option<bool>) -> Result<Arc<Resolved>> {
-    match deployed {
-        Some(true) => Ok(app.snapshot().resolved_for_decisions(name)?.deployed().into()),
-        _ => app.snapshot().resolved(name),
-    }
+fn problem(app: &App, name: &str, rate_rps: f64, deployed: Option<bool>) -> Result<Problem> {
+    Ok(match deployed {
+        Some(true) => {
+            Problem::new(&app.snapshot().resolved_for_decisions(name)?, rate_rps).deployed()
+        }
+        _ => Problem::new(&app.snapshot().resolved(name)?, rate_rps),
+    })
 }
 
-fn solve(pipeline: &Resolved, rate_rps: f64, explain: bool) -> Json<Plan> {
-    let mut plan = planner::plan(pipeline, rate_rps);
+fn solve(problem: &Problem, explain: bool) -> Json<Plan> {
+    let mut plan = planner::plan(problem);
     if explain && plan.feasible {
-        plan.add_reasons(planner::why_variants_lost(pipeline, &plan, &mut Budget::full()));
+        plan.add_reasons(planner::why_variants_lost(problem, &plan, &mut Budget::full()));
     }
     Json(plan)
 }
@@ -104,8 +104,8 @@ pub async fn plan_what_if(
     Body(terms): Body<WhatIf>,
 ) -> Answer<Json<Plan>> {
     let snapshot = app.snapshot();
-    let stored = Pipeline::clone(&snapshot.entry(&name)?.spec);
-    let changed = Pipeline {
+    let stored = PipelineSpec::clone(&snapshot.entry(&name)?.spec);
+    let changed = PipelineSpec {
         slo: terms.slo.unwrap_or(stored.slo),
         objective: terms.objective.unwrap_or(stored.objective),
         limits: terms.limits.unwrap_or(stored.limits),
@@ -115,12 +115,12 @@ pub async fn plan_what_if(
     check_range("rate_rps", terms.rate_rps, RATE_RPS)?;
     let job = move || {
         changed.check(&snapshot)?;
-        let resolved = match terms.deployed {
-            true => snapshot.resolve_as_live(&changed)?.deployed(),
-            false => snapshot.resolve_afresh(&changed)?,
+        let problem = match terms.deployed {
+            true => Problem::new(&snapshot.resolve_as_live(&changed)?, terms.rate_rps).deployed(),
+            false => Problem::new(&snapshot.resolve_afresh(&changed)?, terms.rate_rps),
         };
-        let pinned = planner::pinned(&resolved, &terms.stages)?;
-        Ok(solve(&pinned, terms.rate_rps, terms.explain))
+        let pinned = planner::pinned(&problem, &terms.stages)?;
+        Ok(solve(&pinned, terms.explain))
     };
     Ok(app.executor.run(Lane::Solves, job).await?)
 }
@@ -169,20 +169,18 @@ pub async fn evaluate(
 ) -> Answer<Json<Evaluation>> {
     let Configuration { rate_rps, stages, method, requests, seed } = given;
     check_range("rate_rps", rate_rps, RATE_RPS)?;
-    let pipeline = app.snapshot().resolved(&name)?;
-    let allocations = planner::given(&pipeline, &stages)?;
+    let problem = problem(&app, &name, rate_rps, None)?;
+    let allocations = planner::given(&problem, &stages)?;
     let requests = requests.unwrap_or(DEFAULT_SIMULATED_REQUESTS);
     let evaluation = match method {
         Method::Model => {
             app.executor
-                .run(Lane::Solves, move || {
-                    Ok(Evaluation::by_model(&pipeline, rate_rps, &allocations))
-                })
+                .run(Lane::Solves, move || Ok(Evaluation::by_model(&problem, &allocations)))
                 .await
         }
         Method::Simulation => {
             let simulate = move |cancel: &Cancel| {
-                Evaluation::by_simulation(&pipeline, rate_rps, &allocations, requests, seed, cancel)
+                Evaluation::by_simulation(&problem, &allocations, requests, seed, cancel)
             };
             app.executor.simulate(simulate).await
         }
@@ -212,8 +210,8 @@ pub async fn frontier(
     Params(Rate { rate_rps, deployed }): Params<Rate>,
 ) -> Answer<Json<Frontier>> {
     check_range("rate_rps", rate_rps, RATE_RPS)?;
-    let pipeline = resolved(&app, &name, deployed)?;
-    let solve = move || Ok(Json(planner::frontier(&pipeline, rate_rps, &mut Budget::full())));
+    let problem = problem(&app, &name, rate_rps, deployed)?;
+    let solve = move || Ok(Json(planner::frontier(&problem, &mut Budget::full())));
     Ok(app.executor.run(Lane::Solves, solve).await?)
 }
 
@@ -243,9 +241,7 @@ pub async fn breakpoints(
     let from_rps = range.from_rps.unwrap_or(0.0);
     check_range("from_rps", from_rps, RATE_RPS)?;
     check_range("to_rps", range.to_rps, from_rps..=*RATE_RPS.end())?;
-    let pipeline = app.snapshot().resolved(&name)?;
-    let solve = move || {
-        Ok(Json(planner::breakpoints(&pipeline, from_rps, range.to_rps, &mut Budget::full())))
-    };
+    let problem = problem(&app, &name, from_rps, None)?;
+    let solve = move || Ok(Json(planner::breakpoints(&problem, range.to_rps, &mut Budget::full())));
     Ok(app.executor.run(Lane::Solves, solve).await?)
 }

@@ -13,7 +13,7 @@ use crate::base::cancel::Cancel;
 use crate::base::error::{Error, Result};
 use crate::formats::json;
 use crate::formats::trace::{self, RowsAre, TraceReading};
-use crate::pipeline::Resolved;
+use crate::pipeline::Pipeline;
 use crate::replay::{Experiment, Replay, Settings, Trace, USUAL_BASELINE_TARGET};
 
 /// A trace, as `requests` or as `rates_rps`, and how to replay it. With a file, the settings go
@@ -97,7 +97,7 @@ impl ReplayRequest {
         }
     }
 
-    fn run(&self, pipeline: &Resolved, trace: &Trace, cancel: &Cancel) -> Result<Replay> {
+    fn run(&self, pipeline: &Pipeline, trace: &Trace, cancel: &Cancel) -> Result<Replay> {
         let seconds = |field, given: Option<u32>, default: usize, range| {
             given.map_or(Ok(default), |given| {
                 check_count(field, given, range).map(|()| given as usize)

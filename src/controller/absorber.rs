@@ -3,11 +3,13 @@
 
 use super::cliff::Cliff;
 use super::fleet::{Fleet, Pool};
-use super::sizing::solve;
+use super::menu::held_variants;
+use super::sizing::best_possible;
+use crate::base::bounds::MAX_REPLICAS;
 use crate::base::limits::Limits;
 use crate::base::reason::Reason;
-use crate::pipeline::{Allocation, Config, Goal, Resolved, ResolvedStage, Switching};
-use crate::planner::{highest_rate, holds};
+use crate::pipeline::{Allocation, Config, Goal, Menu, Stage, Switching};
+use crate::planner::{Problem, highest_rate, holds};
 
 /// A lighter variant serves at least this long, so that callers are not sent back and forth.
 const LEAST_DWELL_S: f64 = 10.0;
@@ -18,11 +20,7 @@ fn carrier(fleet: &Fleet) -> Option<(usize, &Pool)> {
 }
 
 /// The ready replicas as one pool of `model`. Others of the stage count by their throughput.
-fn ready_as(
-    stage: &ResolvedStage,
-    fleet: &Fleet,
-    model: impl Fn(&Pool) -> &str,
-) -> Option<Allocation> {
+fn ready_as(stage: &Stage, fleet: &Fleet, model: impl Fn(&Pool) -> &str) -> Option<Allocation> {
     let (_, main) = carrier(fleet)?;
     let config = main.config(stage, model(main))?;
     let equivalent = |pool: &Pool| {
@@ -34,8 +32,9 @@ fn ready_as(
 }
 
 /// What serves at this moment.
-pub fn serving(pipeline: &Resolved, fleets: &[Fleet]) -> Option<Vec<Allocation>> {
-    pipeline
+pub fn serving(problem: &Problem, fleets: &[Fleet]) -> Option<Vec<Allocation>> {
+    problem
+        .pipeline()
         .stages
         .iter()
         .zip(fleets)
@@ -43,36 +42,44 @@ pub fn serving(pipeline: &Resolved, fleets: &[Fleet]) -> Option<Vec<Allocation>>
         .collect()
 }
 
-/// The choice between variants alone, on `replicas`, and never above the variant they are
+/// The choice among `variants` alone, on `replicas`, and never above the variant they are
 /// sized for.
-fn switch_only(pipeline: &Resolved, replicas: &[Allocation]) -> Resolved {
-    let limits = Limits { min_accuracy: pipeline.limits.min_accuracy, ..Limits::default() };
-    let mut narrowed = Resolved { objective: Goal::Accuracy.into(), limits, ..pipeline.clone() };
-    for (stage, sized) in narrowed.stages.iter_mut().zip(replicas) {
-        let (home, replicas) = (&sized.main.config, &sized.main.replicas);
-        let lighter = |config: &&Config| {
-            let same_replicas =
-                stage.spec.switching == Switching::InPlace && config.hardware() == home.hardware();
-            same_replicas
+fn switch_only(
+    problem: &Problem,
+    replicas: &[Allocation],
+    variants: impl Fn(usize) -> Option<Menu>,
+) -> Problem {
+    let limits = Limits { min_accuracy: problem.limits().min_accuracy, ..Limits::default() };
+    let mut narrowed = problem.with_limits(limits).with_goal(Goal::Accuracy);
+    for (index, (stage, sized)) in problem.pipeline().stages.iter().zip(replicas).enumerate() {
+        let home = &sized.main.config;
+        let is_lighter = |config: &&Config| {
+            config.hardware() == home.hardware()
                 && config.offer.score <= home.offer.score
                 && config.model() != home.model()
         };
-        stage.configs = stage.configs.iter().filter(lighter).chain([home]).cloned().collect();
-        (stage.min_replicas, stage.max_replicas) = ((*replicas).max(1), (*replicas).max(1));
+        let held = variants(index).filter(|_| stage.spec.switching == Switching::InPlace);
+        let lighter = held.iter().flat_map(|menu| menu.iter()).filter(is_lighter);
+        narrowed.set_menu(index, Menu::ending_with(lighter.cloned(), home.clone()));
+        narrowed.fix_replicas(index, sized.main.replicas.max(1));
     }
     narrowed
 }
 
 /// How many times the load each stage's replicas could carry by switching, within the floor.
-pub fn reserves(pipeline: &Resolved, sized: &[Allocation]) -> Vec<f64> {
-    let mut flexible = switch_only(pipeline, sized);
-    for stage in flexible.stages.iter_mut().filter(|stage| stage.configs.len() == 1) {
-        stage.max_replicas = crate::base::bounds::MAX_REPLICAS;
-    }
-    if flexible.stages.iter().all(|stage| stage.configs.len() == 1) {
+pub fn reserves(problem: &Problem, sized: &[Allocation]) -> Vec<f64> {
+    let mut flexible =
+        switch_only(problem, sized, |index| Some(problem.stages()[index].menu.clone()));
+    if flexible.stages().iter().all(|stage| stage.menu.len() == 1) {
         return vec![1.0; sized.len()];
     }
-    let lightest = solve(&flexible, 20.0 * highest_rate(pipeline, sized, 0.0).max(1.0));
+    for index in 0..sized.len() {
+        if flexible.stages()[index].menu.len() == 1 {
+            flexible.raise_max_replicas(index, MAX_REPLICAS);
+        }
+    }
+    let holding_rps = highest_rate(&problem.at_rate(0.0), sized).max(1.0);
+    let lightest = best_possible(&flexible.at_rate(20.0 * holding_rps));
     let reserve = |(light, home): (&Allocation, &Allocation)| {
         (light.main.config.server.capacity_rps() / home.main.config.server.capacity_rps()).max(1.0)
     };
@@ -80,26 +87,27 @@ pub fn reserves(pipeline: &Resolved, sized: &[Allocation]) -> Vec<f64> {
 }
 
 pub fn absorb(
-    pipeline: &Resolved,
+    problem: &Problem,
     fleets: &mut [Fleet],
-    rate_rps: f64,
     cliff: Cliff,
     now: f64,
     changes: &mut Vec<Reason>,
 ) {
-    let ready = pipeline
+    let rate_rps = problem.rate_rps();
+    let ready = problem
+        .pipeline()
         .stages
         .iter()
         .zip(&*fleets)
         .map(|(stage, fleet)| ready_as(stage, fleet, |pool| &pool.model));
     let Some(home) = ready.collect::<Option<Vec<Allocation>>>() else { return };
-    let present = serving(pipeline, fleets).filter(|present| meets_the_floor(pipeline, present));
+    let present = serving(problem, fleets).filter(|present| meets_the_floor(problem, present));
     let is_home = present.as_ref().is_some_and(|present| {
         present.iter().zip(&home).all(|(a, b)| a.main.config.model() == b.main.config.model())
     });
     let holding = present
         .as_ref()
-        .is_some_and(|present| holds(pipeline, rate_rps / cliff.switches_above(), present));
+        .is_some_and(|present| holds(&problem.at_rate(rate_rps / cliff.switches_above()), present));
     let settled = fleets
         .iter()
         .flat_map(|fleet| &fleet.pools)
@@ -110,11 +118,13 @@ pub fn absorb(
     // Going back needs more room than staying does.
     let target_rps =
         rate_rps / if holding { cliff.switches_back_below() } else { cliff.switches_above() };
-    let chosen = match holds(pipeline, target_rps, &home)
+    let at_target = problem.at_rate(target_rps);
+    let held = |index: usize| held_variants(problem, index, &fleets[index]);
+    let chosen = match holds(&at_target, &home)
         || home.iter().all(|allocation| allocation.main.replicas == 0)
     {
         true => home,
-        false => solve(&switch_only(pipeline, &home), target_rps),
+        false => best_possible(&switch_only(&at_target, &home, held)),
     };
     let score = |allocations: &[Allocation]| {
         allocations.iter().map(|allocation| allocation.main.config.offer.score).sum::<f64>()
@@ -122,7 +132,7 @@ pub fn absorb(
     if holding && present.is_some_and(|present| score(&chosen) <= score(&present)) {
         return;
     }
-    for ((stage, fleet), allocation) in pipeline.stages.iter().zip(fleets).zip(&chosen) {
+    for ((stage, fleet), allocation) in problem.pipeline().stages.iter().zip(fleets).zip(&chosen) {
         let model = allocation.main.config.model();
         let mut pools = fleet
             .pools
@@ -145,8 +155,9 @@ pub fn absorb(
     }
 }
 
-fn meets_the_floor(pipeline: &Resolved, allocations: &[Allocation]) -> bool {
-    let accuracy =
-        pipeline.accuracy_of(allocations.iter().map(|allocation| &*allocation.main.config.offer));
-    pipeline.limits.allows_accuracy(accuracy)
+fn meets_the_floor(problem: &Problem, allocations: &[Allocation]) -> bool {
+    let accuracy = problem
+        .pipeline()
+        .accuracy_of(allocations.iter().map(|allocation| &*allocation.main.config.offer));
+    problem.limits().allows_accuracy(accuracy)
 }

@@ -4,7 +4,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::pipeline::{Allocation, Resolved};
+use crate::pipeline::Allocation;
+use crate::planner::Problem;
 
 /// An overload counts as brief if new replicas end it within this time.
 const BRIEF_S: f64 = 35.0;
@@ -27,7 +28,7 @@ impl Default for Cliff {
 }
 
 impl Cliff {
-    pub fn of(pipeline: &Resolved, allocations: &[Allocation], lead_s: f64) -> Self {
+    pub fn of(problem: &Problem, allocations: &[Allocation], lead_s: f64) -> Self {
         // That of the dearest stage, because the bottleneck changes with every replica.
         let cost = |allocation: &Allocation| {
             f64::from(allocation.main.replicas) * allocation.main.config.offer.cost_per_hour()
@@ -37,8 +38,8 @@ impl Cliff {
             let (config, replicas) = (&allocation.main.config, allocation.main.replicas.max(1));
             let holding_rps = config.server.highest_rate(
                 replicas,
-                &pipeline.workload(index, 1.0),
-                0.9 * pipeline.slo.limit_ms,
+                &problem.stages()[index].unit_workload,
+                0.9 * problem.slo().limit_ms,
             );
             if holding_rps > 0.0 {
                 f64::from(replicas) * config.server.capacity_rps() / holding_rps - 1.0
@@ -47,7 +48,7 @@ impl Cliff {
             }
         });
         let overload_tolerance = (BRIEF_S / lead_s).sqrt().min(1.0);
-        Self { allowance: pipeline.slo.tail(), width: width.clamp(0.0, 1.0), overload_tolerance }
+        Self { allowance: problem.slo().tail(), width: width.clamp(0.0, 1.0), overload_tolerance }
     }
 
     /// The share of requests that miss when the load is `ratio` times the rate that just holds:

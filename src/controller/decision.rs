@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use super::RemovedTarget;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::reason::{Code, Explanation};
-use crate::pipeline::{Config, PoolKey, Resolved, ResolvedStage, Stage, Switching};
+use crate::pipeline::{Config, Pipeline, PoolKey, Stage, StageSpec, Switching};
 
 /// The pools that should exist now, and their shares of the traffic.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -55,7 +55,7 @@ pub struct PoolDecision {
 }
 
 impl PoolDecision {
-    pub fn key(&self, stage: &Stage) -> PoolKey<'_> {
+    pub fn key(&self, stage: &StageSpec) -> PoolKey<'_> {
         stage.pool_key(&self.model, &self.hardware, self.batch)
     }
 }
@@ -68,7 +68,7 @@ impl Decision {
     /// The replica count for one Deployment of a stage, or for all of them.
     pub fn replicas(
         &self,
-        stage: &Stage,
+        stage: &StageSpec,
         model: Option<&str>,
         hardware: Option<&str>,
     ) -> Result<u32> {
@@ -78,7 +78,7 @@ impl Decision {
 
 pub(super) fn replicas_in(
     decided: &[StageDecision],
-    stage: &Stage,
+    stage: &StageSpec,
     model: Option<&str>,
     hardware: Option<&str>,
 ) -> Result<u32> {
@@ -106,8 +106,8 @@ pub fn pools_in<'a>(decided: &'a [StageDecision], stage: &str) -> Option<&'a [Po
 
 /// For each stage, the rate at the entry that saturates its pools with traffic. None if that is
 /// unknown.
-pub fn capacities_rps(pipeline: &Resolved, decided: &[StageDecision]) -> Vec<Option<f64>> {
-    let capacity = |(index, stage): (usize, &ResolvedStage)| {
+pub fn capacities_rps(pipeline: &Pipeline, decided: &[StageDecision]) -> Vec<Option<f64>> {
+    let capacity = |stage: &Stage| {
         let pools = pools_in(decided, stage.name())?;
         let of_pool = |pool: &PoolDecision| {
             let config = Config::new(stage.offer(&pool.model, &pool.hardware)?, pool.batch);
@@ -115,9 +115,9 @@ pub fn capacities_rps(pipeline: &Resolved, decided: &[StageDecision]) -> Vec<Opt
         };
         let items_rps: Option<f64> =
             pools.iter().filter(|pool| pool.weight > 0.0).map(of_pool).sum();
-        Some(items_rps? / pipeline.workload(index, 1.0).items_rps)
+        Some(items_rps? / stage.unit_workload.items_rps)
     };
-    pipeline.stages.iter().enumerate().map(capacity).collect()
+    pipeline.stages.iter().map(capacity).collect()
 }
 
 /// No number at all is safer than one that looks like advice: the autoscaler then holds.

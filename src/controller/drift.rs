@@ -1,10 +1,8 @@
 //! Corrects a profile by the service times that are really seen.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
-use crate::pipeline::{Config, Offer, ResolvedStage};
+use crate::pipeline::{Offer, Stage};
 
 /// Beyond these the report or the profile is simply wrong, and should be measured again.
 const BOUNDS: (f64, f64) = (0.67, 2.0);
@@ -38,25 +36,15 @@ impl Drift {
         }
     }
 
-    /// Slows down the stage's profiles on the hardware where drift was seen, and returns
-    /// by how much.
-    pub fn correct(&self, stage: &mut ResolvedStage) -> Option<f64> {
+    /// The hardware on which the stage's profiles are to be slowed down, and by how much.
+    pub fn correction(&self, stage: &Stage) -> Option<(&str, f64)> {
         let (hardware, version) = self.basis.as_ref().filter(|_| self.applied != 0.0)?;
-        let affected = |offer: &Offer| offer.hardware.name == *hardware;
-        stage.offers.iter().find(|offer| affected(offer) && offer.profile.version == *version)?;
-        let factor = self.applied.exp();
-        let slowed = |offer: &Arc<Offer>| {
-            if !affected(offer) {
-                return Arc::clone(offer);
-            }
-            let profile = offer.profile.slowed(factor);
-            Arc::new(Offer { profile: Arc::new(profile), ..Offer::clone(offer) })
-        };
-        stage.offers = stage.offers.iter().map(slowed).collect();
-        let again = |config: &Config| {
-            Some(Config::new(stage.offer(config.model(), config.hardware())?, config.batch))
-        };
-        stage.configs = stage.configs.iter().filter_map(again).collect();
-        Some(factor)
+        let is_basis =
+            |offer: &Offer| offer.hardware.name == *hardware && offer.profile.version == *version;
+        stage
+            .offers
+            .iter()
+            .any(|offer| is_basis(offer))
+            .then(|| (hardware.as_str(), self.applied.exp()))
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::drift::Drift;
 use super::observation::RunningPool;
-use crate::pipeline::{Config, PoolKey, ResolvedStage, Tolerance};
+use crate::pipeline::{Config, PoolKey, Stage, Tolerance};
 
 /// A report of pools older than this is dropped, and decisions are assumed to be carried out.
 const REPORT_FRESH_S: f64 = 120.0;
@@ -63,17 +63,17 @@ impl Pool {
         }
     }
 
-    fn key(&self, stage: &ResolvedStage) -> PoolKey<'_> {
+    fn key(&self, stage: &Stage) -> PoolKey<'_> {
         let batch = self.batches.get(&self.model).copied().unwrap_or(1);
         stage.spec.pool_key(&self.model, &self.hardware, batch)
     }
 
-    fn is_reported_as(&self, stage: &ResolvedStage, seen: &RunningPool) -> bool {
+    fn is_reported_as(&self, stage: &Stage, seen: &RunningPool) -> bool {
         self.key(stage) == stage.spec.pool_key(&seen.model, &seen.hardware, seen.batch)
     }
 
     /// None if the pipeline no longer has this variant on this hardware.
-    pub fn config(&self, stage: &ResolvedStage, model: &str) -> Option<Config> {
+    pub fn config(&self, stage: &Stage, model: &str) -> Option<Config> {
         let offer = stage.offer(model, &self.hardware)?;
         Some(Config::new(offer, (*self.batches.get(model)?).min(offer.profile.fit.max_batch)))
     }
@@ -93,7 +93,7 @@ impl Pool {
     }
 
     /// Unless a report says otherwise, a fixed target runs the batch size that the pipeline gives.
-    fn take_batches_from_targets(&mut self, stage: &ResolvedStage) {
+    fn take_batches_from_targets(&mut self, stage: &Stage) {
         for (model, batch) in &mut self.batches {
             let target = stage.spec.target_for(model, &self.hardware);
             *batch = target
@@ -154,7 +154,7 @@ impl Fleet {
     }
 
     /// Takes in a report. Returns whether it showed pools that were not known.
-    pub fn record(&mut self, stage: &ResolvedStage, running: &[RunningPool], at: f64) -> bool {
+    pub fn record(&mut self, stage: &Stage, running: &[RunningPool], at: f64) -> bool {
         if self.report.as_ref().is_some_and(|(newest, _)| at < *newest) {
             return false;
         }
@@ -201,7 +201,7 @@ impl Fleet {
     }
 
     /// Brings the belief about each pool up to `now`.
-    pub fn refresh(&mut self, stage: &ResolvedStage, now: f64) {
+    pub fn refresh(&mut self, stage: &Stage, now: f64) {
         self.report.take_if(|(at, _)| now - *at > REPORT_FRESH_S);
         for pool in &mut self.pools {
             pool.starting.retain(|(due, _)| *due > now);
@@ -239,7 +239,7 @@ impl Fleet {
     }
 
     /// Makes the pool that runs `config` the one to keep.
-    pub fn move_to(&mut self, stage: &ResolvedStage, config: &Config, now: f64) {
+    pub fn move_to(&mut self, stage: &Stage, config: &Config, now: f64) {
         let (model, hardware, batch) = (config.model(), config.hardware(), config.batch);
         let key = stage.spec.pool_key(model, hardware, batch);
         let known = self.pools.iter().position(|pool| pool.key(stage) == key);

@@ -21,6 +21,7 @@ mod targets;
 mod turn;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +34,8 @@ pub use targets::{Pods, draining_targets, running_pools};
 
 use crate::base::error::Result;
 use crate::base::reason::{Code, Explanation};
-use crate::pipeline::{Resolved, Stage};
+use crate::pipeline::{Allocation, Pipeline, StageSpec};
+use crate::planner::Problem;
 use decision::replicas_in;
 
 const QUIET_S: f64 = 3.0;
@@ -66,7 +68,12 @@ pub struct State {
 }
 
 /// The state after `event`, or None for a tick that changed nothing, which need not be stored.
-pub fn step(state: &State, pipeline: &Resolved, event: &Event, now: f64) -> Result<Option<State>> {
+pub fn step(
+    state: &State,
+    pipeline: &Arc<Pipeline>,
+    event: &Event,
+    now: f64,
+) -> Result<Option<State>> {
     let next = turn::Turn::new(state.clone(), pipeline, now).take(event)?;
     let idle_tick = matches!(event, Event::Tick)
         && next.manual == state.manual
@@ -111,7 +118,7 @@ impl State {
     }
 
     /// The count for a Deployment that was among the stage's targets, and is no longer.
-    pub fn replicas_of_removed(&self, stage: &Stage, deployment: &str) -> Option<u32> {
+    pub fn replicas_of_removed(&self, stage: &StageSpec, deployment: &str) -> Option<u32> {
         self.targets.replicas(stage, deployment, &self.decision.as_ref()?.stages)
     }
 
@@ -132,10 +139,9 @@ impl State {
 }
 
 /// What a peer that never changes its configuration would run for `rate_rps`.
-pub fn steady_allocations(pipeline: &Resolved, rate_rps: f64) -> Vec<crate::pipeline::Allocation> {
-    let mut menu = pipeline.clone();
-    menu.stages.iter_mut().for_each(|stage| menu::narrow(stage, &fleet::Fleet::default(), 0.0));
-    let mut allocations = sizing::solve(&menu, rate_rps);
-    menu::widen_batches(&menu, &mut allocations, rate_rps);
+pub fn steady_allocations(pipeline: &Arc<Pipeline>, rate_rps: f64) -> Vec<Allocation> {
+    let problem = Problem::new(pipeline, rate_rps).deployed();
+    let mut allocations = sizing::best_possible(&problem);
+    menu::widen_batches(&problem, &mut allocations);
     allocations
 }

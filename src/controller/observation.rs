@@ -9,7 +9,7 @@ use crate::base::bounds::{
     check_range,
 };
 use crate::base::error::{Error, Result};
-use crate::pipeline::{RateKind, Resolved, Weighting};
+use crate::pipeline::{Pipeline, RateKind, Weighting};
 use crate::planner::Pin;
 
 const MAX_POOLS: usize = 32;
@@ -97,7 +97,7 @@ pub fn moment(seconds: f64) -> DateTime<Utc> {
 }
 
 impl Observation {
-    pub fn validate(&self, pipeline: &Resolved, now: f64) -> Result<()> {
+    pub fn validate(&self, pipeline: &Pipeline, now: f64) -> Result<()> {
         check_range("rate_rps", self.rate_rps, RATE_RPS)?;
         check_range("errors_rps", self.errors_rps, RATE_RPS)?;
         check_range("window_s", self.window_s, 0.01..=3600.0)?;

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::fleet::Fleet;
 use super::{RunningPool, StageDecision, replicas_in};
-use crate::pipeline::{Resolved, ResolvedStage, Stage, Target};
+use crate::pipeline::{Pipeline, Stage, StageSpec, Target};
 
 /// The newest that are remembered.
 const MOST_REMOVED: usize = 32;
@@ -28,7 +28,7 @@ pub struct RemovedTarget {
 impl RemovedTarget {
     /// Whether a present target runs the same pool, as after a change of name. Its pods must then
     /// be left out of reports, or they would pass for the new Deployment's.
-    pub fn is_replaced_in(&self, stage: &Stage) -> bool {
+    pub fn is_replaced_in(&self, stage: &StageSpec) -> bool {
         let pool = stage.target_key(self.target.first_variant(stage), &self.target.hardware);
         stage.targets.iter().any(|other| other.runs(pool))
     }
@@ -54,7 +54,7 @@ impl Targets {
     /// Notes which targets have gone, and gives each its count. `before` is the last decision.
     pub fn update(
         &mut self,
-        pipeline: &Resolved,
+        pipeline: &Pipeline,
         before: &[StageDecision],
         decided: &[StageDecision],
         fleets: &[Fleet],
@@ -86,7 +86,7 @@ impl Targets {
 
     /// Whether the report may lack a target's pods only because its sender did not yet know to
     /// count a removed one.
-    pub fn is_left_out_of(&self, report: &[RunningPool], stage: &Stage, now: f64) -> bool {
+    pub fn is_left_out_of(&self, report: &[RunningPool], stage: &StageSpec, now: f64) -> bool {
         let is_gone = |target: &Target| stage.targets.iter().all(|own| !own.is_same_object(target));
         let unnoticed =
             self.present.iter().filter(|(own, target)| *own == stage.name && is_gone(target));
@@ -107,7 +107,12 @@ impl Targets {
     }
 
     /// The count for a Deployment that the stage no longer lists. None if it never did.
-    pub fn replicas(&self, stage: &Stage, name: &str, decided: &[StageDecision]) -> Option<u32> {
+    pub fn replicas(
+        &self,
+        stage: &StageSpec,
+        name: &str,
+        decided: &[StageDecision],
+    ) -> Option<u32> {
         let is_it = |own: &str, target: &Target| own == stage.name && target.name() == name;
         let mut removed = self.removed.iter().map(|removal| &removal.removed);
         if let Some(removed) = removed.find(|removed| is_it(&removed.stage, &removed.target)) {
@@ -122,8 +127,8 @@ impl Targets {
 impl Removal {
     fn follow(
         &mut self,
-        pipeline: &Resolved,
-        stage: &ResolvedStage,
+        pipeline: &Pipeline,
+        stage: &Stage,
         decided: &[StageDecision],
         fleet: &Fleet,
         now: f64,
@@ -148,11 +153,11 @@ impl Removal {
     }
 }
 
-fn replicas_of_pool(decided: &[StageDecision], stage: &Stage, target: &Target) -> Option<u32> {
+fn replicas_of_pool(decided: &[StageDecision], stage: &StageSpec, target: &Target) -> Option<u32> {
     replicas_in(decided, stage, Some(target.first_variant(stage)), Some(&target.hardware)).ok()
 }
 
-fn present_in(pipeline: &Resolved) -> Vec<(String, Target)> {
+fn present_in(pipeline: &Pipeline) -> Vec<(String, Target)> {
     let mut present = Vec::new();
     for stage in pipeline.stages.iter().map(|stage| &stage.spec) {
         for target in &stage.targets {

@@ -4,12 +4,13 @@ use super::decision::PoolDecision;
 use super::fleet::{Fleet, Pool};
 use crate::base::reason::Reason;
 use crate::base::resources::Resources;
-use crate::pipeline::{Actuation, Resolved, ResolvedStage, Switching};
+use crate::pipeline::{Actuation, Stage, Switching};
+use crate::planner::Problem;
 
 pub struct Rollout<'a> {
-    pub pipeline: &'a Resolved,
-    /// The rate that the stages are sized for; None while the load is unknown.
-    pub rate_rps: Option<f64>,
+    pub problem: &'a Problem,
+    /// If so, the problem's rate is the one that the stages are sized for.
+    pub is_load_known: bool,
     pub now: f64,
     pub changes: &'a mut Vec<Reason>,
 }
@@ -20,18 +21,13 @@ fn replaced_at_a_time(total: u32) -> u32 {
 }
 
 /// Whether a first replica on `hardware` could start while most of the stage still serves.
-pub fn can_start_beside(
-    pipeline: &Resolved,
-    fleets: &[Fleet],
-    index: usize,
-    hardware: &str,
-) -> bool {
+pub fn can_start_beside(problem: &Problem, fleets: &[Fleet], index: usize, hardware: &str) -> bool {
     let mut trial = fleets.to_vec();
     if let Some(main) = trial[index].pools.first_mut().filter(|main| main.replicas > 1) {
         main.replicas -= replaced_at_a_time(main.replicas);
         main.present = main.replicas;
     }
-    let rollout = Rollout { pipeline, rate_rps: None, now: 0.0, changes: &mut Vec::new() };
+    let rollout = Rollout { problem, is_load_known: false, now: 0.0, changes: &mut Vec::new() };
     rollout.room(&trial, index, hardware) > 0
 }
 
@@ -59,13 +55,13 @@ impl Rollout<'_> {
     /// An old pool goes once the new one is ready and has its traffic.
     fn retire(&mut self, index: usize, fleet: &mut Fleet) {
         let reported = fleet.has_report();
-        let is_known = reported || !self.pipeline.actuation.reports_readiness;
+        let is_known = reported || !self.problem.pipeline().actuation.reports_readiness;
         let takes_over = is_known && fleet.pools[0].serving_replicas() >= fleet.wanted;
         for pool in fleet.pools[1..].iter_mut().filter(|pool| pool.replicas > 0) {
             if takes_over && !pool.has_traffic {
                 pool.resize(0, self.now);
                 self.changes.push(Reason::Drained {
-                    stage: self.pipeline.stages[index].name().to_owned(),
+                    stage: self.problem.pipeline().stages[index].name().to_owned(),
                     model: pool.model.clone(),
                     hardware: pool.hardware.clone(),
                 });
@@ -83,8 +79,8 @@ impl Rollout<'_> {
             let granted =
                 wanted.min(occupied.saturating_add(self.room(fleets, index, &pool.hardware)));
             let due = self.now
-                + self.pipeline.actuation.delay_s
-                + self.pipeline.stages[index].spec.startup_s;
+                + self.problem.pipeline().actuation.delay_s
+                + self.problem.pipeline().stages[index].spec.startup_s;
             fleets[index].pools[position].resize(granted, due);
         }
     }
@@ -92,8 +88,8 @@ impl Rollout<'_> {
     /// Where the targets' scaler cannot be told to drop its tolerance, only a larger rise gets
     /// through.
     fn exceed_tolerance(&mut self, fleets: &mut [Fleet], index: usize) {
-        let (stage, main) = (&self.pipeline.stages[index], &fleets[index].pools[0]);
-        let Actuation { delay_s, tolerance, .. } = self.pipeline.actuation;
+        let (stage, main) = (&self.problem.pipeline().stages[index], &fleets[index].pools[0]);
+        let Actuation { delay_s, tolerance, .. } = self.problem.pipeline().actuation;
         let Some(tolerance) = tolerance.filter(|_| !stage.spec.targets.is_empty()) else { return };
         let Some(heeded) = main.size_beyond(tolerance, delay_s, self.now) else { return };
         let most = main.replicas.saturating_add(self.room(fleets, index, &main.hardware));
@@ -127,7 +123,7 @@ impl Rollout<'_> {
         };
         old.resize(old.replicas.saturating_sub(replaced_at_a_time(total)), self.now);
         self.changes.push(Reason::ReplacedGradually {
-            stage: self.pipeline.stages[index].name().to_owned(),
+            stage: self.problem.pipeline().stages[index].name().to_owned(),
             model: old.model.clone(),
             hardware: old.hardware.clone(),
         });
@@ -135,7 +131,7 @@ impl Rollout<'_> {
 
     /// While the advice is not taken, the pool that really serves has to follow the load.
     fn keep_up_old_pool(&mut self, fleets: &mut [Fleet], index: usize) {
-        let (stage, fleet) = (&self.pipeline.stages[index], &fleets[index]);
+        let (stage, fleet) = (&self.problem.pipeline().stages[index], &fleets[index]);
         let main = &fleet.pools[0];
         let never_made = main.was_never_made(self.now);
         let serves = |pool: &Pool| {
@@ -149,17 +145,16 @@ impl Rollout<'_> {
             return;
         };
         let old = &fleet.pools[position];
-        let Some((rate_rps, config)) = self.rate_rps.zip(old.config(stage, &old.model)) else {
+        let Some(config) = old.config(stage, &old.model).filter(|_| self.is_load_known) else {
             return;
         };
         let share_ms = main
             .config(stage, &main.model)
-            .map(|new| self.pipeline.predict(index, rate_rps, &new, fleet.wanted).tail_ms);
-        let enough = self.pipeline.replicas_within(
+            .map(|new| self.problem.predict(index, &new, fleet.wanted).tail_ms);
+        let enough = self.problem.replicas_within(
             index,
-            rate_rps,
             &config,
-            share_ms.unwrap_or(self.pipeline.slo.limit_ms),
+            share_ms.unwrap_or(self.problem.slo().limit_ms),
         );
         if enough > old.replicas {
             self.changes.push(Reason::OldPoolInUse {
@@ -173,18 +168,20 @@ impl Rollout<'_> {
 
     /// How many more replicas on `hardware` the stage may have. Pending and leaving ones count.
     fn room(&self, fleets: &[Fleet], index: usize, hardware: &str) -> u32 {
-        let (stage, limits) = (&self.pipeline.stages[index], &self.pipeline.limits);
+        let (stage, limits) = (&self.problem.pipeline().stages[index], self.problem.limits());
         let occupied = |pool: &Pool| pool.replicas.max(pool.present);
-        let idle = |hardware: &str| self.pipeline.offer_on(hardware).map(|offer| &offer.resources);
+        let idle = |hardware: &str| {
+            self.problem.pipeline().offer_on(hardware).map(|offer| &offer.resources)
+        };
         let pools = fleets.iter().flat_map(|fleet| &fleet.pools);
         let mut used: Resources =
             pools.filter_map(|pool| Some(idle(&pool.hardware)?.times(occupied(pool)))).sum();
-        if limits.max_power_w.is_some() {
+        if self.is_load_known && limits.max_power_w.is_some() {
             used.watts += self.working_watts(fleets);
         }
         let within_limits = idle(hardware).map_or(u32::MAX, |each| used.room_for(each, limits));
         // A pin sizes the pool to keep. It must not rule out the overlap on the way there.
-        let most = stage.spec.max_replicas.max(stage.max_replicas);
+        let most = stage.spec.max_replicas.max(self.problem.stages()[index].max_replicas);
         let total = |fleet: &Fleet| fleet.pools.iter().map(occupied).sum::<u32>();
         let room = within_limits.min(most.saturating_sub(total(&fleets[index])));
         // Limits that allow not even the minimum are broken rather than leave a stage with nothing,
@@ -199,8 +196,8 @@ impl Rollout<'_> {
     fn working_watts(&self, fleets: &[Fleet]) -> f64 {
         let of_stage = |(index, fleet): (usize, &Fleet)| {
             let main = fleet.pools.first()?;
-            let config = main.config(&self.pipeline.stages[index], &main.model)?;
-            let prediction = self.pipeline.predict(index, self.rate_rps?, &config, fleet.wanted);
+            let config = main.config(&self.problem.pipeline().stages[index], &main.model)?;
+            let prediction = self.problem.predict(index, &config, fleet.wanted);
             let extra = config.offer.watts(prediction.busy, prediction.mean_batch)?
                 - config.offer.watts(0.0, 1.0)?;
             Some(extra * f64::from(fleet.wanted))
@@ -211,7 +208,7 @@ impl Rollout<'_> {
 
 /// The stage's pools as callers see them. Traffic follows ready capacity, until the pool to keep
 /// can take it all.
-pub fn pools_of(stage: &ResolvedStage, fleet: &Fleet) -> Vec<PoolDecision> {
+pub fn pools_of(stage: &Stage, fleet: &Fleet) -> Vec<PoolDecision> {
     let Some(main) = fleet.pools.first() else { return Vec::new() };
     let capacity = |pool: &Pool| {
         let throughput = pool.config(stage, &pool.serving).or(main.config(stage, &main.serving));

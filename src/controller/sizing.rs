@@ -6,8 +6,8 @@ use super::fleet::Fleet;
 use super::menu::{current, held_to, widen_batches};
 use super::rollout::can_start_beside;
 use crate::base::reason::{Motive, Reason};
-use crate::pipeline::{Allocation, Goal, Resolved};
-use crate::planner::{Budget, Plan, best_effort, optimize};
+use crate::pipeline::{Allocation, Goal, Menu};
+use crate::planner::{Budget, Outcome, Plan, Problem, solve};
 
 /// How often cheaper sizes and other configurations are looked for.
 pub const REVIEW_S: f64 = 10.0;
@@ -35,8 +35,8 @@ impl Sizing {
 }
 
 pub struct Sizer<'a> {
-    pub pipeline: &'a Resolved,
-    pub rate_rps: f64,
+    pub problem: &'a Problem,
+
     /// The highest rate of late, which may well come again.
     pub peak_rps: f64,
     /// The share by which the rate may be off through counting alone.
@@ -49,39 +49,39 @@ pub struct Sizer<'a> {
 }
 
 /// The best plan, or failing that the best effort.
-pub fn solve(pipeline: &Resolved, rate_rps: f64) -> Vec<Allocation> {
-    let mut budget = Budget::live();
-    optimize(pipeline, rate_rps, &mut budget).map_or_else(
-        || best_effort(pipeline, rate_rps, &mut Budget::live()),
-        |best| best.allocations,
-    )
+pub fn best_possible(problem: &Problem) -> Vec<Allocation> {
+    match solve(problem, &mut Budget::live()) {
+        Outcome::Optimal(best) | Outcome::BestFound(best) => best.allocations,
+        Outcome::Infeasible(infeasible) => infeasible.best_effort(&mut Budget::live()),
+    }
 }
 
 /// What the fleets are sized for now. None if a stage has nothing that is still on the menu.
-pub fn incumbent(pipeline: &Resolved, fleets: &[Fleet]) -> Option<Vec<Allocation>> {
-    let allocation = |(stage, fleet): (_, &Fleet)| {
-        Some(Allocation::single(current(stage, fleet.pools.first()?)?, fleet.wanted))
+pub fn incumbent(problem: &Problem, fleets: &[Fleet]) -> Option<Vec<Allocation>> {
+    let allocation = |(index, fleet): (usize, &Fleet)| {
+        Some(Allocation::single(current(problem, index, fleet)?, fleet.wanted))
     };
-    pipeline.stages.iter().zip(fleets).map(allocation).collect()
+    fleets.iter().enumerate().map(allocation).collect()
 }
 
 impl Sizer<'_> {
     pub fn run(&mut self, sizing: &mut Sizing, fleets: &mut [Fleet]) {
-        let Some(present) = incumbent(self.pipeline, fleets) else {
+        let Some(present) = incumbent(self.problem, fleets) else {
             return self.start(sizing, fleets);
         };
         let plan = self.plan(&present);
-        let (fits, over_limits) = (plan.feasible, !plan.broken_limits(self.pipeline).is_empty());
+        let (fits, over_limits) = (plan.feasible, !plan.broken_limits(self.problem).is_empty());
         // A best effort is slow to find, and hardly changes with the rate.
         let still_hopeless =
-            sizing.hopeless_rps.is_some_and(|rps| self.rate_rps < 1.05 * rps) && !over_limits;
+            sizing.hopeless_rps.is_some_and(|rps| self.problem.rate_rps() < 1.05 * rps)
+                && !over_limits;
         if (fits || still_hopeless) && !self.is_review {
             return;
         }
-        let held = held_to(self.pipeline, &present);
-        let scaled = solve(&held, self.rate_rps);
+        let held = held_to(self.problem, &present);
+        let scaled = best_possible(&held);
         let kept = self.plan(&scaled);
-        sizing.hopeless_rps = (!kept.feasible).then_some(self.rate_rps);
+        sizing.hopeless_rps = (!kept.feasible).then_some(self.problem.rate_rps());
         if (self.is_review || !kept.feasible)
             && self.switch_if_it_pays(sizing, fleets, &scaled, &kept)
         {
@@ -90,7 +90,7 @@ impl Sizer<'_> {
         if fits {
             // A replica given up on a lucky count would be asked for again at once.
             let needed = if self.noise > 0.0 {
-                solve(&held, self.rate_rps * (1.0 + self.noise))
+                best_possible(&held.at_rate(self.problem.rate_rps() * (1.0 + self.noise)))
             } else {
                 scaled
             };
@@ -98,11 +98,10 @@ impl Sizer<'_> {
         }
         // Adding to what runs is quicker than trading replicas between stages, if the limits allow.
         let mut growing = held;
-        for (stage, fleet) in growing.stages.iter_mut().zip(&*fleets) {
-            stage.min_replicas = fleet.wanted.clamp(stage.min_replicas, stage.max_replicas);
+        for (index, fleet) in fleets.iter().enumerate() {
+            growing.raise_min_replicas(index, fleet.wanted);
         }
-        let grown =
-            optimize(&growing, self.rate_rps, &mut Budget::live()).map(|best| best.allocations);
+        let grown = solve(&growing, &mut Budget::live()).allocations();
         let shrinks =
             scaled.iter().zip(&present).all(|(new, old)| new.main.replicas <= old.main.replicas);
         if grown.is_none() && shrinks && !over_limits {
@@ -116,23 +115,23 @@ impl Sizer<'_> {
     }
 
     fn plan(&self, allocations: &[Allocation]) -> Plan {
-        Plan::of(self.pipeline, self.rate_rps, allocations)
+        Plan::of(self.problem, allocations)
     }
 
     /// Plans the stages that have nothing usable, and leaves the others on what they run.
     fn start(&mut self, sizing: &mut Sizing, fleets: &mut [Fleet]) {
-        let mut partly_held = self.pipeline.clone();
-        for (stage, fleet) in partly_held.stages.iter_mut().zip(&*fleets) {
-            if let Some(config) = fleet.pools.first().and_then(|pool| current(stage, pool)) {
-                stage.configs = [config].into();
-                stage.min_replicas = fleet.wanted.clamp(stage.min_replicas, stage.max_replicas);
+        let mut partly_held = self.problem.clone();
+        for (index, fleet) in fleets.iter().enumerate() {
+            if let Some(config) = current(self.problem, index, fleet) {
+                partly_held.set_menu(index, Menu::only(config));
+                partly_held.raise_min_replicas(index, fleet.wanted);
             }
         }
         self.adopt(
             sizing,
             fleets,
             &partly_held,
-            solve(&partly_held, self.rate_rps),
+            best_possible(&partly_held),
             Motive::NothingUsable,
         );
     }
@@ -141,19 +140,19 @@ impl Sizer<'_> {
         &mut self,
         sizing: &mut Sizing,
         fleets: &mut [Fleet],
-        menu: &Resolved,
+        menu: &Problem,
         mut allocations: Vec<Allocation>,
         motive: Motive,
     ) {
         let mut open = menu.clone();
-        for ((stage, fleet), allocation) in open.stages.iter_mut().zip(&*fleets).zip(&allocations) {
+        for (index, (fleet, allocation)) in fleets.iter().zip(&allocations).enumerate() {
             if runs_already(fleet, allocation) {
-                stage.configs = [allocation.main.config.clone()].into();
+                open.set_menu(index, Menu::only(allocation.main.config.clone()));
             }
         }
-        widen_batches(&open, &mut allocations, self.rate_rps);
+        widen_batches(&open, &mut allocations);
         for ((stage, fleet), allocation) in
-            self.pipeline.stages.iter().zip(&mut *fleets).zip(&allocations)
+            self.problem.pipeline().stages.iter().zip(&mut *fleets).zip(&allocations)
         {
             if !runs_already(fleet, allocation) {
                 let config = &allocation.main.config;
@@ -169,9 +168,7 @@ impl Sizer<'_> {
             }
         }
         let may_shrink = self.now >= sizing.hold_until
-            || !self
-                .plan(&incumbent(self.pipeline, fleets).unwrap_or(allocations.clone()))
-                .feasible;
+            || !self.plan(&incumbent(self.problem, fleets).unwrap_or(allocations.clone())).feasible;
         let sizes: Vec<u32> = allocations
             .iter()
             .zip(&*fleets)
@@ -199,7 +196,7 @@ impl Sizer<'_> {
         if under_way && kept.feasible {
             return false;
         }
-        let free = solve(self.pipeline, self.rate_rps);
+        let free = best_possible(self.problem);
         let other = self.plan(&free);
         let restarted = || {
             fleets.iter().zip(&free).filter(|(fleet, allocation)| !runs_already(fleet, allocation))
@@ -212,7 +209,7 @@ impl Sizer<'_> {
             free.iter().enumerate().any(|(index, allocation)| {
                 !runs_already(&fleets[index], allocation)
                     && !can_start_beside(
-                        self.pipeline,
+                        self.problem,
                         fleets,
                         index,
                         allocation.main.config.hardware(),
@@ -223,7 +220,7 @@ impl Sizer<'_> {
             let serves_more =
                 kept.unserved_rps > 0.0 && other.capacity_rps > 1.05 * kept.capacity_rps;
             let keeps_limits =
-                other.broken_limits(self.pipeline).len() < kept.broken_limits(self.pipeline).len();
+                other.broken_limits(self.problem).len() < kept.broken_limits(self.problem).len();
             (other.feasible || serves_more || keeps_limits).then_some(Motive::Overloaded)
         } else if would_stop_a_stage() || !self.stands_the_peak(scaled, &free) {
             sizing.rival = None;
@@ -237,7 +234,7 @@ impl Sizer<'_> {
             self.weigh(sizing, kept, &other, overlap * self.startup_s.max(REVIEW_S))
         };
         let Some(motive) = motive else { return false };
-        self.adopt(sizing, fleets, self.pipeline, free, motive);
+        self.adopt(sizing, fleets, self.problem, free, motive);
         true
     }
 
@@ -245,14 +242,14 @@ impl Sizer<'_> {
     fn stands_the_peak(&self, kept: &[Allocation], other: &[Allocation]) -> bool {
         let at_the_peak = |allocations: &[Allocation]| {
             let mut roomy = allocations.to_vec();
-            widen_batches(self.pipeline, &mut roomy, self.rate_rps);
-            let held = held_to(self.pipeline, &roomy);
-            let best = optimize(&held, self.peak_rps, &mut Budget::live())?;
-            Some(Plan::of(&held, self.peak_rps, &best.allocations).cost_per_hour)
+            widen_batches(self.problem, &mut roomy);
+            let held = held_to(self.problem, &roomy).at_rate(self.peak_rps);
+            let best = solve(&held, &mut Budget::live()).allocations()?;
+            Some(Plan::of(&held, &best).cost_per_hour)
         };
         let same_variants =
             kept.iter().zip(other).all(|(a, b)| a.main.config.model() == b.main.config.model());
-        if !same_variants || self.peak_rps <= 1.5 * self.rate_rps {
+        if !same_variants || self.peak_rps <= 1.5 * self.problem.rate_rps() {
             return true;
         }
         at_the_peak(kept)
@@ -271,7 +268,7 @@ impl Sizer<'_> {
         let gains = |new: Option<f64>, old: Option<f64>, margin: f64| {
             new.zip(old).is_some_and(|(new, old)| new > old + margin * old.abs())
         };
-        let better_for_the_goal = match self.pipeline.objective.goal {
+        let better_for_the_goal = match self.problem.objective().goal {
             Goal::Accuracy => gains(other.accuracy, kept.accuracy, 0.0),
             Goal::Weighted => {
                 gains(other.accuracy, kept.accuracy, 0.0)
@@ -280,7 +277,7 @@ impl Sizer<'_> {
             Goal::Energy => gains(kept.power_w, other.power_w, 0.1),
             Goal::Cost => false,
         };
-        if !better_for_the_goal && (saving <= 1e-9 || self.pipeline.objective.goal == Goal::Energy)
+        if !better_for_the_goal && (saving <= 1e-9 || self.problem.objective().goal == Goal::Energy)
         {
             sizing.rival = None;
             return None;
@@ -335,13 +332,13 @@ impl Sizer<'_> {
     }
 
     fn resize(&mut self, fleets: &mut [Fleet], sizes: impl Iterator<Item = u32>) {
-        for ((stage, fleet), size) in self.pipeline.stages.iter().zip(fleets).zip(sizes) {
+        for ((stage, fleet), size) in self.problem.pipeline().stages.iter().zip(fleets).zip(sizes) {
             if size != fleet.wanted {
                 self.changes.push(Reason::Resized {
                     stage: stage.name().to_owned(),
                     from: fleet.wanted,
                     to: size,
-                    rate_rps: self.rate_rps,
+                    rate_rps: self.problem.rate_rps(),
                 });
                 fleet.wanted = size;
             }

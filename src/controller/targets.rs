@@ -2,7 +2,7 @@
 
 use super::{Decision, PoolDecision, RunningPool, pools_in};
 use crate::base::error::Result;
-use crate::pipeline::{Stage, Target};
+use crate::pipeline::{StageSpec, Target};
 
 /// The pods of one Deployment that share a batch size.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -13,12 +13,12 @@ pub struct Pods {
 }
 
 impl Decision {
-    pub fn replicas_of(&self, stage: &Stage, target: &Target) -> Result<u32> {
+    pub fn replicas_of(&self, stage: &StageSpec, target: &Target) -> Result<u32> {
         self.replicas(stage, Some(target.first_variant(stage)), Some(&target.hardware))
     }
 
     /// The pool that the target is to end up running. None if it is to be idle.
-    pub fn pool_of(&self, stage: &Stage, target: &Target) -> Option<&PoolDecision> {
+    pub fn pool_of(&self, stage: &StageSpec, target: &Target) -> Option<&PoolDecision> {
         pools_in(&self.stages, &stage.name)?.iter().find(|pool| {
             pool.replicas > 0 && target.runs(stage.target_key(&pool.model, &pool.hardware))
         })
@@ -27,7 +27,7 @@ impl Decision {
 
 /// The removed targets whose pods belong in the stage's report.
 pub fn draining_targets<'a>(
-    stage: &'a Stage,
+    stage: &'a StageSpec,
     decision: Option<&'a Decision>,
 ) -> impl Iterator<Item = &'a Target> {
     let removed = decision.into_iter().flat_map(|decision| &decision.removed_targets);
@@ -38,7 +38,7 @@ pub fn draining_targets<'a>(
 
 /// A stage's report. Pods do not show which variant callers use in place, so the advice is assumed.
 pub fn running_pools(
-    stage: &Stage,
+    stage: &StageSpec,
     pods: &[(&Target, Pods)],
     decision: Option<&Decision>,
 ) -> Vec<RunningPool> {

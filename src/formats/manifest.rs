@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::base::error::{Error, Result};
 use crate::catalog::{Hardware, Measurement, Model};
-use crate::pipeline::Pipeline;
+use crate::pipeline::PipelineSpec;
 
 /// Every run is stored with its file's name.
 const MAX_PATH_BYTES: usize = 2048;
@@ -26,7 +26,7 @@ pub struct Manifest {
     pub hardware: Vec<Hardware>,
     pub models: Vec<Model>,
     pub measurements: Vec<Measurement>,
-    pub pipelines: Vec<Pipeline>,
+    pub pipelines: Vec<PipelineSpec>,
     pub files: Vec<SourceFile>,
 }
 

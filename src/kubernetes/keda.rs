@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::base::error::{Error, Kind, Result};
 use crate::controller::RemovedTarget;
 use crate::formats::{self, path_segment};
-use crate::pipeline::{Pipeline, Scaler, Stage, Target, check_object_name};
+use crate::pipeline::{PipelineSpec, Scaler, StageSpec, Target, check_object_name};
 
 /// KEDA names its HPA `keda-hpa-` and the ScaledObject's name, in at most 63 bytes.
 const MAX_NAME_BYTES: usize = 54;
@@ -29,7 +29,7 @@ pub struct Options<'a> {
     pub removed: &'a [&'a RemovedTarget],
 }
 
-pub fn manifests(pipeline: &Pipeline, options: Options) -> Result<String> {
+pub fn manifests(pipeline: &PipelineSpec, options: Options) -> Result<String> {
     let namespace = match &pipeline.kubernetes {
         Some(kubernetes) if kubernetes.scaler == Scaler::Keda => &kubernetes.namespace,
         Some(_) => {
@@ -79,7 +79,7 @@ fn label_of(pipeline: &str) -> String {
 }
 
 /// Each pipeline has its own, so that all its objects have its label.
-fn authentication_name(pipeline: &Pipeline) -> String {
+fn authentication_name(pipeline: &PipelineSpec) -> String {
     format!("trimtab-{}", label_of(&pipeline.name))
 }
 
@@ -126,7 +126,7 @@ fn scaled_object_spec(
     })
 }
 
-fn trigger(pipeline: &Pipeline, stage: &Stage, target: &Target, options: Options) -> Value {
+fn trigger(pipeline: &PipelineSpec, stage: &StageSpec, target: &Target, options: Options) -> Value {
     let url = format!(
         "{}/v1/pipelines/{}/stages/{}/replicas?deployment={}",
         options.url.trim_end_matches('/'),

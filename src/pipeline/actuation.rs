@@ -1,6 +1,6 @@
 //! How whatever scales the targets follows a decision.
 
-use super::{Pipeline, Scaler};
+use super::{PipelineSpec, Scaler};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Actuation {
@@ -15,7 +15,7 @@ pub struct Actuation {
 }
 
 impl Actuation {
-    pub fn of(pipeline: &Pipeline) -> Self {
+    pub fn of(pipeline: &PipelineSpec) -> Self {
         let scaler = pipeline.kubernetes.as_ref().map(|kubernetes| kubernetes.scaler);
         Self {
             delay_s: pipeline.actuation_delay_s,

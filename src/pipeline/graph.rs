@@ -1,6 +1,6 @@
 //! The shape of a pipeline: which stage follows which, and how much of the load each sees.
 
-use super::Stage;
+use super::StageSpec;
 use super::request_set::RequestSet;
 use crate::base::bounds::MAX_PATHS;
 use crate::base::error::{Error, Result};
@@ -28,7 +28,7 @@ pub struct Node {
 }
 
 impl Graph {
-    pub fn new(stages: &[Stage]) -> Result<Self> {
+    pub fn new(stages: &[StageSpec]) -> Result<Self> {
         let mut nodes = link(stages)?;
         let order = sort(&nodes, stages)?;
         for (position, &index) in order.iter().enumerate() {
@@ -73,7 +73,7 @@ impl Graph {
     }
 }
 
-fn link(stages: &[Stage]) -> Result<Vec<Node>> {
+fn link(stages: &[StageSpec]) -> Result<Vec<Node>> {
     let mut nodes = Vec::new();
     for (index, stage) in stages.iter().enumerate() {
         let find = |name: &String| {
@@ -109,7 +109,7 @@ fn link(stages: &[Stage]) -> Result<Vec<Node>> {
     Ok(nodes)
 }
 
-fn sort(nodes: &[Node], stages: &[Stage]) -> Result<Vec<usize>> {
+fn sort(nodes: &[Node], stages: &[StageSpec]) -> Result<Vec<usize>> {
     let mut order = Vec::new();
     while order.len() < nodes.len() {
         let waiting = || (0..nodes.len()).filter(|index| !order.contains(index));

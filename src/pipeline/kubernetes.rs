@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Pipeline, Stage, Switching, Target};
+use super::{PipelineSpec, StageSpec, Switching, Target};
 use crate::base::bounds::check_name;
 use crate::base::error::{Error, Result};
 
@@ -41,18 +41,18 @@ pub enum Scaler {
     Operator,
 }
 
-impl Pipeline {
+impl PipelineSpec {
     pub fn scaled_by(&self, scaler: Scaler) -> Option<&Kubernetes> {
         self.kubernetes.as_ref().filter(|given| given.scaler == scaler)
     }
 
-    pub fn targets(&self) -> impl Iterator<Item = (&Stage, &Target)> {
+    pub fn targets(&self) -> impl Iterator<Item = (&StageSpec, &Target)> {
         self.stages.iter().flat_map(|stage| stage.targets.iter().map(move |target| (stage, target)))
     }
 }
 
 impl Kubernetes {
-    pub(super) fn validate(&self, stages: &[Stage]) -> Result<()> {
+    pub(super) fn validate(&self, stages: &[StageSpec]) -> Result<()> {
         check_object_name("kubernetes.namespace", &self.namespace)?;
         if self.namespace.len() > MAX_NAMESPACE_BYTES || self.namespace.contains('.') {
             let complaint = format!("must be at most {MAX_NAMESPACE_BYTES} long, with no `.`");
@@ -100,7 +100,7 @@ fn check_label(field: &str, label: &str) -> Result<()> {
 }
 
 impl Target {
-    pub(super) fn validate_batch_setting(&self, stage: &Stage, scaler: Scaler) -> Result<()> {
+    pub(super) fn validate_batch_setting(&self, stage: &StageSpec, scaler: Scaler) -> Result<()> {
         let (field, setting) = match (&self.batch_env, &self.batch_arg) {
             (None, None) => return Ok(()),
             (Some(name), None) => ("batch_env", name),

@@ -2,20 +2,27 @@
 
 use std::sync::Arc;
 
-use super::{Batches, Estimates, Goal, Offer, Padding, Pipeline, Stage};
+use super::{Batches, Goal, Offer, Padding, PipelineSpec, StageSpec};
 use crate::base::error::{Error, Result};
 use crate::base::reason::{Omission, Reason};
 use crate::catalog::profile::Profile;
 use crate::catalog::{Catalog, Series, SeriesKey, plain_name};
 
+/// Whether measurements marked as estimates may be used.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Estimates {
+    Allowed,
+    Refused,
+}
+
 pub(super) struct Offers<'a> {
-    pub pipeline: &'a Pipeline,
-    pub stage: &'a Stage,
+    pub pipeline: &'a PipelineSpec,
+    pub stage: &'a StageSpec,
     pub catalog: &'a Catalog,
     pub estimates: Estimates,
 }
 
-impl Stage {
+impl StageSpec {
     /// Whether the stage may plan with this profile.
     pub fn uses(&self, key: &SeriesKey) -> bool {
         let allowed = self.hardware.as_ref().is_none_or(|names| names.contains(&key.hardware));
@@ -87,7 +94,7 @@ impl Offers<'_> {
     /// The stages that count towards the pipeline's accuracy. One whose only variant has none
     /// cannot affect the choice, and is left out.
     fn rated_stages(&self) -> usize {
-        let is_rated = |stage: &&Stage| {
+        let is_rated = |stage: &&StageSpec| {
             let first = self.catalog.models.get(&stage.variants[0]);
             self.pipeline.normalize_accuracy || first.is_some_and(|model| model.accuracy.is_some())
         };
@@ -143,7 +150,7 @@ fn rank(accuracy: Option<f64>, all: &[Option<f64>]) -> f64 {
     }
 }
 
-pub(super) fn batch_sizes(stage: &Stage, profile: &Profile) -> Vec<u32> {
+pub(super) fn batch_sizes(stage: &StageSpec, profile: &Profile) -> Vec<u32> {
     match &stage.batches {
         None => profile.usual_batches(),
         Some(Batches::Rule(_)) => profile.fit.measured_batches.clone(),

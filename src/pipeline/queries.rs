@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Pipeline, Scaler};
+use super::{PipelineSpec, Scaler};
 use crate::base::bounds::check_range;
 use crate::base::error::{Error, Result};
 use crate::serving::Weighting;
@@ -63,7 +63,7 @@ pub struct StageQueries {
     pub mean_batch: Option<String>,
 }
 
-impl Pipeline {
+impl PipelineSpec {
     /// How often Prometheus is asked. None if there is nothing to ask it.
     pub fn poll_interval_s(&self) -> Option<f64> {
         let has_more = self.scaled_by(Scaler::Keda).is_some()

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Kubernetes, Queries, Queueing, Stage};
+use super::{Kubernetes, Queries, Queueing, StageSpec};
 use crate::base::limits::Limits;
 
 /// A graph of stages with an SLO, an objective and limits.
@@ -19,7 +19,9 @@ use crate::base::limits::Limits;
             "startup_s": 30}
     ]
 }))]
-pub struct Pipeline {
+#[serde(expecting = "struct Pipeline")]
+#[schema(as = Pipeline)]
+pub struct PipelineSpec {
     /// Taken from the path when left out.
     #[serde(default)]
     pub name: String,
@@ -45,7 +47,7 @@ pub struct Pipeline {
     pub kubernetes: Option<Kubernetes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queries: Option<Queries>,
-    pub stages: Vec<Stage>,
+    pub stages: Vec<StageSpec>,
 }
 
 /// The end-to-end latency to hold. Give either `latency_ms` or `factor`.
@@ -81,6 +83,13 @@ pub struct Objective {
     pub cost: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<f64>,
+}
+
+impl Objective {
+    /// Whether a plan cannot be judged without its power.
+    pub fn needs_power(&self, limits: &Limits) -> bool {
+        self.goal == Goal::Energy || limits.max_power_w.is_some()
+    }
 }
 
 impl From<Goal> for Objective {

@@ -1,141 +1,55 @@
-//! A stage as users write it.
+//! A stage, joined with the catalog.
 
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use std::sync::Arc;
 
-use super::{PoolKey, StageQueries, Target};
+use super::{Config, Menu, Offer, StageSpec};
+use crate::serving::Workload;
 
-/// One step of a pipeline, with the variants that can do it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Clone)]
 pub struct Stage {
-    pub name: String,
-    /// Names of models.
-    pub variants: Vec<String>,
-    /// The stages it follows: by default the one before it in the list. `[]` makes it an entry.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub after: Option<Vec<String>>,
-    /// Items for each request that its parents pass on: 4 crops a frame, or 0.2 for a branch
-    /// that a fifth take.
-    #[serde(default = "default_fanout")]
-    #[schema(default = 1)]
-    pub fanout: f64,
-    /// The hardware it may use: by default all that is profiled and priced.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub hardware: Option<Vec<String>>,
-    /// The batch sizes it may use: by default the measured ones and the powers of two between.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub batches: Option<Batches>,
-    #[serde(default, skip_serializing_if = "Padding::is_none")]
-    pub padding: Padding,
-    /// The input class whose profiles it uses.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub input: Option<String>,
-    /// An SLO of its own, at the pipeline's percentile.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_latency_ms: Option<f64>,
-    /// The Deployments that exist for it. If listed, live decisions use only these.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub targets: Vec<Target>,
-    /// Holds each variant to the cheapest hardware on which one replica carries this rate
-    /// within the SLO.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub min_replica_rps: Option<f64>,
-    /// 0 opts into scale to zero.
-    #[serde(default = "default_min_replicas")]
-    #[schema(default = 1)]
-    pub min_replicas: u32,
-    #[serde(default = "default_max_replicas")]
-    #[schema(default = 100)]
-    pub max_replicas: u32,
-    /// How long a free replica waits for a batch to fill, from the arrival of its oldest item.
-    #[serde(default)]
-    pub batch_wait_ms: f64,
-    /// From asking for a replica until it serves.
-    #[serde(default = "default_startup_s")]
-    #[schema(default = 60)]
-    pub startup_s: f64,
-    #[serde(default)]
-    pub switching: Switching,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub queries: Option<StageQueries>,
-}
-
-fn default_fanout() -> f64 {
-    1.0
-}
-
-fn default_min_replicas() -> u32 {
-    1
-}
-
-fn default_max_replicas() -> u32 {
-    100
-}
-
-fn default_startup_s() -> f64 {
-    60.0
-}
-
-/// A list of batch sizes, or `"measured"` to use no fitted size.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(untagged, expecting = "expected a list of batch sizes, or \"measured\"")]
-pub enum Batches {
-    Listed(Vec<u32>),
-    Rule(BatchRule),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum BatchRule {
-    Measured,
-}
-
-/// `measured`: the server pads a batch up to the next measured size, as with CUDA graphs or static
-/// TensorRT or XLA shapes, so a batch takes as long as one of that size.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Padding {
-    #[default]
-    None,
-    Measured,
-}
-
-impl Padding {
-    fn is_none(&self) -> bool {
-        *self == Self::None
-    }
-}
-
-/// `restart`: another variant or batch size means new replicas. `in_place`: a replica holds all
-/// the stage's variants, each with a fixed batch size, so a switch starts nothing.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Switching {
-    #[default]
-    Restart,
-    InPlace,
+    pub spec: Arc<StageSpec>,
+    /// Every priced and profiled pair that the stage allows, by variant.
+    pub offers: Arc<[Arc<Offer>]>,
+    pub menu: Menu,
+    /// The most that one replica carries within the SLO, if no variant reaches `min_replica_rps`.
+    pub replica_rps_short: Option<f64>,
+    /// What reaches it when one request a second enters the pipeline.
+    pub unit_workload: Workload,
 }
 
 impl Stage {
-    pub fn target_for(&self, model: &str, hardware: &str) -> Option<&Target> {
-        self.targets.iter().find(|target| target.hardware == hardware && target.serves(model))
+    pub fn name(&self) -> &str {
+        &self.spec.name
     }
 
-    /// The pool whose replicas run this.
-    pub fn pool_key<'a>(&self, model: &'a str, hardware: &'a str, batch: u32) -> PoolKey<'a> {
-        let key = self.target_key(model, hardware);
-        // A fixed target is one pool, whatever batch size it turns out to run.
-        let batch_can_differ = || {
-            self.targets.is_empty()
-                || self.target_for(model, hardware).is_some_and(Target::is_adjustable)
+    /// The configurations of an offer that the stage's targets, if it has any, can run.
+    pub fn deployed(&self, offer: &Arc<Offer>) -> Vec<Config> {
+        match self.spec.target_for(&offer.model, &offer.hardware.name) {
+            None if !self.spec.targets.is_empty() => Vec::new(),
+            Some(target) if !target.is_adjustable() => {
+                vec![Config::new(offer, target.batch.min(offer.profile.fit.max_batch))]
+            }
+            _ => self.menu.of(&offer.model, &offer.hardware.name).cloned().collect(),
+        }
+    }
+
+    pub fn offer(&self, model: &str, hardware: &str) -> Option<&Arc<Offer>> {
+        self.offers.iter().find(|offer| offer.model == model && offer.hardware.name == hardware)
+    }
+
+    pub(super) fn with_slowdown(&self, hardware: &str, factor: f64) -> Self {
+        let slowed = |offer: &Arc<Offer>| {
+            if offer.hardware.name != hardware {
+                return Arc::clone(offer);
+            }
+            let profile = Arc::new(offer.profile.slowed(factor));
+            Arc::new(Offer { profile, ..Offer::clone(offer) })
         };
-        PoolKey { batch: (key.model.is_some() && batch_can_differ()).then_some(batch), ..key }
-    }
-
-    /// The same at any batch size, since one target runs them all in turn.
-    pub fn target_key<'a>(&self, model: &'a str, hardware: &'a str) -> PoolKey<'a> {
-        let model = (self.switching == Switching::Restart).then_some(model);
-        PoolKey { hardware, model, batch: None }
+        let stage = Self { offers: self.offers.iter().map(slowed).collect(), ..self.clone() };
+        let on_new_offer = |config: &Config| {
+            let offer = stage.offer(config.model(), config.hardware());
+            Config::new(offer.unwrap_or(&config.offer), config.batch)
+        };
+        Self { menu: self.menu.map(on_new_offer), ..stage }
     }
 }

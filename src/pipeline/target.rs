@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{PoolKey, Stage};
+use super::{PoolKey, StageSpec};
 
 /// A Deployment that exists for a stage.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -64,16 +64,16 @@ impl Target {
         self.batch_env.is_some() || self.batch_arg.is_some()
     }
 
-    pub fn variants_in<'a>(&'a self, stage: &'a Stage) -> &'a [String] {
+    pub fn variants_in<'a>(&'a self, stage: &'a StageSpec) -> &'a [String] {
         self.variants.as_ref().unwrap_or(&stage.variants)
     }
 
-    pub fn first_variant<'a>(&'a self, stage: &'a Stage) -> &'a str {
+    pub fn first_variant<'a>(&'a self, stage: &'a StageSpec) -> &'a str {
         &self.variants_in(stage)[0]
     }
 
     /// A copy that still says what it serves once the stage has changed.
-    pub fn with_variants_listed(&self, stage: &Stage) -> Self {
+    pub fn with_variants_listed(&self, stage: &StageSpec) -> Self {
         Self { variants: Some(self.variants_in(stage).to_vec()), ..self.clone() }
     }
 

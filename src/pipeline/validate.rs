@@ -1,8 +1,8 @@
 //! What makes a pipeline well formed, whatever the catalog holds.
 
 use super::{
-    Batches, Goal, Graph, Objective, Pipeline, Queries, Scaler, SloSpec, Stage, StageQueries,
-    Switching, Target,
+    Batches, Goal, Graph, Objective, PipelineSpec, Queries, Scaler, SloSpec, StageQueries,
+    StageSpec, Switching, Target,
 };
 use crate::base::bounds::{
     AMOUNT, LATENCY_MS, MAX_BATCH, MAX_REPLICAS, MAX_STAGES, MAX_VARIANTS, RATE_RPS, check_count,
@@ -14,7 +14,7 @@ use crate::base::limits::{GpuLimit, Limits};
 /// For the lists of hardware, batch sizes and targets in one stage.
 const MAX_LISTED: usize = 256;
 
-impl Pipeline {
+impl PipelineSpec {
     pub fn validate(&self) -> Result<()> {
         self.slo.validate()?;
         self.objective.validate()?;
@@ -80,7 +80,7 @@ impl Limits {
     }
 }
 
-impl Stage {
+impl StageSpec {
     fn validate(&self, scaler: Scaler) -> Result<()> {
         check_list("variants", &self.variants, MAX_VARIANTS)?;
         if let Some(hardware) = &self.hardware {

@@ -5,8 +5,9 @@
 //! The search splits an open candidate only when it looks good enough to matter.
 
 use super::attributes::{Attribute, Attributes};
+use super::problem::Problem;
 use crate::base::limits::Resource;
-use crate::pipeline::{Config, Queueing, Resolved};
+use crate::pipeline::{Config, Queueing};
 use crate::serving::Workload;
 
 #[derive(Debug, Clone, Copy)]
@@ -42,30 +43,30 @@ pub struct Hints {
 }
 
 impl<'a> Candidates<'a> {
-    pub fn for_each_stage(pipeline: &'a Resolved, rate_rps: f64, hints: Hints) -> Vec<Self> {
+    pub fn for_each_stage(problem: &'a Problem, hints: Hints) -> Vec<Self> {
         let mut floors = Vec::new();
         let mut best_scores = Vec::new();
-        for stage in &pipeline.stages {
+        for stage in &problem.pipeline().stages {
             let offers = || stage.offers.iter();
             floors.push(offers().map(|offer| offer.fastest_ms()).fold(f64::MAX, f64::min));
             best_scores.push(offers().map(|offer| offer.score).fold(f64::MIN, f64::max));
         }
         let spare_score = best_scores.iter().sum::<f64>() - hints.min_score + 1e-9;
         let stage_candidates = |index: usize| {
-            let stage = &pipeline.stages[index];
-            let paths = pipeline.graph.paths.iter().filter(|path| path.contains(&index));
+            let stage = &problem.stages()[index];
+            let paths = problem.pipeline().graph.paths.iter().filter(|path| path.contains(&index));
             let longest =
                 paths.map(|path| path.iter().map(|&on| floors[on]).sum()).fold(0.0, f64::max);
             let mut candidates = Self {
-                configs: &stage.configs,
-                list: Vec::with_capacity(stage.configs.len()),
-                workload: pipeline.workload(index, rate_rps),
+                configs: &stage.menu,
+                list: Vec::with_capacity(stage.menu.len()),
+                workload: problem.workload(index),
                 max_replicas: stage.max_replicas,
                 max_latency_ms: stage
                     .max_latency_ms
-                    .min(pipeline.slo.limit_ms - longest + floors[index])
+                    .min(problem.slo().limit_ms - longest + floors[index])
                     * (1.0 + 1e-9),
-                needs_power: pipeline.needs_power(),
+                needs_power: problem.needs_power(),
                 predictions: 0,
             };
             let most_is_best =
@@ -74,7 +75,7 @@ impl<'a> Candidates<'a> {
             candidates.fill(least, best_scores[index] - spare_score);
             candidates
         };
-        (0..pipeline.stages.len()).map(stage_candidates).collect()
+        (0..problem.stages().len()).map(stage_candidates).collect()
     }
 
     fn fill(&mut self, least_replicas: u32, min_score: f64) {

@@ -2,9 +2,10 @@
 
 use super::attributes::Attribute;
 use super::candidates::Candidate;
+use super::problem::Problem;
 use crate::base::limits::{Limit, Resource};
 use crate::base::numbers::tolerance;
-use crate::pipeline::{Config, Resolved};
+use crate::pipeline::Config;
 
 /// An upper limit on the sum of one attribute.
 #[derive(Debug, Clone, PartialEq)]
@@ -17,13 +18,14 @@ pub struct Cap {
 }
 
 impl Cap {
-    pub fn all_of(pipeline: &Resolved) -> Vec<Self> {
-        let floor = pipeline.limits.min_accuracy.filter(|&floor| floor > 0.0);
-        let on_accuracy =
-            floor.map(|floor| Self::on_accuracy_loss(-pipeline.accuracy_method.total_score(floor)));
+    pub fn all_of(problem: &Problem) -> Vec<Self> {
+        let floor = problem.limits().min_accuracy.filter(|&floor| floor > 0.0);
+        let on_accuracy = floor.map(|floor| {
+            Self::on_accuracy_loss(-problem.pipeline().accuracy_method.total_score(floor))
+        });
         on_accuracy
             .into_iter()
-            .chain(pipeline.limits.on_resources().map(Self::on_resource))
+            .chain(problem.limits().on_resources().map(Self::on_resource))
             .collect()
     }
 

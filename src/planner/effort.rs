@@ -4,86 +4,73 @@ use super::attributes::{Attribute, Attributes};
 use super::budget::Budget;
 use super::cap::Cap;
 use super::goals::optimize;
+use super::problem::Problem;
 use super::search::{Search, Solution};
-use crate::base::bounds::LATENCY_MS;
+use crate::base::limits::Limits;
 use crate::base::numbers::bisect;
-use crate::pipeline::{Allocation, Config, Goal, Queueing, Resolved};
+use crate::pipeline::{Allocation, Config, Goal, Queueing};
 
 /// When no number of replicas can meet the SLO, stages are sized to be at most this busy.
 const THROUGHPUT_UTILIZATION: f64 = 0.85;
 /// The last few percent of latency can cost most of the bill, and the SLO is missed either way.
 const LATENCY_GIVEN_UP: f64 = 1.1;
 
-pub fn best_effort(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Vec<Allocation> {
-    let mut relaxed = pipeline.clone();
-    relaxed.objective = Goal::Cost.into();
-    if let Some(allocations) = within_limits(&relaxed, rate_rps, budget) {
+pub fn best_effort(problem: &Problem, budget: &mut Budget) -> Vec<Allocation> {
+    if let Some(allocations) = within_limits(&problem.with_goal(Goal::Cost), budget) {
         return allocations;
     }
     // The floor is out of reach even when idle, so come as near to it as the other limits allow.
-    if relaxed.limits.min_accuracy.take().is_some() {
-        relaxed.objective = Goal::Accuracy.into();
-        let fitting = optimize(&relaxed, rate_rps, budget).map(|solution| solution.allocations);
-        if let Some(allocations) = fitting.or_else(|| within_limits(&relaxed, rate_rps, budget)) {
+    if problem.limits().min_accuracy.is_some() {
+        let limits = Limits { min_accuracy: None, ..problem.limits().clone() };
+        let relaxed = problem.with_limits(limits).with_goal(Goal::Accuracy);
+        let fitting = optimize(&relaxed, budget).map(|solution| solution.allocations);
+        if let Some(allocations) = fitting.or_else(|| within_limits(&relaxed, budget)) {
             return allocations;
         }
     }
-    smallest(pipeline)
+    smallest(problem)
 }
 
 /// Keeps every limit. Gives up latency first, and then load.
-fn within_limits(
-    pipeline: &Resolved,
-    rate_rps: f64,
-    budget: &mut Budget,
-) -> Option<Vec<Allocation>> {
-    let mut relaxed = without_slos(pipeline);
-    if fastest_path_ms(pipeline) > pipeline.slo.limit_ms {
-        let unqueued = Resolved { queueing: Queueing::None, ..relaxed.clone() };
+fn within_limits(problem: &Problem, budget: &mut Budget) -> Option<Vec<Allocation>> {
+    let (rate_rps, slo_ms) = (problem.rate_rps(), problem.slo().limit_ms);
+    let relaxed = problem.without_slo().without_stage_slos();
+    let unqueued = relaxed.without_queueing();
+    if problem.fastest_path_ms() > slo_ms {
         let headroom =
-            if pipeline.queueing == Queueing::None { 1.0 } else { THROUGHPUT_UTILIZATION };
-        if let Some(solution) = least_latency(&unqueued, rate_rps / headroom, budget) {
+            if problem.queueing() == Queueing::None { 1.0 } else { THROUGHPUT_UTILIZATION };
+        if let Some(solution) = least_latency(&unqueued.at_rate(rate_rps / headroom), budget) {
             return Some(solution.allocations);
         }
     }
-    if let Some(solution) = least_latency(&relaxed, rate_rps, budget) {
-        relaxed.slo.limit_ms = pipeline.slo.limit_ms.max(solution.latency_ms * LATENCY_GIVEN_UP);
-        return Some(optimize(&relaxed, rate_rps, budget).unwrap_or(solution).allocations);
+    if let Some(solution) = least_latency(&relaxed, budget) {
+        let reachable = relaxed.with_slo_ms(slo_ms.max(solution.latency_ms * LATENCY_GIVEN_UP));
+        return Some(optimize(&reachable, budget).unwrap_or(solution).allocations);
     }
-    relaxed.queueing = Queueing::None;
-    let mut carrying = optimize(&relaxed, rate_rps.min(1e-6), budget)?;
+    let mut carrying = optimize(&unqueued.at_rate(rate_rps.min(1e-6)), budget)?;
     bisect(0.0, rate_rps, 1e-3, |rate_rps| {
-        optimize(&relaxed, rate_rps, budget).map(|solution| carrying = solution).is_some()
+        optimize(&unqueued.at_rate(rate_rps), budget).map(|solution| carrying = solution).is_some()
     });
     Some(carrying.allocations)
 }
 
-pub fn without_slos(pipeline: &Resolved) -> Resolved {
-    let mut relaxed = Resolved {
-        slo: crate::pipeline::Slo { limit_ms: 100.0 * LATENCY_MS.end(), ..pipeline.slo },
-        ..pipeline.clone()
-    };
-    relaxed.stages.iter_mut().for_each(|stage| stage.max_latency_ms = f64::INFINITY);
-    relaxed
-}
-
 /// The plan of least latency within the limits and the present SLO, to 0.1%.
-pub fn least_latency(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Option<Solution> {
-    let caps = Cap::all_of(pipeline);
-    let mut trial = pipeline.clone();
+pub fn least_latency(problem: &Problem, budget: &mut Budget) -> Option<Solution> {
+    let caps = Cap::all_of(problem);
+
     let mut fitting = |slo_ms: f64| {
-        trial.slo.limit_ms = slo_ms;
-        Search { pipeline: &trial, rate_rps, caps: &caps }.minimize(
+        let trial = problem.with_slo_ms(slo_ms);
+        Search { problem: &trial, caps: &caps }.minimize(
             Attributes::only(Attribute::Cost),
             None,
             budget,
         )
     };
-    let mut too_tight_ms = fastest_path_ms(pipeline);
-    if let Some(solution) = fitting(too_tight_ms.min(pipeline.slo.limit_ms)) {
+    let mut too_tight_ms = problem.fastest_path_ms();
+    if let Some(solution) = fitting(too_tight_ms.min(problem.slo().limit_ms)) {
         return Some(solution);
     }
-    let mut best = fitting(pipeline.slo.limit_ms)?;
+    let mut best = fitting(problem.slo().limit_ms)?;
     while best.latency_ms > too_tight_ms * 1.001 {
         let middle_ms = (best.latency_ms * too_tight_ms).sqrt();
         match fitting(middle_ms) {
@@ -94,23 +81,14 @@ pub fn least_latency(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) ->
     Some(best)
 }
 
-/// The latency of the slowest path when every stage is idle on its fastest configuration.
-pub fn fastest_path_ms(pipeline: &Resolved) -> f64 {
-    let latency = |config: &Config| config.server.least_latency_ms(pipeline.queueing);
-    let fastest = |&stage: &usize| {
-        pipeline.stages[stage].configs.iter().map(latency).fold(f64::MAX, f64::min)
-    };
-    pipeline.graph.paths.iter().map(|path| path.iter().map(fastest).sum()).fold(0.0, f64::max)
-}
-
 /// For limits that not even the fewest replicas keep to.
-fn smallest(pipeline: &Resolved) -> Vec<Allocation> {
+fn smallest(problem: &Problem) -> Vec<Allocation> {
     let order = |a: &&Config, b: &&Config| {
         let by_price = a.offer.cost_per_hour().total_cmp(&b.offer.cost_per_hour());
         by_price.then(b.server.capacity_rps().total_cmp(&a.server.capacity_rps()))
     };
-    let allocations = pipeline.stages.iter().filter_map(|stage| {
-        let config = stage.configs.iter().min_by(order)?.clone();
+    let allocations = problem.stages().iter().filter_map(|stage| {
+        let config = stage.menu.iter().min_by(order)?.clone();
         Some(Allocation::single(config, stage.min_replicas.max(1)))
     });
     allocations.collect()

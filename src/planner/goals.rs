@@ -5,15 +5,16 @@ use std::sync::Arc;
 use super::attributes::{Attribute, Attributes};
 use super::budget::Budget;
 use super::cap::Cap;
+use super::problem::{Problem, StageTerms};
 use super::search::{Search, Solution};
 use crate::base::numbers::tolerance;
-use crate::pipeline::{AccuracyMethod, Allocation, Goal, Resolved, ResolvedStage};
+use crate::pipeline::{AccuracyMethod, Allocation, Goal};
 
 /// The best plan for the pipeline's goal, or None if none was found that fits.
-pub fn optimize(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Option<Solution> {
-    let search = Search { pipeline, rate_rps, caps: &Cap::all_of(pipeline) };
+pub fn optimize(problem: &Problem, budget: &mut Budget) -> Option<Solution> {
+    let search = Search { problem, caps: &Cap::all_of(problem) };
     let most_accurate_next = Some(Attributes::only(Attribute::AccuracyLoss));
-    let mut solution = match pipeline.objective.goal {
+    let mut solution = match problem.objective().goal {
         Goal::Cost => {
             search.minimize(Attributes::only(Attribute::Cost), most_accurate_next, budget)
         }
@@ -23,24 +24,21 @@ pub fn optimize(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Opti
         Goal::Accuracy => most_accurate(search, budget),
         Goal::Weighted => weighted(search, budget),
     }?;
-    if !pipeline.needs_power() && pipeline.objective.batch.is_none_or(|weight| weight == 0.0) {
-        choose_fastest_batches(pipeline, rate_rps, &mut solution.allocations);
+    if !problem.needs_power() && problem.objective().batch.is_none_or(|weight| weight == 0.0) {
+        choose_fastest_batches(problem, &mut solution.allocations);
     }
     Some(solution)
 }
 
 /// The goal is indifferent between batch sizes on the same replicas, but latency is not.
-fn choose_fastest_batches(pipeline: &Resolved, rate_rps: f64, allocations: &mut [Allocation]) {
+fn choose_fastest_batches(problem: &Problem, allocations: &mut [Allocation]) {
     for (index, allocation) in allocations.iter_mut().enumerate() {
-        let mut best =
-            pipeline.predict(index, rate_rps, &allocation.main.config, allocation.main.replicas);
+        let mut best = problem.predict(index, &allocation.main.config, allocation.main.replicas);
         let offer = Arc::clone(&allocation.main.config.offer);
-        for config in pipeline.stages[index]
-            .configs
-            .iter()
-            .filter(|config| Arc::ptr_eq(&config.offer, &offer))
+        for config in
+            problem.stages()[index].menu.iter().filter(|config| Arc::ptr_eq(&config.offer, &offer))
         {
-            let other = pipeline.predict(index, rate_rps, config, allocation.main.replicas);
+            let other = problem.predict(index, config, allocation.main.replicas);
             let no_worse = other.mean_ms <= best.mean_ms && other.tail_ms <= best.tail_ms;
             if no_worse
                 && (other.tail_ms < 0.999 * best.tail_ms
@@ -54,10 +52,10 @@ fn choose_fastest_batches(pipeline: &Resolved, rate_rps: f64, allocations: &mut 
 
 fn most_accurate(search: Search, budget: &mut Budget) -> Option<Solution> {
     // Usually the most accurate variants fit. Failing that, usually only latency stands in the way.
-    let best_score = |stage: &ResolvedStage| {
-        stage.configs.iter().map(|config| config.offer.score).fold(f64::MIN, f64::max)
+    let best_score = |stage: &StageTerms| {
+        stage.menu.iter().map(|config| config.offer.score).fold(f64::MIN, f64::max)
     };
-    let mut tried: f64 = search.pipeline.stages.iter().map(best_score).sum();
+    let mut tried: f64 = search.problem.stages().iter().map(best_score).sum();
     let mut cheapest = cheapest_at(search, tried, budget);
     for caps in [&[], search.caps] {
         if cheapest.is_some() {
@@ -83,7 +81,7 @@ fn most_accurate(search: Search, budget: &mut Budget) -> Option<Solution> {
 fn cheapest_at(search: Search, score: f64, budget: &mut Budget) -> Option<Solution> {
     let mut caps = search.caps.to_vec();
     // Once the product of accuracies is zero, no stage's variant makes a difference to it.
-    let method = search.pipeline.accuracy_method;
+    let method = search.problem.pipeline().accuracy_method;
     if method != AccuracyMethod::Multiply || method.accuracy(score) > 0.0 {
         caps.push(Cap::on_accuracy_loss(-score));
     }
@@ -91,12 +89,12 @@ fn cheapest_at(search: Search, score: f64, budget: &mut Budget) -> Option<Soluti
 }
 
 fn weighted(search: Search, budget: &mut Budget) -> Option<Solution> {
-    let objective = search.pipeline.objective;
+    let objective = search.problem.objective();
     let mut penalties = Attributes::default();
     penalties[Attribute::Cost] = objective.cost.unwrap_or(0.0);
     penalties[Attribute::Batch] = objective.batch.unwrap_or(0.0);
     let goal = Weighted { search, reward: objective.accuracy.unwrap_or(0.0), penalties };
-    match search.pipeline.accuracy_method {
+    match search.problem.pipeline().accuracy_method {
         _ if goal.penalties == Attributes::default() => most_accurate(search, budget),
         AccuracyMethod::Multiply if goal.reward > 0.0 => goal.best_product(budget),
         _ => goal.at_slope(goal.reward, budget).map(|(_, solution)| solution),

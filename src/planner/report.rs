@@ -3,12 +3,13 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::problem::Problem;
 use crate::base::limits::{Limit, Resource};
 use crate::base::numbers::at_most;
 use crate::base::numbers::{bisect, tidy};
 use crate::base::reason::{Explanation, Reason, Totals};
 use crate::base::resources::Resources;
-use crate::pipeline::{Allocation, Goal, Resolved, ResolvedStage};
+use crate::pipeline::{Allocation, Goal, Stage};
 use crate::serving::Prediction;
 
 /// A configuration for one steady rate, and what it will do there.
@@ -76,51 +77,52 @@ pub struct StagePlan {
     pub joules_per_request: Option<f64>,
 }
 
-fn predictions(pipeline: &Resolved, rate_rps: f64, allocations: &[Allocation]) -> Vec<Prediction> {
+fn predictions(problem: &Problem, allocations: &[Allocation]) -> Vec<Prediction> {
     let predict = |(index, allocation): (usize, &Allocation)| {
-        pipeline.predict(index, rate_rps, &allocation.main.config, allocation.main.replicas)
+        problem.predict(index, &allocation.main.config, allocation.main.replicas)
     };
     allocations.iter().enumerate().map(predict).collect()
 }
 
 /// Whether the pipeline's SLO and the stages' own hold at this rate.
-pub fn holds(pipeline: &Resolved, rate_rps: f64, allocations: &[Allocation]) -> bool {
-    meets_slos(pipeline, &predictions(pipeline, rate_rps, allocations))
+pub fn holds(problem: &Problem, allocations: &[Allocation]) -> bool {
+    meets_slos(problem, &predictions(problem, allocations))
 }
 
-fn meets_slos(pipeline: &Resolved, predictions: &[Prediction]) -> bool {
-    let mut stages = pipeline.stages.iter().zip(predictions);
-    at_most(pipeline.slo.metric.compose(&pipeline.graph, predictions), pipeline.slo.limit_ms)
-        && stages.all(|(stage, prediction)| at_most(prediction.tail_ms, stage.max_latency_ms))
+fn meets_slos(problem: &Problem, predictions: &[Prediction]) -> bool {
+    let mut stages = problem.stages().iter().zip(predictions);
+    at_most(
+        problem.slo().metric.compose(&problem.pipeline().graph, predictions),
+        problem.slo().limit_ms,
+    ) && stages.all(|(stage, prediction)| at_most(prediction.tail_ms, stage.max_latency_ms))
 }
 
 /// The highest rate at which the SLOs hold. With a batch wait they may fail at low rates too, so
-/// the search starts from `near_rps` if they hold there.
-pub fn highest_rate(pipeline: &Resolved, allocations: &[Allocation], near_rps: f64) -> f64 {
-    let holds_at = |rate_rps| holds(pipeline, rate_rps, allocations);
-    let capacity = (0..allocations.len())
-        .map(|index| capacity_rps(pipeline, index, allocations))
-        .fold(f64::MAX, f64::min);
+/// the search starts from the problem's own rate if they hold there.
+pub fn highest_rate(problem: &Problem, allocations: &[Allocation]) -> f64 {
+    let holds_at = |rate_rps| holds(&problem.at_rate(rate_rps), allocations);
+    let capacities = (0..allocations.len()).map(|index| capacity_rps(problem, index, allocations));
+    let capacity = capacities.fold(f64::MAX, f64::min);
     if holds_at(capacity) {
         return capacity;
     }
-    bisect(if holds_at(near_rps) { near_rps } else { 0.0 }, capacity, 1e-3, holds_at)
+    let holding_rps = if holds(problem, allocations) { problem.rate_rps() } else { 0.0 };
+    bisect(holding_rps, capacity, 1e-3, holds_at)
 }
 
 /// The rate at the entry that saturates a stage.
-fn capacity_rps(pipeline: &Resolved, index: usize, allocations: &[Allocation]) -> f64 {
-    allocations[index].capacity_rps() / pipeline.workload(index, 1.0).items_rps
+fn capacity_rps(problem: &Problem, index: usize, allocations: &[Allocation]) -> f64 {
+    allocations[index].capacity_rps() / problem.stages()[index].unit_workload.items_rps
 }
 
 impl Plan {
-    pub fn of(pipeline: &Resolved, rate_rps: f64, allocations: &[Allocation]) -> Self {
-        let predictions = predictions(pipeline, rate_rps, allocations);
-        let stage_plan = |index| {
-            StagePlan::of(pipeline, rate_rps, index, &allocations[index], &predictions[index])
-        };
+    pub fn of(problem: &Problem, allocations: &[Allocation]) -> Self {
+        let (rate_rps, predictions) = (problem.rate_rps(), predictions(problem, allocations));
+        let stage_plan =
+            |index| StagePlan::of(problem, index, &allocations[index], &predictions[index]);
         let stages: Vec<StagePlan> = (0..allocations.len()).map(stage_plan).collect();
         let total = |figure: fn(&StagePlan) -> f64| tidy(stages.iter().map(figure).sum());
-        let capacity = |index: &usize| capacity_rps(pipeline, *index, allocations);
+        let capacity = |index: &usize| capacity_rps(problem, *index, allocations);
         let bottleneck =
             (0..allocations.len()).min_by(|a, b| capacity(a).total_cmp(&capacity(b))).unwrap_or(0);
         let power_w = stages.iter().map(|stage| stage.power_w).sum::<Option<f64>>().map(tidy);
@@ -129,14 +131,17 @@ impl Plan {
             feasible: false,
             optimal: false,
             rate_rps,
-            slo_ms: tidy(pipeline.slo.limit_ms),
-            percentile: pipeline.slo.percentile,
-            latency_ms: finite(pipeline.slo.metric.compose(&pipeline.graph, &predictions)),
+            slo_ms: tidy(problem.slo().limit_ms),
+            percentile: problem.slo().percentile,
+            latency_ms: finite(
+                problem.slo().metric.compose(&problem.pipeline().graph, &predictions),
+            ),
             capacity_rps: tidy(capacity(&bottleneck)),
             utilization: stages[bottleneck].utilization,
             unserved_rps: tidy((rate_rps - capacity(&bottleneck)).max(0.0)),
             bottleneck: stages[bottleneck].name.clone(),
-            accuracy: pipeline
+            accuracy: problem
+                .pipeline()
                 .accuracy_of(allocations.iter().map(|allocation| &*allocation.main.config.offer)),
             cost_per_hour: total(|stage| stage.cost_per_hour),
             cpus: total(|stage| stage.cpus),
@@ -148,12 +153,11 @@ impl Plan {
             stages,
             resources: Resources { watts: power_w.unwrap_or(0.0), ..idle },
         };
-        plan.add_reasons(estimates_used(pipeline, allocations));
-        plan.add_reasons(gpus_without_a_limit(pipeline, allocations));
-        plan.feasible =
-            meets_slos(pipeline, &predictions) && plan.broken_limits(pipeline).is_empty();
+        plan.add_reasons(estimates_used(problem, allocations));
+        plan.add_reasons(gpus_without_a_limit(problem, allocations));
+        plan.feasible = meets_slos(problem, &predictions) && plan.broken_limits(problem).is_empty();
         plan.objective =
-            (pipeline.objective.goal == Goal::Weighted).then(|| plan.weighted_value(pipeline));
+            (problem.objective().goal == Goal::Weighted).then(|| plan.weighted_value(problem));
         plan
     }
 
@@ -166,25 +170,25 @@ impl Plan {
     }
 
     /// The limits of the pipeline, other than its SLOs, that this plan does not keep to.
-    pub fn broken_limits(&self, pipeline: &Resolved) -> Vec<Limit> {
-        let stages = || self.stages.iter().zip(&pipeline.stages);
+    pub fn broken_limits(&self, problem: &Problem) -> Vec<Limit> {
+        let stages = || self.stages.iter().zip(problem.stages());
         let checks = [
-            (Limit::Accuracy, !pipeline.limits.allows_accuracy(self.accuracy)),
+            (Limit::Accuracy, !problem.limits().allows_accuracy(self.accuracy)),
             (Limit::MinReplicas, stages().any(|(plan, stage)| plan.replicas < stage.min_replicas)),
             (Limit::MaxReplicas, stages().any(|(plan, stage)| plan.replicas > stage.max_replicas)),
             (
                 Limit::ReplicaRate,
-                pipeline.stages.iter().any(|stage| stage.replica_rps_short.is_some()),
+                problem.pipeline().stages.iter().any(|stage| stage.replica_rps_short.is_some()),
             ),
         ];
-        let mut broken = self.resources.binding_limits(&pipeline.limits);
+        let mut broken = self.resources.binding_limits(problem.limits());
         broken.extend(checks.into_iter().filter_map(|(limit, fails)| fails.then_some(limit)));
         broken.sort_unstable();
         broken
     }
 
-    fn weighted_value(&self, pipeline: &Resolved) -> f64 {
-        let weights = pipeline.objective;
+    fn weighted_value(&self, problem: &Problem) -> f64 {
+        let weights = problem.objective();
         let batches: f64 = self.stages.iter().map(|stage| f64::from(stage.batch)).sum();
         let reward = weights.accuracy.unwrap_or(0.0) * self.accuracy.unwrap_or(0.0);
         tidy(
@@ -197,8 +201,7 @@ impl Plan {
 
 impl StagePlan {
     fn of(
-        pipeline: &Resolved,
-        rate_rps: f64,
+        problem: &Problem,
         index: usize,
         allocation: &Allocation,
         prediction: &Prediction,
@@ -206,12 +209,12 @@ impl StagePlan {
         let (config, count) = (&allocation.main.config, f64::from(allocation.main.replicas));
         let offer = &config.offer;
         let used = |resource| count * offer.resources.amount(resource);
-        let items_rps = pipeline.workload(index, rate_rps).items_rps;
+        let (rate_rps, items_rps) = (problem.rate_rps(), problem.workload(index).items_rps);
         let capacity_rps = allocation.capacity_rps();
         let power_w =
             offer.watts(prediction.busy, prediction.mean_batch).map(|watts| tidy(count * watts));
         Self {
-            name: pipeline.stages[index].name().to_owned(),
+            name: problem.pipeline().stages[index].name().to_owned(),
             model: offer.model.clone(),
             hardware: offer.hardware.name.clone(),
             batch: config.batch,
@@ -233,9 +236,9 @@ impl StagePlan {
     }
 }
 
-fn estimates_used(pipeline: &Resolved, allocations: &[Allocation]) -> Vec<Reason> {
+fn estimates_used(problem: &Problem, allocations: &[Allocation]) -> Vec<Reason> {
     let mut reasons = Vec::new();
-    for (stage, allocation) in pipeline.stages.iter().zip(allocations) {
+    for (stage, allocation) in problem.pipeline().stages.iter().zip(allocations) {
         let config = &allocation.main.config;
         if !config.offer.profile.fit.estimated_batches.is_empty() {
             reasons.push(Reason::Estimated {
@@ -248,11 +251,11 @@ fn estimates_used(pipeline: &Resolved, allocations: &[Allocation]) -> Vec<Reason
     reasons
 }
 
-fn gpus_without_a_limit(pipeline: &Resolved, allocations: &[Allocation]) -> Vec<Reason> {
-    let note = |(stage, allocation): (&ResolvedStage, &Allocation)| {
-        allocation.main.config.offer.note_if_unlimited(stage.name(), &pipeline.limits)
+fn gpus_without_a_limit(problem: &Problem, allocations: &[Allocation]) -> Vec<Reason> {
+    let note = |(stage, allocation): (&Stage, &Allocation)| {
+        allocation.main.config.offer.note_if_unlimited(stage.name(), problem.limits())
     };
-    pipeline.stages.iter().zip(allocations).filter_map(note).collect()
+    problem.pipeline().stages.iter().zip(allocations).filter_map(note).collect()
 }
 
 fn finite(value: f64) -> Option<f64> {

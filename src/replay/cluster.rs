@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use crate::controller::{PoolDecision, RunningPool, StageDecision, StageObservation};
-use crate::pipeline::{Config, Resolved};
+use crate::pipeline::{Config, Pipeline};
 use crate::simulator::{Simulator, Work};
 
 struct Deployment {
@@ -21,7 +21,7 @@ struct Deployment {
 }
 
 pub struct Cluster<'a> {
-    pipeline: &'a Resolved,
+    pipeline: &'a Pipeline,
     pub simulator: Simulator,
     stages: Vec<Vec<Deployment>>,
     next_id: u64,
@@ -30,7 +30,7 @@ pub struct Cluster<'a> {
 }
 
 impl<'a> Cluster<'a> {
-    pub fn new(pipeline: &'a Resolved, seed: u64) -> Self {
+    pub fn new(pipeline: &'a Pipeline, seed: u64) -> Self {
         let simulator = Simulator::new(pipeline, 2.0 * pipeline.slo.limit_ms, seed);
         Self {
             pipeline,

@@ -5,6 +5,7 @@ mod peers;
 mod trace;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use rand::{RngExt, SeedableRng};
 use serde::Serialize;
@@ -20,7 +21,7 @@ use crate::base::reason::Explanation;
 use crate::controller::{
     self, Event, Observation, StageDecision, State, moment, steady_allocations,
 };
-use crate::pipeline::{Allocation, Resolved};
+use crate::pipeline::{Allocation, Pipeline};
 use crate::simulator::Random;
 use cluster::Cluster;
 
@@ -95,7 +96,7 @@ pub struct Replay {
     pub timeline_cut: bool,
 }
 
-fn longest_timeline(pipeline: &Resolved) -> usize {
+fn longest_timeline(pipeline: &Pipeline) -> usize {
     MAX_TIMELINE_ENTRIES / pipeline.stages.len()
 }
 
@@ -106,7 +107,7 @@ trait Policy {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Experiment<'a> {
-    pub pipeline: &'a Resolved,
+    pub pipeline: &'a Arc<Pipeline>,
     pub trace: &'a Trace,
     pub settings: Settings,
     pub cancel: &'a Cancel,
@@ -162,7 +163,7 @@ impl<F: FnMut(f64, &Event)> Policy for Trimtab<'_, F> {
 }
 
 impl<'a> Experiment<'a> {
-    pub fn new(pipeline: &'a Resolved, trace: &'a Trace, settings: Settings) -> Self {
+    pub fn new(pipeline: &'a Arc<Pipeline>, trace: &'a Trace, settings: Settings) -> Self {
         Self { pipeline, trace, settings, cancel: Cancel::never() }
     }
 

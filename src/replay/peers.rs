@@ -8,7 +8,7 @@ use super::cluster::Cluster;
 use super::{Policy, Settings, Trace};
 use crate::base::error::Result;
 use crate::controller::{PoolDecision, StageDecision};
-use crate::pipeline::{AllocatedPool, Allocation, Resolved};
+use crate::pipeline::{AllocatedPool, Allocation, Pipeline};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Rule {
@@ -22,7 +22,7 @@ pub enum Rule {
 
 pub struct Peer<'a> {
     rule: Rule,
-    pipeline: &'a Resolved,
+    pipeline: &'a Pipeline,
     trace: &'a Trace,
     settings: Settings,
     /// The utilisation to aim at.
@@ -41,7 +41,7 @@ impl<'a> Peer<'a> {
         rule: Rule,
         allocations: &[Allocation],
         target: f64,
-        pipeline: &'a Resolved,
+        pipeline: &'a Pipeline,
         trace: &'a Trace,
         settings: Settings,
     ) -> Self {
@@ -66,7 +66,7 @@ impl<'a> Peer<'a> {
         let (rate_rps, _) = self
             .trace
             .rate_before(now_s.saturating_sub(self.settings.observation_delay_s), window_s);
-        self.pipeline.workload(index, rate_rps).items_rps
+        self.pipeline.stages[index].unit_workload.times(rate_rps).items_rps
             / (self.target * self.stages[index].allocation.main.config.server.capacity_rps())
     }
 
@@ -121,12 +121,12 @@ impl Policy for Peer<'_> {
                 }
                 _ => continue,
             };
-            let stage = &self.pipeline.stages[index];
+            let stage = &self.pipeline.stages[index].spec;
             let wanted = wanted.clamp(stage.min_replicas.max(1), stage.max_replicas);
             changed |= std::mem::replace(&mut self.stages[index].allocation.main.replicas, wanted)
                 != wanted;
         }
-        let decision = |(stage, own): (&crate::pipeline::ResolvedStage, &PeerStage)| {
+        let decision = |(stage, own): (&crate::pipeline::Stage, &PeerStage)| {
             let AllocatedPool { config, replicas, share } = &own.allocation.main;
             let (model, hardware) = (config.model().to_owned(), config.hardware().to_owned());
             let pool = PoolDecision {

@@ -14,7 +14,7 @@ use crate::catalog::{Hardware, Measurement, Model};
 use crate::controller::State;
 use crate::formats::backup::Reader;
 use crate::formats::json::parse;
-use crate::pipeline::Pipeline;
+use crate::pipeline::PipelineSpec;
 use crate::snapshot::Document;
 
 /// Rows are inserted once they come to this many bytes.
@@ -116,7 +116,7 @@ fn check<'a>(row: (&'a str, &'a str)) -> Result<(&'a str, &'a str)> {
         (_, None) => {}
         (Some(Hardware::KIND), Some(body)) => parse::<Hardware>(&body)?.validate()?,
         (Some(Model::KIND), Some(body)) => parse::<Model>(&body)?.validate()?,
-        (_, Some(body)) => parse::<Pipeline>(&body)?.validate()?,
+        (_, Some(body)) => parse::<PipelineSpec>(&body)?.validate()?,
     }
     if let Some(runs) = runs {
         parse::<Vec<Measurement>>(&runs)?.iter().try_for_each(Measurement::validate)?;

@@ -14,7 +14,7 @@ use crate::controller::{
     Decision, Event, Observation, Pods, StageObservation, moment, running_pools, seconds,
 };
 use crate::formats::manifest::Manifest;
-use crate::pipeline::Pipeline;
+use crate::pipeline::PipelineSpec;
 use crate::replay::sample_load;
 use crate::simulator::Random;
 
@@ -57,7 +57,7 @@ impl Service {
 /// Pods that follow the decisions, and are ready one start-up time later.
 struct Cluster {
     service: Arc<Service>,
-    pipeline: Pipeline,
+    pipeline: PipelineSpec,
     decisions: VecDeque<Decision>,
 }
 

@@ -8,7 +8,7 @@ use super::slots::Slot;
 use super::{Committed, Lane, LogEntry, MOST_ATTEMPTS, Service, contain};
 use crate::base::error::{Error, Kind, Result};
 use crate::controller::{self, Event, State, seconds};
-use crate::pipeline::Resolved;
+use crate::pipeline::Pipeline;
 use crate::snapshot::to_json;
 use crate::store::Swap;
 
@@ -20,7 +20,7 @@ const SMALL_PIPELINE: (usize, usize) = (3, 200);
 fn work_out(
     name: String,
     before: &Committed,
-    pipeline: &Resolved,
+    pipeline: &Arc<Pipeline>,
     event: &Event,
     now: f64,
 ) -> Result<Option<(State, Swap)>> {
@@ -67,7 +67,7 @@ impl Service {
         &self,
         name: &str,
         slot: &Slot,
-        pipeline: &Arc<Resolved>,
+        pipeline: &Arc<Pipeline>,
         event: &Arc<Event>,
         now: DateTime<Utc>,
     ) -> Result<Arc<Committed>> {
@@ -94,11 +94,11 @@ impl Service {
         &self,
         name: &str,
         before: &Arc<Committed>,
-        pipeline: &Arc<Resolved>,
+        pipeline: &Arc<Pipeline>,
         event: &Arc<Event>,
         now: DateTime<Utc>,
     ) -> Result<Option<(State, Swap)>> {
-        let allocations: usize = pipeline.stages.iter().map(|stage| stage.configs.len()).sum();
+        let allocations: usize = pipeline.stages.iter().map(|stage| stage.menu.len()).sum();
         let is_small = pipeline.stages.len() <= SMALL_PIPELINE.0 && allocations <= SMALL_PIPELINE.1;
         let (name, before) = (name.to_owned(), Arc::clone(before));
         let (pipeline, event) = (Arc::clone(pipeline), Arc::clone(event));

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use super::Service;
 use crate::base::error::Result;
 use crate::controller::{Decision, Event, Observation};
-use crate::pipeline::Resolved;
+use crate::pipeline::Pipeline;
 use crate::snapshot::stored;
 
 /// One change of decision, with what it was made from.
@@ -29,7 +29,7 @@ pub struct ProfileVersion {
 }
 
 impl LogEntry {
-    pub(super) fn new(decision: &Decision, pipeline: &Resolved, event: &Event) -> Self {
+    pub(super) fn new(decision: &Decision, pipeline: &Pipeline, event: &Event) -> Self {
         let stages = pipeline.stages.iter().zip(&decision.stages);
         let offers = stages.flat_map(|(stage, decided)| {
             decided.pools.iter().filter_map(|pool| stage.offer(&pool.model, &pool.hardware))

@@ -19,7 +19,7 @@ use crate::controller::{
 };
 use crate::formats::promql::{self, Checked, Prepared};
 use crate::kubernetes::kube_state::{self, Counts};
-use crate::pipeline::{Kubernetes, Pipeline, Scaler, Stage};
+use crate::pipeline::{Kubernetes, PipelineSpec, Scaler, StageSpec};
 
 const GAP: &str = "samples are missing from its range, as scrapes failed or the store lags, so it \
                    may be too low; it counts only if it shows a rise";
@@ -48,7 +48,7 @@ impl Poll<'_> {
     fn record(
         &mut self,
         name: &'static str,
-        stage: Option<&Stage>,
+        stage: Option<&StageSpec>,
         query: &str,
         value: Result<f64>,
     ) {
@@ -76,7 +76,7 @@ impl Poll<'_> {
     async fn number(
         &mut self,
         name: &'static str,
-        stage: Option<&Stage>,
+        stage: Option<&StageSpec>,
         query: Option<&String>,
         range: RangeInclusive<f64>,
     ) -> Option<f64> {
@@ -112,7 +112,7 @@ impl Poll<'_> {
         value
     }
 
-    async fn stage(&mut self, stage: &Stage) -> StageObservation {
+    async fn stage(&mut self, stage: &StageSpec) -> StageObservation {
         let mut seen = StageObservation { name: stage.name.clone(), ..StageObservation::default() };
         if let Some(queries) = &stage.queries {
             let (stage, service_ms) = (Some(stage), queries.service_ms.as_ref());
@@ -126,7 +126,11 @@ impl Poll<'_> {
     }
 
     /// What runs for the stage, or None if any target's pods are unknown.
-    async fn pools(&mut self, kubernetes: &Kubernetes, stage: &Stage) -> Option<Vec<RunningPool>> {
+    async fn pools(
+        &mut self,
+        kubernetes: &Kubernetes,
+        stage: &StageSpec,
+    ) -> Option<Vec<RunningPool>> {
         let decision = self.state.decision.as_ref();
         let draining = || draining_targets(stage, decision);
         let targets = Vec::from_iter(stage.targets.iter().chain(draining()));
@@ -148,7 +152,7 @@ impl Poll<'_> {
 
 impl Service {
     /// Runs the pipeline's queries, and stores nothing.
-    pub async fn query(&self, pipeline: &Pipeline) -> Result<(Observation, Vec<QueryOutcome>)> {
+    pub async fn query(&self, pipeline: &PipelineSpec) -> Result<(Observation, Vec<QueryOutcome>)> {
         let prometheus = self.settings.prometheus.as_ref().ok_or_else(|| {
             Error::conflict("the service has no Prometheus; start it with --prometheus-url")
         })?;
@@ -195,7 +199,8 @@ impl Service {
         let list = |service: &Self| {
             let snapshot = service.snapshot();
             let pipelines = snapshot.pipelines.values().map(|entry| &entry.spec);
-            let interval = |spec: &Pipeline| spec.poll_interval_s().map(Duration::from_secs_f64);
+            let interval =
+                |spec: &PipelineSpec| spec.poll_interval_s().map(Duration::from_secs_f64);
             // Without Prometheus, pods may well be pushed, and only a rate's query is worth a
             // warning.
             let pipelines = pipelines

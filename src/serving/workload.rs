@@ -44,6 +44,11 @@ pub struct Prediction {
 }
 
 impl Workload {
+    /// The same items, `factor` times as often.
+    pub fn times(self, factor: f64) -> Self {
+        Self { items_rps: self.items_rps * factor, ..self }
+    }
+
     /// The fewest replicas, of this throughput each, that keep up at all.
     pub fn fewest_replicas(&self, throughput_rps: f64) -> u32 {
         // The allowance stops 100 / (100 / 3) from rounding up to 4.

@@ -16,7 +16,7 @@ pub use station::Station;
 pub use steady::{Simulated, simulate};
 
 use crate::base::error::{Error, Result};
-use crate::pipeline::{Queueing, Resolved};
+use crate::pipeline::{Pipeline, Queueing};
 use requests::Requests;
 
 /// The most memory that the requests in flight may take.
@@ -35,7 +35,7 @@ pub struct Simulator {
 impl Simulator {
     /// A request older than `drop_after_ms` is dropped when its batch forms. `Queueing::None`
     /// describes no real system, so it is simulated as `per_replica`.
-    pub fn new(pipeline: &Resolved, drop_after_ms: f64, seed: u64) -> Self {
+    pub fn new(pipeline: &Pipeline, drop_after_ms: f64, seed: u64) -> Self {
         let shared = pipeline.queueing == Queueing::Shared;
         let stages = pipeline.stages.iter().enumerate();
         Self {

@@ -11,7 +11,7 @@ use crate::base::bounds::check_range;
 use crate::base::cancel::Cancel;
 use crate::base::error::{Error, Result};
 use crate::base::numbers::{mean, quantile};
-use crate::pipeline::{AllocatedPool, Allocation, Resolved};
+use crate::pipeline::{AllocatedPool, Allocation, Pipeline};
 
 /// Items in one window: enough to spread the cost of a window, few enough to stay in cache.
 const WINDOW_ITEMS: f64 = 2048.0;
@@ -36,7 +36,7 @@ pub struct Simulated {
 }
 
 pub fn simulate(
-    pipeline: &Resolved,
+    pipeline: &Pipeline,
     allocations: &[Allocation],
     rate_rps: f64,
     requests: usize,

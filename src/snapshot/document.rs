@@ -11,7 +11,7 @@ use crate::base::bounds::{MAX_HARDWARE, MAX_MODELS, MAX_PIPELINES, check_stored}
 use crate::base::error::{Error, Result};
 use crate::base::limits::GpuLimit;
 use crate::catalog::{Catalog, Hardware, Model, Named, SeriesKey};
-use crate::pipeline::Pipeline;
+use crate::pipeline::PipelineSpec;
 
 pub trait Document:
     Serialize + DeserializeOwned + Clone + PartialEq + Send + Sync + 'static
@@ -27,7 +27,7 @@ pub trait Document:
     /// Refuses one more of this kind if that would pass its limit.
     fn check_room(snapshot: &Snapshot) -> Result<()>;
 
-    fn is_used_by(&self, _pipeline: &Pipeline, _snapshot: &Snapshot) -> bool {
+    fn is_used_by(&self, _pipeline: &PipelineSpec, _snapshot: &Snapshot) -> bool {
         false
     }
 
@@ -85,7 +85,7 @@ impl Document for Hardware {
         self.validate()
     }
 
-    fn is_used_by(&self, pipeline: &Pipeline, snapshot: &Snapshot) -> bool {
+    fn is_used_by(&self, pipeline: &PipelineSpec, snapshot: &Snapshot) -> bool {
         let planned_on = pipeline.stages.iter().any(|stage| {
             let mut profiles =
                 stage.variants.iter().flat_map(|model| snapshot.catalog.series_to_plan_with(model));
@@ -128,7 +128,7 @@ impl Document for Model {
         self.validate()
     }
 
-    fn is_used_by(&self, pipeline: &Pipeline, _: &Snapshot) -> bool {
+    fn is_used_by(&self, pipeline: &PipelineSpec, _: &Snapshot) -> bool {
         pipeline.stages.iter().any(|stage| stage.variants.contains(&self.name))
     }
 
@@ -137,7 +137,7 @@ impl Document for Model {
     }
 }
 
-impl Document for Pipeline {
+impl Document for PipelineSpec {
     const KIND: &'static str = "pipeline";
 
     fn check_room(snapshot: &Snapshot) -> Result<()> {
@@ -183,7 +183,7 @@ impl Document for Pipeline {
     }
 }
 
-pub(super) fn check_gpu_keys(pipeline: &Pipeline, catalog: &Catalog) -> Result<()> {
+pub(super) fn check_gpu_keys(pipeline: &PipelineSpec, catalog: &Catalog) -> Result<()> {
     let counts_nothing =
         |key: &&String| !catalog.hardware.values().any(|one| one.gpu_kind().counts_under(key));
     let Some(key) = limited_gpus(pipeline).find(counts_nothing) else { return Ok(()) };
@@ -191,13 +191,13 @@ pub(super) fn check_gpu_keys(pipeline: &Pipeline, catalog: &Catalog) -> Result<(
     Err(Error::field("limits.max_gpus", complaint))
 }
 
-fn named_hardware(pipeline: &Pipeline) -> impl Iterator<Item = &String> {
+fn named_hardware(pipeline: &PipelineSpec) -> impl Iterator<Item = &String> {
     pipeline.stages.iter().flat_map(|stage| {
         stage.hardware.iter().flatten().chain(stage.targets.iter().map(|target| &target.hardware))
     })
 }
 
-fn limited_gpus(pipeline: &Pipeline) -> impl Iterator<Item = &String> {
+fn limited_gpus(pipeline: &PipelineSpec) -> impl Iterator<Item = &String> {
     let by_key = match &pipeline.limits.max_gpus {
         Some(GpuLimit::ByHardware(each)) => Some(each),
         _ => None,

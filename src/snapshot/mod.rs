@@ -14,7 +14,7 @@ pub use upload::{Part, Upload, UploadSummary};
 
 use crate::base::error::{Error, Kind, Result};
 use crate::catalog::{Catalog, Hardware, Measurement, Model, Named, Series, SeriesKey};
-use crate::pipeline::{Estimates, Pipeline, Resolved, Stage};
+use crate::pipeline::{Estimates, Pipeline, PipelineSpec, StageSpec};
 
 #[derive(Debug, Clone, Default)]
 pub struct Snapshot {
@@ -26,13 +26,13 @@ pub struct Snapshot {
 /// A pipeline, joined with the catalog when first asked.
 #[derive(Debug)]
 pub struct Entry {
-    pub spec: Arc<Pipeline>,
-    for_plans: OnceLock<Result<Arc<Resolved>>>,
-    for_decisions: OnceLock<Result<Arc<Resolved>>>,
+    pub spec: Arc<PipelineSpec>,
+    for_plans: OnceLock<Result<Arc<Pipeline>>>,
+    for_decisions: OnceLock<Result<Arc<Pipeline>>>,
 }
 
 impl Entry {
-    fn new(spec: Arc<Pipeline>) -> Arc<Self> {
+    fn new(spec: Arc<PipelineSpec>) -> Arc<Self> {
         Arc::new(Self { spec, for_plans: OnceLock::new(), for_decisions: OnceLock::new() })
     }
 }
@@ -54,28 +54,28 @@ impl Snapshot {
         self.pipelines.get(name).ok_or_else(|| Error::not_found("pipeline", name))
     }
 
-    pub fn resolved(&self, name: &str) -> Result<Arc<Resolved>> {
+    pub fn resolved(&self, name: &str) -> Result<Arc<Pipeline>> {
         let entry = self.entry(name)?;
-        entry.for_plans.get_or_init(|| self.resolve_afresh(&entry.spec).map(Arc::new)).clone()
+        entry.for_plans.get_or_init(|| self.resolve_afresh(&entry.spec)).clone()
     }
 
     /// Live decisions use no estimate unless the pipeline says so, and every target must be usable.
-    pub fn resolved_for_decisions(&self, name: &str) -> Result<Arc<Resolved>> {
+    pub fn resolved_for_decisions(&self, name: &str) -> Result<Arc<Pipeline>> {
         let entry = self.entry(name)?;
-        entry.for_decisions.get_or_init(|| self.resolve_as_live(&entry.spec).map(Arc::new)).clone()
+        entry.for_decisions.get_or_init(|| self.resolve_as_live(&entry.spec)).clone()
     }
 
-    pub fn resolve_as_live(&self, pipeline: &Pipeline) -> Result<Resolved> {
+    pub fn resolve_as_live(&self, pipeline: &PipelineSpec) -> Result<Arc<Pipeline>> {
         let estimates =
             if pipeline.decide_on_estimates { Estimates::Allowed } else { Estimates::Refused };
-        let resolved = Resolved::new(pipeline, &self.catalog, estimates)?;
+        let resolved = Pipeline::new(pipeline, &self.catalog, estimates)?;
         resolved.check_targets().map(|()| resolved)
     }
 
     /// Tells a Deployment that is merely idle from a misspelt one, which must never be told 0.
     pub fn check_stage_has(
         &self,
-        stage: &Stage,
+        stage: &StageSpec,
         model: Option<&str>,
         hardware: Option<&str>,
     ) -> Result<()> {
@@ -101,8 +101,8 @@ impl Snapshot {
         ))
     }
 
-    pub fn resolve_afresh(&self, pipeline: &Pipeline) -> Result<Resolved> {
-        Resolved::new(pipeline, &self.catalog, Estimates::Allowed)
+    pub fn resolve_afresh(&self, pipeline: &PipelineSpec) -> Result<Arc<Pipeline>> {
+        Pipeline::new(pipeline, &self.catalog, Estimates::Allowed)
     }
 
     pub fn with(&self, news: &News) -> Result<Self> {
@@ -115,7 +115,7 @@ impl Snapshot {
                 Model::KIND => {
                     Model::set(&mut next, name, body.as_deref().map(stored).transpose()?)
                 }
-                _ => Pipeline::set(&mut next, name, body.as_deref().map(stored).transpose()?),
+                _ => PipelineSpec::set(&mut next, name, body.as_deref().map(stored).transpose()?),
             }
         }
         let mut rebuilt = std::collections::BTreeMap::<SeriesKey, Series>::new();
@@ -150,9 +150,9 @@ impl Snapshot {
     }
 
     /// Another pipeline in the same namespace that has the Deployment as a target.
-    pub fn other_owner(&self, beside: &Pipeline, deployment: &str) -> Option<&str> {
+    pub fn other_owner(&self, beside: &PipelineSpec, deployment: &str) -> Option<&str> {
         let namespace = &beside.kubernetes.as_ref()?.namespace;
-        let owns_it = |other: &&Pipeline| {
+        let owns_it = |other: &&PipelineSpec| {
             other.kubernetes.as_ref().is_some_and(|own| own.namespace == *namespace)
                 && other.name != beside.name
                 && other.targets().any(|(_, target)| target.name() == deployment)
@@ -187,7 +187,7 @@ impl Snapshot {
     }
 
     /// Refuses, by their names, if `uses` is true of any pipelines.
-    fn check_unused(&self, what: &str, uses: impl Fn(&Pipeline) -> bool) -> Result<()> {
+    fn check_unused(&self, what: &str, uses: impl Fn(&PipelineSpec) -> bool) -> Result<()> {
         let users = self.pipelines.values().filter(|entry| uses(&entry.spec));
         let names: Vec<String> =
             users.take(10).map(|entry| format!("`{}`", entry.spec.name)).collect();

@@ -7,7 +7,7 @@ use sqlx::{PgConnection, Postgres};
 use super::{ROWS_A_STEP, Store};
 use crate::base::error::Result;
 use crate::catalog::SeriesKey;
-use crate::pipeline::Pipeline;
+use crate::pipeline::PipelineSpec;
 use crate::snapshot::{Document, News, Part, Writes};
 
 fn current_revision() -> QueryScalar<'static, Postgres, i64, PgArguments> {
@@ -117,7 +117,7 @@ async fn write_documents(
     let deleted = writes
         .documents
         .iter()
-        .filter(|((kind, _), body)| *kind == Pipeline::KIND && body.is_none());
+        .filter(|((kind, _), body)| *kind == PipelineSpec::KIND && body.is_none());
     for ((_, name), _) in deleted {
         sqlx::query("delete from controllers where pipeline = $1")
             .bind(name)

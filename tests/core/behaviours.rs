@@ -1,13 +1,15 @@
 //! Situations that break autoscalers. One replica of `heavy` carries 10 requests a second on `h`.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use trimtab::controller::{Decision, Event, Override, State, moment, step};
-use trimtab::pipeline::Resolved;
+use trimtab::pipeline::Pipeline;
 
 use crate::world::{catalog, gpu, model, resolve, run};
 
 struct Rig {
-    pipeline: Resolved,
+    pipeline: Arc<Pipeline>,
     state: State,
     now: f64,
 }
@@ -21,7 +23,7 @@ fn seen(rate_rps: impl Into<Option<f64>>, pools: &[Value]) -> Value {
     json!({"rate_rps": rate_rps.into(), "stages": [{"name": "a", "pools": pools}]})
 }
 
-fn pipeline(mut terms: Value, mut stages: Value) -> Resolved {
+fn pipeline(mut terms: Value, mut stages: Value) -> Arc<Pipeline> {
     let speeds = [("heavy", 100.0), ("light", 50.0), ("quick", 10.0)];
     let runs = speeds
         .iter()
@@ -438,7 +440,7 @@ fn a_removed_target_keeps_its_pods_until_its_successor_is_ready_and_is_then_told
 }
 
 /// The first variant runs in `deployment`.
-fn with_only(deployment: &str, variants: [&str; 2]) -> Resolved {
+fn with_only(deployment: &str, variants: [&str; 2]) -> Arc<Pipeline> {
     let target = |deployment, variant| json!({"deployment": deployment, "variants": [variant], "hardware": "h", "batch": 1});
     let stage = json!({"variants": variants, "targets": [target(deployment, variants[0]), target("light", "light")]});
     pipeline(json!({"kubernetes": {"namespace": "n"}}), json!([stage]))

@@ -2,16 +2,16 @@
 
 use rand::RngExt;
 use serde_json::{Value, json};
-use trimtab::pipeline::{Allocation, Goal, Resolved};
-use trimtab::planner::{self, Plan};
+use trimtab::pipeline::{Allocation, Goal};
+use trimtab::planner::{self, Plan, Problem};
 use trimtab::simulator::Random;
 
 use crate::world::{Shape, between, pick, resolve, seeded};
 
 /// Two figures, the first deciding, where less is better.
-fn rank(pipeline: &Resolved, plan: &Plan) -> (f64, f64) {
+fn rank(problem: &Problem, plan: &Plan) -> (f64, f64) {
     let accuracy = plan.accuracy.unwrap();
-    match pipeline.objective.goal {
+    match problem.objective().goal {
         Goal::Accuracy => (-accuracy, plan.cost_per_hour),
         Goal::Cost => (plan.cost_per_hour, -accuracy),
         Goal::Energy => (plan.power_w.unwrap(), -accuracy),
@@ -19,25 +19,21 @@ fn rank(pipeline: &Resolved, plan: &Plan) -> (f64, f64) {
     }
 }
 
-fn best_of_all(
-    pipeline: &Resolved,
-    rate_rps: f64,
-    chosen: &mut Vec<Allocation>,
-) -> Option<(f64, f64)> {
-    let Some(stage) = pipeline.stages.get(chosen.len()) else {
-        let plan = Plan::of(pipeline, rate_rps, chosen);
-        return plan.feasible.then(|| rank(pipeline, &plan));
+fn best_of_all(problem: &Problem, chosen: &mut Vec<Allocation>) -> Option<(f64, f64)> {
+    let Some(stage) = problem.stages().get(chosen.len()) else {
+        let plan = Plan::of(problem, chosen);
+        return plan.feasible.then(|| rank(problem, &plan));
     };
     let mut best = None;
-    for config in stage.configs.iter() {
+    for config in stage.menu.iter() {
         for replicas in stage.min_replicas..=stage.max_replicas {
-            if pipeline.predict(chosen.len(), rate_rps, config, replicas).tail_ms
-                > pipeline.slo.limit_ms * 1.001
+            if problem.predict(chosen.len(), config, replicas).tail_ms
+                > problem.slo().limit_ms * 1.001
             {
                 continue;
             }
             chosen.push(Allocation::single(config.clone(), replicas));
-            let found = best_of_all(pipeline, rate_rps, chosen);
+            let found = best_of_all(problem, chosen);
             chosen.pop();
             if found.is_some() && (best.is_none() || found < best) {
                 best = found;
@@ -69,7 +65,7 @@ fn any_limits(random: &mut Random, stages: f64, method: &str) -> Value {
     limits
 }
 
-fn small_pipeline(seed: u64) -> (Resolved, f64) {
+fn small_problem(seed: u64) -> Problem {
     let mut random = seeded(seed);
     let tasks = pick(&mut random, &[1, 2, 2, 3, 3]);
     let variants = if tasks == 3 { 2 } else { 3 };
@@ -99,7 +95,7 @@ fn small_pipeline(seed: u64) -> (Resolved, f64) {
         "queueing": pick(&mut random, &["per_replica", "shared", "none"]),
         "stages": stages,
     });
-    (resolve(spec, &shape.draw(&mut random)), between(&mut random, 5.0, 200.0))
+    Problem::new(&resolve(spec, &shape.draw(&mut random)), between(&mut random, 5.0, 200.0))
 }
 
 #[test]
@@ -107,12 +103,12 @@ fn plans_equal_a_brute_force_search() {
     let cases = std::env::var("TRIMTAB_CASES").map_or(300, |cases| cases.parse().unwrap());
     let mut feasible = 0;
     for seed in 0..cases {
-        let (pipeline, rate_rps) = small_pipeline(seed);
-        let plan = planner::plan(&pipeline, rate_rps);
-        let best = best_of_all(&pipeline, rate_rps, &mut Vec::new());
+        let problem = small_problem(seed);
+        let plan = planner::plan(&problem);
+        let best = best_of_all(&problem, &mut Vec::new());
         assert_eq!(plan.feasible, best.is_some(), "seed {seed}: {plan:#?}");
         let Some(best) = best else { continue };
-        let found = rank(&pipeline, &plan);
+        let found = rank(&problem, &plan);
         let same = (found.0 - best.0).abs() < 1e-6 && (found.1 - best.1).abs() < 1e-6;
         assert!(same && plan.optimal, "seed {seed}: {found:?} against {best:?}: {plan:#?}");
         feasible += 1;
@@ -127,22 +123,24 @@ fn plans_equal_a_brute_force_search() {
 fn an_infeasible_request_fits_at_each_value_that_its_reasons_name() {
     let mut checked = 0;
     for seed in 0..400 {
-        let (pipeline, rate_rps) = small_pipeline(seed);
-        for reason in planner::plan(&pipeline, rate_rps).reasons {
+        let problem = small_problem(seed);
+        for reason in planner::plan(&problem).reasons {
             let Some((limit, value)) = reason.limit.as_deref().zip(reason.fits_at) else {
                 continue;
             };
             let fits_with = |value: f64| {
-                let mut eased = pipeline.clone();
+                let mut limits = problem.limits().clone();
                 match limit {
-                    "slo.latency_ms" => eased.slo.limit_ms = value,
-                    "limits.max_cost_per_hour" => eased.limits.max_cost_per_hour = Some(value),
-                    "limits.max_cpus" => eased.limits.max_cpus = Some(value),
-                    "limits.max_power_w" => eased.limits.max_power_w = Some(value),
-                    "limits.min_accuracy" => eased.limits.min_accuracy = Some(value),
+                    "slo.latency_ms" => {
+                        return Some(planner::plan(&problem.with_slo_ms(value)).feasible);
+                    }
+                    "limits.max_cost_per_hour" => limits.max_cost_per_hour = Some(value),
+                    "limits.max_cpus" => limits.max_cpus = Some(value),
+                    "limits.max_power_w" => limits.max_power_w = Some(value),
+                    "limits.min_accuracy" => limits.min_accuracy = Some(value),
                     _ => return None,
                 }
-                Some(planner::plan(&eased, rate_rps).feasible)
+                Some(planner::plan(&problem.with_limits(limits)).feasible)
             };
             let Some(fits) = fits_with(value) else { continue };
             let tighter =

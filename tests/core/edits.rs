@@ -3,7 +3,7 @@
 use rand::RngExt;
 use serde_json::{Value, json};
 use trimtab::controller::{Event, Observation, State, step};
-use trimtab::pipeline::{Estimates, Pipeline, Resolved};
+use trimtab::pipeline::{Estimates, Pipeline, PipelineSpec};
 use trimtab::simulator::Random;
 
 use crate::world::{Shape, between, pick, seeded};
@@ -50,7 +50,7 @@ fn any_stage(random: &mut Random, task: usize) -> Value {
     stage
 }
 
-fn any_spec(random: &mut Random) -> Pipeline {
+fn any_spec(random: &mut Random) -> PipelineSpec {
     let stages = Vec::from_iter((0..random.random_range(1..=2)).map(|at| any_stage(random, at)));
     let kubernetes = json!({"namespace": "n", "scaler": "operator"});
     let spec = json!({
@@ -70,7 +70,7 @@ fn every_pipeline_that_is_accepted_can_be_decided_from_any_earlier_one() {
         let (catalog, mut state, mut now) = (SHAPE.draw(&mut random), State::default(), 1e9);
         for _ in 0..40 {
             let spec = any_spec(&mut random);
-            let resolve = || Resolved::new(&spec, &catalog, Estimates::Allowed);
+            let resolve = || Pipeline::new(&spec, &catalog, Estimates::Allowed);
             let Ok(pipeline) = spec.validate().and_then(|()| resolve()) else { continue };
             if pipeline.check_targets().is_err() {
                 continue;

@@ -5,8 +5,8 @@ use trimtab::base::cancel::Cancel;
 use trimtab::base::limits::Limit;
 use trimtab::base::reason::{Code, Reason};
 use trimtab::catalog::{Catalog, Hardware, Model};
-use trimtab::pipeline::{Allocation, Estimates, Graph, Pipeline, Resolved, ResolvedStage};
-use trimtab::planner::{self, Budget, Evaluation, Plan};
+use trimtab::pipeline::{Allocation, Estimates, Graph, Pipeline, PipelineSpec, Stage};
+use trimtab::planner::{self, Budget, Evaluation, Plan, Problem};
 
 use crate::world::{catalog, gpu, model, resolve, run};
 
@@ -41,7 +41,7 @@ fn spec(mut terms: Value, mut stage: Value) -> Value {
 }
 
 fn plan(terms: Value, stage: Value, rate_rps: f64) -> Plan {
-    planner::plan(&resolve(spec(terms, stage), &small_catalog()), rate_rps)
+    planner::plan(&Problem::new(&resolve(spec(terms, stage), &small_catalog()), rate_rps))
 }
 
 fn runs(plan: &Plan) -> String {
@@ -104,8 +104,8 @@ fn past_a_limit_the_best_effort_keeps_to_it_and_reports_the_unserved_load() {
 #[test]
 fn hardware_with_no_price_and_models_with_no_accuracy_are_never_guessed() {
     let error = |stage| {
-        let pipeline: Pipeline = serde_json::from_value(spec(json!({}), stage)).unwrap();
-        Resolved::new(&pipeline, &small_catalog(), Estimates::Allowed).unwrap_err().message
+        let pipeline: PipelineSpec = serde_json::from_value(spec(json!({}), stage)).unwrap();
+        Pipeline::new(&pipeline, &small_catalog(), Estimates::Allowed).unwrap_err().message
     };
     assert!(error(json!({"variants": ["heavy", "unrated"]})).contains("`unrated` has no accuracy"));
     assert!(
@@ -121,20 +121,20 @@ fn hardware_with_no_price_and_models_with_no_accuracy_are_never_guessed() {
 fn the_frontier_and_the_breakpoints_agree_with_the_figures() {
     let (terms, stage) =
         (json!({"limits": {"max_cost_per_hour": 3}}), json!({"hardware": ["cheap"]}));
-    let pipeline = resolve(spec(terms, stage), &small_catalog());
-    let frontier = planner::frontier(&pipeline, 20.0, &mut Budget::full());
+    let problem = Problem::new(&resolve(spec(terms, stage), &small_catalog()), 0.0);
+    let frontier = planner::frontier(&problem.at_rate(20.0), &mut Budget::full());
     assert_eq!(
         frontier.plans.iter().map(runs).collect::<Vec<_>>(),
         ["1 x light on cheap", "2 x heavy on cheap"]
     );
-    let changes = planner::breakpoints(&pipeline, 0.0, 100.0, &mut Budget::full());
+    let changes = planner::breakpoints(&problem, 100.0, &mut Budget::full());
     let ends: Vec<f64> = changes.steps.iter().map(|step| step.to_rps).collect();
     assert_eq!(
         (ends, changes.infeasible_above_rps),
         (vec![10.0, 20.0, 30.0, 40.0, 60.0], Some(60.0))
     );
-    let lost =
-        planner::why_variants_lost(&pipeline, &planner::plan(&pipeline, 40.0), &mut Budget::full());
+    let loaded = problem.at_rate(40.0);
+    let lost = planner::why_variants_lost(&loaded, &planner::plan(&loaded), &mut Budget::full());
     let [Reason::VariantInfeasible { model, causes, .. }] = &lost[..] else { panic!("{lost:?}") };
     assert_eq!(model, "heavy");
     assert!(
@@ -184,7 +184,10 @@ fn a_limit_on_a_type_of_gpu_counts_every_hardware_of_that_type() {
     let catalog = catalog(vec![four, spot, gpu("t4", 1.0)], vec![model("heavy", 0.9)], runs);
     let plan = |rate_rps| {
         let (limits, stage) = (json!({"max_gpus": {"h100": 8}}), json!({"variants": ["heavy"]}));
-        planner::plan(&resolve(spec(json!({"limits": limits}), stage), &catalog), rate_rps)
+        planner::plan(&Problem::new(
+            &resolve(spec(json!({"limits": limits}), stage), &catalog),
+            rate_rps,
+        ))
     };
     let says_unlimited = |plan: &Plan| plan.reasons.iter().any(|one| one.code == Code::Unlimited);
     let (within, beyond, far_beyond) = (plan(200.0), plan(220.0), plan(900.0));
@@ -204,7 +207,7 @@ fn a_stage_with_one_variant_needs_no_accuracy() {
         });
         let mut spec = spec(terms, json!({}));
         spec["stages"].as_array_mut().unwrap().push(json!({"name": "b", "variants": ["unrated"]}));
-        let plan = planner::plan(&resolve(spec, &small_catalog()), 40.0);
+        let plan = planner::plan(&Problem::new(&resolve(spec, &small_catalog()), 40.0));
         assert_eq!((plan.feasible, plan.accuracy), (true, Some(0.9)), "{method}");
     }
 }
@@ -217,11 +220,12 @@ fn a_simulation_judges_a_stages_own_slo_too() {
         let mut spec = spec(json!({"queueing": "per_replica"}), stage);
         spec["stages"].as_array_mut().unwrap().push(json!({"name": "b", "variants": ["unrated"]}));
         let pipeline = resolve(spec, &small_catalog());
-        let one = |stage: &ResolvedStage| Allocation::single(stage.configs[0].clone(), 1);
+        let one = |stage: &Stage| Allocation::single(stage.menu[0].clone(), 1);
         let allocations = Vec::from_iter(pipeline.stages.iter().map(one));
+        let problem = Problem::new(&pipeline, 30.0);
         let simulated =
-            Evaluation::by_simulation(&pipeline, 30.0, &allocations, 200_000, 1, Cancel::never());
-        (Evaluation::by_model(&pipeline, 30.0, &allocations).plan, simulated.unwrap().plan)
+            Evaluation::by_simulation(&problem, &allocations, 200_000, 1, Cancel::never());
+        (Evaluation::by_model(&problem, &allocations).plan, simulated.unwrap().plan)
     };
     let (modelled, simulated) = evaluate(1000.0);
     let [by_model, first, second] =

@@ -1,15 +1,21 @@
+use std::sync::Arc;
+
 use serde_json::json;
 use trimtab::base::cancel::Cancel;
 use trimtab::catalog::{Hardware, Measurement};
-use trimtab::pipeline::{Estimates, Goal, Resolved};
-use trimtab::planner::{Budget, Plan, optimize, plan};
+use trimtab::pipeline::{Estimates, Goal, Pipeline};
+use trimtab::planner::{Budget, Plan, Problem, plan, solve};
 use trimtab::replay::{Experiment, Settings, Trace};
 use trimtab::simulator::simulate;
 
-use crate::world::{any_pipeline, catalog, run};
+use crate::world::{any_problem, catalog, run};
 
 /// One replica, which takes 100 ms a request.
-fn pipeline(watts: serde_json::Value, run: Measurement, goal: &str) -> Result<Resolved, String> {
+fn pipeline(
+    watts: serde_json::Value,
+    run: Measurement,
+    goal: &str,
+) -> Result<Arc<Pipeline>, String> {
     let hardware = Hardware {
         name: "h".into(),
         cost_per_hour: Some(1.0),
@@ -18,7 +24,7 @@ fn pipeline(watts: serde_json::Value, run: Measurement, goal: &str) -> Result<Re
     let stages = json!([{"name": "s", "variants": ["m"], "max_replicas": 1}]);
     let spec = json!({"slo": {"latency_ms": 5000}, "objective": {"goal": goal}, "stages": stages});
     let known = catalog(vec![hardware], vec![], vec![run]);
-    Resolved::new(&serde_json::from_value(spec).unwrap(), &known, Estimates::Allowed)
+    Pipeline::new(&serde_json::from_value(spec).unwrap(), &known, Estimates::Allowed)
         .map_err(|error| error.message)
 }
 
@@ -35,7 +41,7 @@ fn measured_watts_beat_those_of_the_phases_which_beat_the_busy_constant() {
     // Five requests a second keep it busy half the time.
     for (run, expected_w) in [(plain, 150.0), (phased, 200.0), (by_phase, 250.0), (measured, 300.0)]
     {
-        let plan = plan(&pipeline(watts.clone(), run, "energy").unwrap(), 5.0);
+        let plan = plan(&Problem::new(&pipeline(watts.clone(), run, "energy").unwrap(), 5.0));
         assert_eq!(
             (plan.power_w, plan.joules_per_request),
             (Some(expected_w), Some(expected_w / 5.0))
@@ -50,7 +56,7 @@ fn unknown_power_is_never_zero() {
     let phases = json!({"idle_power_w": 1, "prompt_power_w": 9, "token_power_w": 5});
     assert!(with(phases.clone(), "energy").unwrap_err().contains("`prompt_ms`"));
     let (pipeline, trace) = (with(phases, "cost").unwrap(), Trace { counts: vec![5; 20] });
-    assert_eq!(plan(&pipeline, 5.0).power_w, None);
+    assert_eq!(plan(&Problem::new(&pipeline, 5.0)).power_w, None);
     let replay = Experiment::new(&pipeline, &trace, Settings::default());
     assert_eq!(replay.replay(None).unwrap().summary.energy_kwh, None);
 }
@@ -70,14 +76,15 @@ fn a_replay_counts_the_energy_after_its_warm_up() {
 #[test]
 fn predicted_energy_is_within_five_percent_of_the_simulated_for_nearly_every_pipeline() {
     let error = |seed| {
-        let (mut pipeline, rate_rps) = any_pipeline(seed);
-        pipeline.objective = if seed % 2 == 0 { Goal::Energy } else { Goal::Cost }.into();
-        let best = optimize(&pipeline, rate_rps, &mut Budget::full()).unwrap().allocations;
-        let predicted_w = Plan::of(&pipeline, rate_rps, &best).power_w.unwrap();
-        let simulated_w = simulate(&pipeline, &best, rate_rps, 20_000, seed, Cancel::never())
-            .unwrap()
-            .power_w
-            .unwrap();
+        let problem =
+            any_problem(seed).with_goal(if seed % 2 == 0 { Goal::Energy } else { Goal::Cost });
+        let best = solve(&problem, &mut Budget::full()).allocations().unwrap();
+        let predicted_w = Plan::of(&problem, &best).power_w.unwrap();
+        let simulated_w =
+            simulate(problem.pipeline(), &best, problem.rate_rps(), 20_000, seed, Cancel::never())
+                .unwrap()
+                .power_w
+                .unwrap();
         100.0 * (predicted_w / simulated_w - 1.0).abs()
     };
     let mut errors_pct: Vec<f64> = (0..900).map(error).collect();

@@ -1,11 +1,13 @@
+use std::sync::Arc;
+
 use rand::RngExt;
 use serde_json::json;
-use trimtab::pipeline::Resolved;
+use trimtab::pipeline::Pipeline;
 use trimtab::replay::{Experiment, Replay, Settings, Trace};
 
 use crate::world::{Shape, between, demo, pick, resolve, seeded};
 
-fn pipeline(switching: &str, floor: f64) -> Resolved {
+fn pipeline(switching: &str, floor: f64) -> Arc<Pipeline> {
     let stage = |name, variants| json!({"name": name, "variants": variants, "switching": switching, "startup_s": 30});
     let stages =
         [stage("classify", ["gpunet-p0", "gpunet-d2"]), stage("answer", ["bert-6l", "bert-large"])];
@@ -24,7 +26,7 @@ fn burst() -> Trace {
     .unwrap()
 }
 
-fn replay(pipeline: &Resolved, trace: &Trace) -> Replay {
+fn replay(pipeline: &Arc<Pipeline>, trace: &Trace) -> Replay {
     Experiment::new(pipeline, trace, Settings::default()).replay(Some(0.7)).unwrap()
 }
 

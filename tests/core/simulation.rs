@@ -1,28 +1,30 @@
 //! The simulator against queueing theory, and plans against the simulator.
 
+use std::sync::Arc;
+
 use rand::RngExt;
 use serde_json::{Value, json};
 use trimtab::base::cancel::Cancel;
 use trimtab::catalog::Measurement;
-use trimtab::pipeline::{AllocatedPool, Allocation, Resolved};
-use trimtab::planner::{Budget, optimize};
+use trimtab::pipeline::{AllocatedPool, Allocation, Pipeline};
+use trimtab::planner::{Budget, Problem, solve};
 use trimtab::simulator::{Simulated, simulate};
 
-use crate::world::{any_pipeline, catalog, gpu, model, pick, resolve, run, seeded};
+use crate::world::{any_problem, catalog, gpu, model, pick, resolve, run, seeded};
 
 /// Stages that all take 10 ms for a batch of up to `batch`.
-fn constant(mut stages: Value, queueing: &str, batch: u32, p99_ms: Option<f64>) -> Resolved {
+fn constant(mut stages: Value, queueing: &str, batch: u32, p99_ms: Option<f64>) -> Arc<Pipeline> {
     stages.as_array_mut().unwrap().iter_mut().for_each(|stage| stage["variants"] = json!(["m"]));
     let runs = vec![Measurement { latency_p99_ms: p99_ms, ..run("m", "h", batch, 10.0) }];
     let catalog = catalog(vec![gpu("h", 1.0)], vec![model("m", 0.9)], runs);
     resolve(json!({"slo": {"latency_ms": 10}, "queueing": queueing, "stages": stages}), &catalog)
 }
 
-fn simulated(pipeline: &Resolved, replicas: u32, rate_rps: f64) -> Simulated {
+fn simulated(pipeline: &Pipeline, replicas: u32, rate_rps: f64) -> Simulated {
     let allocations: Vec<_> = pipeline
         .stages
         .iter()
-        .map(|stage| Allocation::single(stage.configs[0].clone(), replicas))
+        .map(|stage| Allocation::single(stage.menu[0].clone(), replicas))
         .collect();
     simulate(pipeline, &allocations, rate_rps, 600_000, 7, Cancel::never()).unwrap()
 }
@@ -99,12 +101,14 @@ fn idle_stages_add_up_along_the_longest_branch() {
 fn plans_for_drawn_graphs_hold_their_slo_in_the_simulator() {
     let mut planned = 0;
     for seed in 1000..1080 {
-        let (pipeline, rate_rps) = any_pipeline(seed);
-        let Some(solution) = optimize(&pipeline, rate_rps, &mut Budget::full()) else { continue };
-        let latency_ms =
-            simulate(&pipeline, &solution.allocations, rate_rps, 200_000, seed, Cancel::never())
-                .unwrap()
-                .latency_ms;
+        let problem = any_problem(seed);
+        let (pipeline, rate_rps) = (problem.pipeline(), problem.rate_rps());
+        let Some(allocations) = solve(&problem, &mut Budget::full()).allocations() else {
+            continue;
+        };
+        let latency_ms = simulate(pipeline, &allocations, rate_rps, 200_000, seed, Cancel::never())
+            .unwrap()
+            .latency_ms;
         assert!(
             latency_ms <= 1.03 * pipeline.slo.limit_ms,
             "seed {seed}: {latency_ms} against {}",
@@ -118,14 +122,13 @@ fn plans_for_drawn_graphs_hold_their_slo_in_the_simulator() {
 /// The solver's bounds on ranges of replica counts rest on this.
 #[test]
 fn in_the_model_more_replicas_never_hurt() {
-    for (pipeline, rate_rps) in (0..150).map(any_pipeline) {
-        let ordered = (0..pipeline.stages.len())
-            .filter(|&stage| pipeline.workload(stage, rate_rps).more_replicas_never_hurt());
+    for problem in (0..150).map(any_problem) {
+        let ordered = (0..problem.stages().len())
+            .filter(|&stage| problem.workload(stage).more_replicas_never_hurt());
         for stage in ordered {
-            for config in pipeline.stages[stage].configs.iter().step_by(5) {
-                let predictions: Vec<_> = (1..120)
-                    .map(|count| pipeline.predict(stage, rate_rps, config, count))
-                    .collect();
+            for config in problem.stages()[stage].menu.iter().step_by(5) {
+                let predictions: Vec<_> =
+                    (1..120).map(|count| problem.predict(stage, config, count)).collect();
                 for pair in predictions.windows(2) {
                     let no_worse = pair[1].tail_ms <= pair[0].tail_ms * 1.001
                         && pair[1].mean_ms <= pair[0].mean_ms * 1.001;
@@ -133,7 +136,7 @@ fn in_the_model_more_replicas_never_hurt() {
                         no_worse,
                         "{pair:?} at batch {} under {:?}",
                         config.batch,
-                        pipeline.workload(stage, rate_rps)
+                        problem.workload(stage)
                     );
                 }
             }
@@ -155,11 +158,12 @@ fn a_staircase_is_predicted_safely_whether_it_is_declared_or_measured() {
         let stage = json!({"name": "s", "variants": ["m"], "batches": [batch], "padding": padding});
         let spec = json!({"slo": {"latency_ms": 1000}, "stages": [stage]});
         let pipeline = resolve(spec, &catalog(vec![gpu("h", 1.0)], vec![model("m", 0.9)], runs));
-        let allocation = Allocation::single(pipeline.stages[0].configs[0].clone(), 1);
+        let allocation = Allocation::single(pipeline.stages[0].menu[0].clone(), 1);
         assert_eq!(allocation.main.config.offer.profile.curve.at(5.0).latency_ms, padded_ms(8));
 
         let rate_rps = random.random_range(0.2..0.9) * allocation.main.config.server.capacity_rps();
-        let predicted_ms = pipeline.predict(0, rate_rps, &allocation.main.config, 1).tail_ms;
+        let predicted_ms =
+            Problem::new(&pipeline, rate_rps).predict(0, &allocation.main.config, 1).tail_ms;
         let real = simulate(&pipeline, &[allocation], rate_rps, 200_000, seed, Cancel::never());
         let ratio = predicted_ms / real.unwrap().latency_ms;
         assert!((0.92..2.5).contains(&ratio), "seed {seed}: {ratio}");
@@ -169,7 +173,7 @@ fn a_staircase_is_predicted_safely_whether_it_is_declared_or_measured() {
 #[test]
 fn a_stage_of_two_pools_is_loaded_by_their_shares_and_not_by_their_sizes() {
     let pipeline = constant(json!([{"name": "a"}]), "per_replica", 1, None);
-    let config = &pipeline.stages[0].configs[0];
+    let config = &pipeline.stages[0].menu[0];
     let pool = |replicas, share| AllocatedPool { config: config.clone(), replicas, share };
     let split = Allocation::split(vec![pool(2, 1.0), pool(1, 3.0)]).unwrap();
     assert_eq!((split.main.share, split.resources().cost_per_hour), (0.75, 3.0));

@@ -7,8 +7,8 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use trimtab::catalog::{Catalog, Hardware, Measurement, Model, Series, by_series};
 use trimtab::formats::manifest::Manifest;
-use trimtab::pipeline::{Estimates, Pipeline, Resolved};
-use trimtab::planner::fastest_path_ms;
+use trimtab::pipeline::{Estimates, Pipeline, PipelineSpec};
+use trimtab::planner::Problem;
 use trimtab::simulator::Random;
 
 pub fn seeded(seed: u64) -> Random {
@@ -67,10 +67,10 @@ pub fn demo() -> Catalog {
     catalog(demo.hardware, demo.models, demo.measurements)
 }
 
-pub fn resolve(pipeline: Value, catalog: &Catalog) -> Resolved {
-    let pipeline: Pipeline = serde_json::from_value(pipeline).unwrap();
+pub fn resolve(pipeline: Value, catalog: &Catalog) -> Arc<Pipeline> {
+    let pipeline: PipelineSpec = serde_json::from_value(pipeline).unwrap();
     pipeline.validate().unwrap();
-    Resolved::new(&pipeline, catalog, Estimates::Allowed).unwrap()
+    Pipeline::new(&pipeline, catalog, Estimates::Allowed).unwrap()
 }
 
 /// The size of a drawn catalog. Variant `v` of task `t` is the model `t{t}-v{v}`.
@@ -151,19 +151,20 @@ impl Shape<'_> {
     }
 }
 
-/// A pipeline with every feature of the latency model, a cost goal, and a rate to plan it for.
-pub fn any_pipeline(seed: u64) -> (Resolved, f64) {
+/// A pipeline with every feature of the latency model, at some rate, with a cost goal.
+pub fn any_problem(seed: u64) -> Problem {
     let mut random = seeded(seed);
     let tasks = random.random_range(1..=5);
     let shape =
         Shape { tasks, variants: 2, hardware: 3, batches: &[1, 2, 4, 8, 16, 32], spread: true };
-    let spec = json!({
+    let mut spec = json!({
         "slo": {"latency_ms": 1, "percentile": pick(&mut random, &[50.0, 90.0, 95.0, 99.0, 99.0, 99.9])},
         "objective": {"goal": "cost"},
         "queueing": pick(&mut random, &["per_replica", "shared"]),
         "stages": shape.graph(&mut random),
     });
-    let mut pipeline = resolve(spec, &shape.draw(&mut random));
-    pipeline.slo.limit_ms = fastest_path_ms(&pipeline) * between(&mut random, 3.0, 40.0);
-    (pipeline, between(&mut random, 20.0, 3000.0))
+    let catalog = shape.draw(&mut random);
+    let fastest_ms = Problem::new(&resolve(spec.clone(), &catalog), 0.0).fastest_path_ms();
+    spec["slo"]["latency_ms"] = json!(fastest_ms * between(&mut random, 3.0, 40.0));
+    Problem::new(&resolve(spec, &catalog), between(&mut random, 20.0, 3000.0))
 }

@@ -6,7 +6,7 @@ use super::chart::colour;
 use super::history::variant_series;
 use super::layout::{clipped, model_url};
 use crate::controller::{PoolDecision, StageDecision, capacities_rps, pools_in};
-use crate::pipeline::Resolved;
+use crate::pipeline::Pipeline;
 
 const WIDTH: f64 = 280.0;
 const GAP: (f64, f64) = (64.0, 20.0);
@@ -14,7 +14,7 @@ const POOL_HEIGHT: f64 = 42.0;
 /// The title above the pools, and the meter below them.
 const FRAME_HEIGHT: f64 = 84.0;
 
-pub fn draw(pipeline: &Resolved, stages: &[StageDecision], rate_rps: Option<f64>) -> Markup {
+pub fn draw(pipeline: &Pipeline, stages: &[StageDecision], rate_rps: Option<f64>) -> Markup {
     let pools = |index: usize| pools_in(stages, pipeline.stages[index].name()).unwrap_or_default();
     let all = || 0..pipeline.stages.len();
     let height = FRAME_HEIGHT
@@ -58,7 +58,7 @@ pub fn draw(pipeline: &Resolved, stages: &[StageDecision], rate_rps: Option<f64>
 }
 
 /// A stage stands one column right of its furthest parent.
-fn corners(pipeline: &Resolved, height: f64) -> Vec<(f64, f64)> {
+fn corners(pipeline: &Pipeline, height: f64) -> Vec<(f64, f64)> {
     let count = pipeline.stages.len();
     let (mut columns, mut filled, mut corners) =
         (vec![0; count], vec![0.0; count], vec![(0.0, 0.0); count]);

@@ -4,14 +4,14 @@ use maud::{Markup, html};
 
 use super::chart::{Axis, Chart, Point, legend, steps};
 use crate::controller::{StageDecision, capacities_rps, pools_in};
-use crate::pipeline::{Resolved, ResolvedStage};
+use crate::pipeline::{Pipeline, Stage};
 
 const WIDTH: f64 = 1080.0;
 const LOAD: usize = 0;
 const CAPACITY: usize = 7;
 
 pub struct History<'a> {
-    pub pipeline: &'a Resolved,
+    pub pipeline: &'a Pipeline,
     pub span: (f64, f64),
     pub load: Vec<Point>,
     /// Each decision, from when it was made.
@@ -19,7 +19,7 @@ pub struct History<'a> {
 }
 
 /// The colour of a variant, which is the same throughout a page.
-pub fn variant_series(stage: &ResolvedStage, model: &str) -> usize {
+pub fn variant_series(stage: &Stage, model: &str) -> usize {
     1 + stage.spec.variants.iter().position(|name| name == model).unwrap_or(0) % 6
 }
 
@@ -60,7 +60,7 @@ impl History<'_> {
         }
     }
 
-    fn stage_chart(&self, stage: &ResolvedStage) -> Markup {
+    fn stage_chart(&self, stage: &Stage) -> Markup {
         let ends = self.decisions.iter().skip(1).map(|next| next.0).chain([self.span.1]);
         let (mut blocks, mut used) = (Vec::new(), std::collections::BTreeSet::new());
         for (&(at, stages), until) in self.decisions.iter().zip(ends) {

@@ -17,8 +17,8 @@ use crate::api::problem::Answer;
 use crate::base::bounds::{RATE_RPS, check_range};
 use crate::base::reason::{Code, Explanation};
 use crate::controller::{Decision, seconds};
-use crate::pipeline::Resolved;
-use crate::planner::{self, Budget};
+use crate::pipeline::Pipeline;
+use crate::planner::{self, Budget, Problem};
 use crate::service::Lane;
 
 const SHOWN_S: f64 = 3600.0;
@@ -52,8 +52,11 @@ pub async fn page(
         let rate_rps = chosen_rps.or(load_rps.map(f64::ceil)).unwrap_or(FIRST_RATE_RPS);
         // Plans on this page must agree with the decision beside them, if there can be one.
         let live = service.snapshot().resolved_for_decisions(&name);
-        let deployed = live.map_or_else(|_| Arc::clone(&pipeline), |live| live.deployed().into());
-        let plans = planner::frontier(&deployed, rate_rps, &mut Budget::live()).plans;
+        let deployed = match live {
+            Ok(live) => Problem::new(&live, rate_rps).deployed(),
+            Err(_) => Problem::new(&pipeline, rate_rps),
+        };
+        let plans = planner::frontier(&deployed, &mut Budget::live()).plans;
         let body = html! {
             (outage_notice(&service))
             div.heading {
@@ -72,14 +75,14 @@ pub async fn page(
                 (history(&pipeline, &changes, load, now).draw())
                 (last_changes(&changes))
             }
-            (frontier::draw(&plans, &planner::plan(&deployed, rate_rps)))
+            (frontier::draw(&plans, &planner::plan(&deployed)))
         };
         Ok(Page { title: name, body, is_live: false })
     };
     Ok(app.executor.run(Lane::Solves, draw).await?)
 }
 
-fn tiles(pipeline: &Resolved, decision: Option<&Decision>) -> Markup {
+fn tiles(pipeline: &Pipeline, decision: Option<&Decision>) -> Markup {
     html! {
         div.tiles {
             (tile("Load", figure(decision.and_then(|decision| decision.rate_rps)), "a second"))
@@ -114,7 +117,7 @@ fn standing(reasons: &[Explanation], is_decided: bool) -> Markup {
 /// `changes` has the newest first. An instance remembers the load only since it started, so the
 /// rates in the log fill in the time before that.
 fn history<'a>(
-    pipeline: &'a Resolved,
+    pipeline: &'a Pipeline,
     changes: &[&'a Decision],
     recent: Vec<Point>,
     now: f64,

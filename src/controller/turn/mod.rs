@@ -3,6 +3,8 @@
 mod follow;
 mod intake;
 
+use std::sync::Arc;
+
 use super::fleet::Fleet;
 use super::rollout::{Rollout, pools_of};
 use super::sizing::incumbent;
@@ -10,16 +12,16 @@ use super::{Decision, Event, StageDecision, State, menu, moment};
 use crate::base::error::Result;
 use crate::base::numbers::{brief, tidy};
 use crate::base::reason::{Explanation, Reason};
-use crate::pipeline::{Allocation, Resolved, ResolvedStage};
-use crate::planner::Plan;
+use crate::pipeline::{Allocation, Pipeline, Stage};
+use crate::planner::{Plan, Problem};
 
 /// Replicas found running, or kept through a gap in the data, stay at least this long.
 const FIRST_HOLD_S: f64 = 120.0;
 
 pub struct Turn {
     state: State,
-    /// The pipeline as the controller may use it now.
-    pipeline: Resolved,
+    /// The pipeline and the terms that the controller may use now. Its rate is 0.
+    problem: Problem,
     /// In the order of the pipeline's stages.
     fleets: Vec<Fleet>,
     now: f64,
@@ -31,7 +33,7 @@ pub struct Turn {
 }
 
 impl Turn {
-    pub fn new(mut state: State, pipeline: &Resolved, now: f64) -> Self {
+    pub fn new(mut state: State, pipeline: &Arc<Pipeline>, now: f64) -> Self {
         // Instances' clocks differ a little, and time must not run backwards.
         let now = now.max(state.stepped_at);
         state.stepped_at = now;
@@ -43,7 +45,7 @@ impl Turn {
         let (changes, standing) = (Vec::new(), Vec::new());
         Self {
             state,
-            pipeline: pipeline.clone(),
+            problem: Problem::new(pipeline, 0.0),
             fleets,
             now,
             changes,
@@ -75,7 +77,7 @@ impl Turn {
 
     fn fix_batches(&mut self) {
         for (index, fleet) in self.fleets.iter_mut().enumerate() {
-            fleet.pools.iter_mut().for_each(|pool| menu::fix_batches(&self.pipeline, index, pool));
+            fleet.pools.iter_mut().for_each(|pool| menu::fix_batches(&self.problem, index, pool));
         }
     }
 
@@ -86,27 +88,32 @@ impl Turn {
             Some(at) => Reason::StaleRate { age_s: self.now - at },
         });
         let demand = &self.state.demand;
-        let waiting =
-            self.pipeline.stages.iter().any(|stage| demand.backlog(stage.name(), self.now) > 0.0);
-        for (stage, fleet) in self.pipeline.stages.iter().zip(&mut self.fleets) {
+        let waiting = self
+            .problem
+            .pipeline()
+            .stages
+            .iter()
+            .any(|stage| demand.backlog(stage.name(), self.now) > 0.0);
+        for (index, fleet) in self.fleets.iter_mut().enumerate() {
+            let (stage, terms) =
+                (&self.problem.pipeline().stages[index], &self.problem.stages()[index]);
             let is_pinned = self
                 .state
                 .manual
                 .as_ref()
                 .is_some_and(|manual| manual.stages.iter().any(|pin| pin.name == stage.name()));
-            let usable =
-                fleet.pools.first().is_some_and(|pool| menu::current(stage, pool).is_some());
-            let known = !fleet.pools.is_empty() || stage.min_replicas == stage.max_replicas;
+            let usable = menu::current(&self.problem, index, fleet).is_some();
+            let known = !fleet.pools.is_empty() || terms.min_replicas == terms.max_replicas;
             if is_pinned && known && !usable {
-                fleet.move_to(stage, &stage.configs[0], self.now);
+                fleet.move_to(stage, &terms.menu[0], self.now);
             }
             fleet.wanted =
-                fleet.wanted.max(u32::from(waiting)).clamp(stage.min_replicas, stage.max_replicas);
+                fleet.wanted.max(u32::from(waiting)).clamp(terms.min_replicas, terms.max_replicas);
         }
         self.shed_to_the_limits();
         Rollout {
-            pipeline: &self.pipeline,
-            rate_rps: None,
+            problem: &self.problem,
+            is_load_known: false,
             now: self.now,
             changes: &mut self.changes,
         }
@@ -115,14 +122,14 @@ impl Turn {
 
     /// With no rate to plan by, the largest stage gives up replicas until the limits hold.
     fn shed_to_the_limits(&mut self) {
-        let Some(mut sized) = incumbent(&self.pipeline, &self.fleets) else { return };
+        let Some(mut sized) = incumbent(&self.problem, &self.fleets) else { return };
         let too_large = |sized: &[Allocation]| {
-            !Plan::of(&self.pipeline, 0.0, sized).resources.fits_in(&self.pipeline.limits)
+            !Plan::of(&self.problem, sized).resources.fits_in(self.problem.limits())
         };
         while too_large(&sized) {
-            let stages = sized.iter_mut().zip(&self.pipeline.stages);
+            let stages = sized.iter_mut().zip(self.problem.stages());
             let spare = stages
-                .filter(|(allocation, stage)| allocation.main.replicas > stage.min_replicas.max(1));
+                .filter(|(allocation, terms)| allocation.main.replicas > terms.min_replicas.max(1));
             let Some((largest, _)) = spare.max_by_key(|(allocation, _)| allocation.main.replicas)
             else {
                 break;
@@ -130,7 +137,7 @@ impl Turn {
             largest.main.replicas -= 1;
         }
         for ((stage, fleet), allocation) in
-            self.pipeline.stages.iter().zip(&mut self.fleets).zip(sized)
+            self.problem.pipeline().stages.iter().zip(&mut self.fleets).zip(sized)
         {
             if std::mem::replace(&mut fleet.wanted, allocation.main.replicas)
                 != allocation.main.replicas
@@ -144,15 +151,15 @@ impl Turn {
     }
 
     fn conclude(self) -> State {
-        let Self { mut state, pipeline, fleets, now, mut changes, standing, .. } = self;
-        let stage_decision = |(stage, fleet): (&ResolvedStage, _)| StageDecision {
+        let Self { mut state, problem, fleets, now, mut changes, standing, .. } = self;
+        let stage_decision = |(stage, fleet): (&Stage, _)| StageDecision {
             pools: pools_of(stage, fleet),
             name: stage.name().to_owned(),
         };
         let stages: Vec<StageDecision> =
-            pipeline.stages.iter().zip(&fleets).map(stage_decision).collect();
+            problem.pipeline().stages.iter().zip(&fleets).map(stage_decision).collect();
         let before = state.decision.as_ref().map_or(&[][..], |last| &last.stages);
-        state.targets.update(&pipeline, before, &stages, &fleets, now);
+        state.targets.update(problem.pipeline(), before, &stages, &fleets, now);
         state.fleets = stages.iter().map(|stage| stage.name.clone()).zip(fleets).collect();
         if stages.iter().all(|stage| stage.pools.is_empty()) {
             return state;
@@ -167,8 +174,9 @@ impl Turn {
                 state.causes = changes.into_iter().map(Explanation::from).collect();
             }
         }
-        let price =
-            |hardware: &str| pipeline.offer_on(hardware).map_or(0.0, |offer| offer.cost_per_hour());
+        let price = |hardware: &str| {
+            problem.pipeline().offer_on(hardware).map_or(0.0, |offer| offer.cost_per_hour())
+        };
         let pools = stages.iter().flat_map(|stage| &stage.pools);
         let level = state.demand.fresh_level(now);
         let standing = standing.into_iter().map(Explanation::from);

@@ -20,7 +20,7 @@ use crate::controller::{
     Decision, Observation, RemovedTarget, StageObservation, draining_targets, running_pools,
 };
 use crate::formats::path_segment;
-use crate::pipeline::{Pipeline, Stage, Target, TargetKind};
+use crate::pipeline::{PipelineSpec, StageSpec, Target, TargetKind};
 use events::{Events, Note};
 
 pub struct Operator {
@@ -56,7 +56,7 @@ impl Operator {
     /// One pass over the namespace's pipelines. Returns what went wrong, if anything.
     pub async fn round(&mut self) -> anyhow::Result<Vec<String>> {
         let filter = [("namespace", self.namespace.as_str()), ("scaler", "operator")];
-        let pipelines: Vec<Pipeline> = self.trimtab.all("/v1/pipelines", &filter).await?;
+        let pipelines: Vec<PipelineSpec> = self.trimtab.all("/v1/pipelines", &filter).await?;
         let mut problems = Vec::new();
         if pipelines.is_empty() {
             return Ok(problems);
@@ -92,9 +92,9 @@ impl Operator {
 
     /// For the variant that in-place callers use, and the removed targets. A pipeline may have no
     /// decision yet; any other failure shows when its pods are reported.
-    async fn decisions(&self, pipelines: &[Pipeline]) -> HashMap<String, Decision> {
+    async fn decisions(&self, pipelines: &[PipelineSpec]) -> HashMap<String, Decision> {
         let mut decisions = HashMap::new();
-        for Pipeline { name, .. } in pipelines {
+        for PipelineSpec { name, .. } in pipelines {
             let path = format!("/v1/pipelines/{}/decision", path_segment(name));
             if let Ok(decision) = answer(self.trimtab.get(&path)).await {
                 decisions.insert(name.clone(), decision);
@@ -114,14 +114,14 @@ impl Operator {
 
     async fn read_cluster(
         &self,
-        pipelines: &[Pipeline],
+        pipelines: &[PipelineSpec],
         earlier: &HashMap<String, Decision>,
     ) -> kube::Result<Cluster> {
         let deployments = self.list::<Deployment>().await?.into_iter();
         let deployments: HashMap<_, _> =
             deployments.map(|found| (found.name_any(), found)).collect();
         let (mut claims, mut any_rolls) = (HashMap::new(), false);
-        let targets = || pipelines.iter().flat_map(Pipeline::targets).map(|(_, target)| target);
+        let targets = || pipelines.iter().flat_map(PipelineSpec::targets).map(|(_, target)| target);
         targets().for_each(|target| *claims.entry(target.name().to_owned()).or_default() += 1);
         let removed = earlier.values().flat_map(|decision| &decision.removed_targets);
         for target in targets().chain(removed.map(|removed| &removed.target)) {
@@ -134,11 +134,11 @@ impl Operator {
 
     async fn report(
         &self,
-        pipeline: &Pipeline,
+        pipeline: &PipelineSpec,
         cluster: &Cluster,
         earlier: Option<Decision>,
     ) -> anyhow::Result<Decision> {
-        let observe = |stage: &Stage| {
+        let observe = |stage: &StageSpec| {
             let mut pods = Vec::new();
             let draining = draining_targets(stage, earlier.as_ref());
             let draining = draining.filter(|target| cluster.has_unclaimed(target.name()));

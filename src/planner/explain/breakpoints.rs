@@ -5,9 +5,10 @@ use utoipa::ToSchema;
 
 use crate::base::bounds::MAX_LISTED_PLANS;
 use crate::base::numbers::{bisect, tidy};
-use crate::pipeline::{Allocation, Resolved};
+use crate::pipeline::Allocation;
 use crate::planner::budget::Budget;
-use crate::planner::goals::optimize;
+use crate::planner::outcome::{Outcome, solve};
+use crate::planner::problem::Problem;
 use crate::planner::report::{Plan, highest_rate};
 
 /// The best plan's price and accuracy stay the same from one rate to another.
@@ -28,18 +29,14 @@ pub struct Breakpoints {
     pub complete: bool,
 }
 
-pub fn breakpoints(
-    pipeline: &Resolved,
-    from_rps: f64,
-    to_rps: f64,
-    budget: &mut Budget,
-) -> Breakpoints {
+/// The steps from the problem's own rate up to `to_rps`.
+pub fn breakpoints(problem: &Problem, to_rps: f64, budget: &mut Budget) -> Breakpoints {
     let mut steps: Vec<Step> = Vec::new();
     let mut previous: Vec<Allocation> = Vec::new();
-    let (mut reached, mut rate_rps) = (from_rps, from_rps);
+    let (mut reached, mut rate_rps) = (problem.rate_rps(), problem.rate_rps());
     while steps.len() < MAX_LISTED_PLANS {
-        let Some(solution) = optimize(pipeline, rate_rps, budget).filter(|_| !budget.exhausted)
-        else {
+        let problem = &problem.at_rate(rate_rps);
+        let Outcome::Optimal(solution) = solve(problem, budget) else {
             let complete = !budget.exhausted;
             return Breakpoints {
                 steps,
@@ -47,17 +44,16 @@ pub fn breakpoints(
                 complete,
             };
         };
-        let mut end =
-            highest_rate(pipeline, &solution.allocations, rate_rps).min(to_rps).max(rate_rps);
-        if pipeline.needs_power() {
+        let mut end = highest_rate(problem, &solution.allocations).min(to_rps).max(rate_rps);
+        if problem.needs_power() {
             // Power grows with the load, so another plan may win while this one still holds.
             let mut still_best = |rate_rps| {
-                optimize(pipeline, rate_rps, budget)
-                    .is_some_and(|best| same_replicas(&best.allocations, &solution.allocations))
+                let best = solve(&problem.at_rate(rate_rps), budget).allocations();
+                best.is_some_and(|best| same_replicas(&best, &solution.allocations))
             };
             end = if still_best(end) { end } else { bisect(rate_rps, end, 1e-3, still_best) };
         }
-        let plan = Plan { optimal: true, ..Plan::of(pipeline, end, &solution.allocations) };
+        let plan = Plan { optimal: true, ..Plan::of(&problem.at_rate(end), &solution.allocations) };
         let continued = steps.pop_if(|_| same_replicas(&previous, &solution.allocations));
         steps.push(Step {
             from_rps: continued.map_or(reached, |step| step.from_rps),

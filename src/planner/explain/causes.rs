@@ -4,27 +4,27 @@ use crate::base::bounds::MAX_REPLICAS;
 use crate::base::limits::Limit;
 use crate::base::numbers::{bisect, brief, brief_above, tidy};
 use crate::base::reason::Reason;
-use crate::pipeline::Resolved;
+use crate::pipeline::Pipeline;
 use crate::planner::attributes::{Attribute, Attributes};
 use crate::planner::budget::Budget;
 use crate::planner::cap::Cap;
-use crate::planner::effort::{fastest_path_ms, least_latency, without_slos};
+use crate::planner::effort::least_latency;
+use crate::planner::problem::Problem;
 use crate::planner::report::Plan;
 use crate::planner::search::Search;
 
-pub fn causes(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Vec<Reason> {
-    let caps = Cap::all_of(pipeline);
-    let mut sensitivity =
-        Sensitivity { search: Search { pipeline, rate_rps, caps: &caps }, budget };
+pub fn causes(problem: &Problem, budget: &mut Budget) -> Vec<Reason> {
+    let caps = Cap::all_of(problem);
+    let mut sensitivity = Sensitivity { search: Search { problem, caps: &caps }, budget };
     let mut reasons = Vec::new();
     reasons.extend((0..caps.len()).filter_map(|index| sensitivity.cap(index)));
     reasons.extend(sensitivity.max_replicas());
-    reasons.extend((0..pipeline.stages.len()).filter_map(|index| sensitivity.stage_slo(index)));
+    reasons.extend((0..problem.stages().len()).filter_map(|index| sensitivity.stage_slo(index)));
     reasons.extend(sensitivity.slo());
-    let fastest_ms = fastest_path_ms(pipeline);
-    if fastest_ms > pipeline.slo.limit_ms {
+    let fastest_ms = problem.fastest_path_ms();
+    if fastest_ms > problem.slo().limit_ms {
         reasons
-            .insert(0, Reason::SloBelowFastestPath { fastest_ms, slo_ms: pipeline.slo.limit_ms });
+            .insert(0, Reason::SloBelowFastestPath { fastest_ms, slo_ms: problem.slo().limit_ms });
     }
     if reasons.is_empty() {
         reasons.push(Reason::NoSingleCause);
@@ -33,7 +33,7 @@ pub fn causes(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Vec<Re
 }
 
 /// Stages on which no variant reaches `min_replica_rps`.
-pub fn short_replicas(pipeline: &Resolved) -> impl Iterator<Item = Reason> {
+pub fn short_replicas(pipeline: &Pipeline) -> impl Iterator<Item = Reason> {
     pipeline.stages.iter().filter_map(|stage| {
         let (wanted_rps, best_rps) = stage.spec.min_replica_rps.zip(stage.replica_rps_short)?;
         Some(binds(Limit::ReplicaRate, Some(stage.name()), wanted_rps, best_rps.floor()))
@@ -50,10 +50,10 @@ struct Sensitivity<'a> {
 }
 
 impl Sensitivity<'_> {
-    fn fits(&mut self, pipeline: &Resolved) -> Option<Plan> {
-        let search = Search { pipeline, ..self.search };
+    fn fits(&mut self, problem: &Problem) -> Option<Plan> {
+        let search = Search { problem, ..self.search };
         let solution = search.minimize(Attributes::only(Attribute::Cost), None, self.budget)?;
-        Some(Plan::of(pipeline, search.rate_rps, &solution.allocations))
+        Some(Plan::of(problem, &solution.allocations))
     }
 
     fn cap(&mut self, index: usize) -> Option<Reason> {
@@ -66,8 +66,9 @@ impl Sensitivity<'_> {
         )?;
         let mut least = solution.totals[cap.attribute];
         if cap.attribute == Attribute::AccuracyLoss {
-            let accuracy =
-                |accuracy_loss: f64| self.search.pipeline.accuracy_method.accuracy(-accuracy_loss);
+            let accuracy = |accuracy_loss: f64| {
+                self.search.problem.pipeline().accuracy_method.accuracy(-accuracy_loss)
+            };
             return Some(binds(
                 cap.limit,
                 None,
@@ -97,13 +98,10 @@ impl Sensitivity<'_> {
 
     /// The smallest `max_replicas` that fits when every stage may have that many.
     fn max_replicas(&mut self) -> Vec<Reason> {
-        let pipeline = self.search.pipeline;
+        let problem = self.search.problem;
         let mut with_at_least = |most: u32| {
-            let mut trial = pipeline.clone();
-            trial
-                .stages
-                .iter_mut()
-                .for_each(|stage| stage.max_replicas = stage.max_replicas.max(most));
+            let mut trial = problem.clone();
+            (0..problem.stages().len()).for_each(|index| trial.raise_max_replicas(index, most));
             self.fits(&trial)
         };
         let Some(mut plan) = with_at_least(MAX_REPLICAS) else { return Vec::new() };
@@ -118,15 +116,15 @@ impl Sensitivity<'_> {
                 None => too_few = middle,
             }
         }
-        let over = pipeline
-            .stages
+        let over = problem
+            .stages()
             .iter()
             .zip(&plan.stages)
             .filter(|(stage, plan)| plan.replicas > stage.max_replicas);
         over.map(|(stage, plan)| {
             binds(
                 Limit::MaxReplicas,
-                Some(stage.name()),
+                Some(&plan.name),
                 stage.max_replicas.into(),
                 plan.replicas.into(),
             )
@@ -135,11 +133,11 @@ impl Sensitivity<'_> {
     }
 
     fn stage_slo(&mut self, index: usize) -> Option<Reason> {
-        let stage = &self.search.pipeline.stages[index];
+        let stage = &self.search.problem.pipeline().stages[index];
         let limit = stage.spec.max_latency_ms?;
-        let mut trial = self.search.pipeline.clone();
+        let mut trial = self.search.problem.clone();
         let mut fits = |latency_ms: f64| {
-            trial.stages[index].max_latency_ms = latency_ms;
+            trial.set_stage_slo_ms(index, latency_ms);
             self.fits(&trial)
         };
         let enough = fits(f64::INFINITY)?.stages[index].latency_ms?;
@@ -148,15 +146,8 @@ impl Sensitivity<'_> {
     }
 
     fn slo(&mut self) -> Option<Reason> {
-        let pipeline = self.search.pipeline;
-        let relaxed = Resolved {
-            slo: crate::pipeline::Slo {
-                limit_ms: without_slos(pipeline).slo.limit_ms,
-                ..pipeline.slo
-            },
-            ..pipeline.clone()
-        };
-        let least_ms = least_latency(&relaxed, self.search.rate_rps, self.budget)?.latency_ms;
-        Some(binds(Limit::Latency, None, pipeline.slo.limit_ms, brief_above(least_ms)))
+        let problem = self.search.problem;
+        let least_ms = least_latency(&problem.without_slo(), self.budget)?.latency_ms;
+        Some(binds(Limit::Latency, None, problem.slo().limit_ms, brief_above(least_ms)))
     }
 }

@@ -4,11 +4,12 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::base::bounds::MAX_LISTED_PLANS;
-use crate::pipeline::{Goal, Resolved};
+use crate::pipeline::Goal;
 use crate::planner::attributes::{Attribute, Attributes};
 use crate::planner::budget::Budget;
 use crate::planner::cap::Cap;
 use crate::planner::goals::optimize;
+use crate::planner::problem::Problem;
 use crate::planner::report::Plan;
 use crate::planner::search::Search;
 
@@ -20,19 +21,15 @@ pub struct Frontier {
     pub complete: bool,
 }
 
-pub fn frontier(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Frontier {
-    let most_accurate = optimize(
-        &Resolved { objective: Goal::Accuracy.into(), ..pipeline.clone() },
-        rate_rps,
-        budget,
-    );
+pub fn frontier(problem: &Problem, budget: &mut Budget) -> Frontier {
+    let most_accurate = optimize(&problem.with_goal(Goal::Accuracy), budget);
     let Some(top) = most_accurate else {
         return Frontier { plans: Vec::new(), complete: !budget.exhausted };
     };
-    let mut caps = Cap::all_of(pipeline);
+    let mut caps = Cap::all_of(problem);
     let own_caps = caps.len();
     let (mut solutions, mut complete) = (Vec::new(), true);
-    while let Some(solution) = (Search { pipeline, rate_rps, caps: &caps }).minimize(
+    while let Some(solution) = (Search { problem, caps: &caps }).minimize(
         Attributes::only(Attribute::Cost),
         Some(Attributes::only(Attribute::AccuracyLoss)),
         budget,
@@ -57,6 +54,6 @@ pub fn frontier(pipeline: &Resolved, rate_rps: f64, budget: &mut Budget) -> Fron
     let optimal = !budget.exhausted;
     let plans = solutions
         .iter()
-        .map(|solution| Plan { optimal, ..Plan::of(pipeline, rate_rps, &solution.allocations) });
+        .map(|solution| Plan { optimal, ..Plan::of(problem, &solution.allocations) });
     Frontier { plans: plans.collect(), complete: complete && optimal }
 }

@@ -63,7 +63,7 @@ impl<'a> Layers<'a> {
         bound: &'a Bound,
     ) -> Self {
         let first_path = FIRST_CAP + program.caps.len();
-        let first_multiplier = first_path + 2 * program.pipeline.graph.paths.len();
+        let first_multiplier = first_path + 2 * program.problem.pipeline().graph.paths.len();
         let (multipliers, width) =
             (&bound.multipliers[..], first_multiplier + bound.multipliers.len());
         let mut layers = Self {
@@ -132,7 +132,7 @@ impl<'a> Layers<'a> {
             ]);
             steps.extend(program.caps.iter().map(|cap| cap.used_by(candidate, stage.configs)));
             let latency = [attributes[Attribute::Mean], tail_mass(attributes[Attribute::Excess])];
-            for path in &program.pipeline.graph.paths {
+            for path in &program.problem.pipeline().graph.paths {
                 steps.extend(if path.contains(&index) { latency } else { [0.0; 2] });
             }
             steps.extend(
@@ -183,7 +183,7 @@ impl<'a> Layers<'a> {
             return None;
         }
         let longest = self.latencies(sums, &layer.least_rest).fold(0.0, f64::max);
-        let slo_ms = self.program.pipeline.slo.limit_ms;
+        let slo_ms = self.program.problem.slo().limit_ms;
         (longest <= slo_ms + tolerance(slo_ms)).then_some(longest)
     }
 

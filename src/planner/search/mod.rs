@@ -14,8 +14,9 @@ use super::attributes::{Attribute, Attributes};
 use super::budget::Budget;
 use super::candidates::{Candidate, Candidates, Hints};
 use super::cap::Cap;
+use super::problem::Problem;
 use crate::base::numbers::tolerance;
-use crate::pipeline::{Allocation, Resolved};
+use crate::pipeline::Allocation;
 use combine::{Found, explore};
 use layers::{Layers, Shortlist};
 use program::Program;
@@ -33,8 +34,8 @@ pub struct Solution {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Search<'a> {
-    pub pipeline: &'a Resolved,
-    pub rate_rps: f64,
+    pub problem: &'a Problem,
+
     pub caps: &'a [Cap],
 }
 
@@ -46,19 +47,15 @@ impl Search<'_> {
         tie_break: Option<Attributes>,
         budget: &mut Budget,
     ) -> Option<Solution> {
-        let mut stages = Candidates::for_each_stage(
-            self.pipeline,
-            self.rate_rps,
-            self.hints(objective, tie_break),
-        );
+        let mut stages = Candidates::for_each_stage(self.problem, self.hints(objective, tie_break));
         let worst = self.worst(objective, &stages);
         let objective_step = if objective == Attributes::only(Attribute::Cost) {
-            self.pipeline.price_step
+            self.problem.pipeline().price_step
         } else {
             0.0
         };
         let program = Program {
-            pipeline: self.pipeline,
+            problem: self.problem,
             objective,
             tie_break,
             caps: self.caps,

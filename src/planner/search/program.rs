@@ -1,12 +1,12 @@
 //! The integer program that one search solves: a candidate for each stage, within caps and the SLO.
 
-use crate::pipeline::Resolved;
 use crate::planner::attributes::Attributes;
 use crate::planner::cap::Cap;
+use crate::planner::problem::Problem;
 
 #[derive(Debug)]
 pub struct Program<'a> {
-    pub pipeline: &'a Resolved,
+    pub problem: &'a Problem,
     pub objective: Attributes,
     /// Decides between plans of equal objective. With none, any will do.
     pub tie_break: Option<Attributes>,

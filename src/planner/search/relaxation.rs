@@ -173,7 +173,8 @@ pub fn lower_bound<'a>(program: &'a Program, stages: &mut [Candidates]) -> Optio
 
 impl<'a> Rows<'a> {
     fn new(program: &'a Program, tail_masses: &[f64]) -> Self {
-        let (paths, slo_ms) = (&program.pipeline.graph.paths, program.pipeline.slo.limit_ms);
+        let (paths, slo_ms) =
+            (&program.problem.pipeline().graph.paths, program.problem.slo().limit_ms);
         let limits = || program.caps.iter().map(|cap| cap.most).chain(paths.iter().map(|_| slo_ms));
         let scales: Vec<f64> = limits().map(|limit| limit.abs().max(1e-3)).collect();
         let bounds = limits()

@@ -1,0 +1,47 @@
+//! The configurations that a stage may choose from.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use super::Config;
+
+/// Never empty. Those of one offer stand together, in rising order of batch size.
+#[derive(Debug, Clone)]
+pub struct Menu(Arc<[Config]>);
+
+impl Menu {
+    /// None if there are no configurations.
+    pub fn new(configs: impl IntoIterator<Item = Config>) -> Option<Self> {
+        let configs: Arc<[Config]> = configs.into_iter().collect();
+        (!configs.is_empty()).then_some(Self(configs))
+    }
+
+    pub fn only(config: Config) -> Self {
+        Self(Arc::new([config]))
+    }
+
+    pub fn ending_with(others: impl Iterator<Item = Config>, last: Config) -> Self {
+        Self(others.chain([last]).collect())
+    }
+
+    /// None if none is wanted.
+    pub fn filtered(&self, wanted: impl Fn(&Config) -> bool) -> Option<Self> {
+        Self::new(self.iter().filter(|config| wanted(config)).cloned())
+    }
+
+    pub fn map(&self, change: impl Fn(&Config) -> Config) -> Self {
+        Self(self.iter().map(change).collect())
+    }
+
+    pub fn of(&self, model: &str, hardware: &str) -> impl Iterator<Item = &Config> {
+        self.iter().filter(move |config| config.model() == model && config.hardware() == hardware)
+    }
+}
+
+impl Deref for Menu {
+    type Target = [Config];
+
+    fn deref(&self) -> &[Config] {
+        &self.0
+    }
+}

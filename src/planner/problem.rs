@@ -1,0 +1,204 @@
+//! What one solve is asked.
+
+use std::sync::Arc;
+
+use crate::base::bounds::LATENCY_MS;
+use crate::base::limits::Limits;
+use crate::pipeline::{Config, Goal, Menu, Objective, Pipeline, Slo, Stage};
+use crate::serving::{Prediction, Queueing, Workload};
+
+/// A pipeline at one rate. Its terms start as the pipeline's own, and a what-if question is a copy
+/// with some of them changed. Copies share all that they do not change.
+#[derive(Debug, Clone)]
+pub struct Problem {
+    pipeline: Arc<Pipeline>,
+    rate_rps: f64,
+    slo: Slo,
+    limits: Arc<Limits>,
+    objective: Objective,
+    stages: Arc<[StageTerms]>,
+}
+
+/// What is asked of one stage, and what it may run.
+#[derive(Debug, Clone)]
+pub struct StageTerms {
+    pub menu: Menu,
+    pub min_replicas: u32,
+    pub max_replicas: u32,
+    /// Infinite unless it has an SLO of its own.
+    pub max_latency_ms: f64,
+    /// For each request a second at the entry.
+    pub unit_workload: Workload,
+}
+
+impl Problem {
+    pub fn new(pipeline: &Arc<Pipeline>, rate_rps: f64) -> Self {
+        let terms = |stage: &Stage| StageTerms {
+            menu: stage.menu.clone(),
+            min_replicas: stage.spec.min_replicas,
+            max_replicas: stage.spec.max_replicas,
+            max_latency_ms: stage.spec.max_latency_ms.unwrap_or(f64::INFINITY),
+            unit_workload: stage.unit_workload,
+        };
+        Self {
+            pipeline: Arc::clone(pipeline),
+            rate_rps,
+            slo: pipeline.slo,
+            limits: Arc::clone(&pipeline.limits),
+            objective: pipeline.objective,
+            stages: pipeline.stages.iter().map(terms).collect(),
+        }
+    }
+
+    pub fn pipeline(&self) -> &Arc<Pipeline> {
+        &self.pipeline
+    }
+
+    /// Requests a second at the entry.
+    pub fn rate_rps(&self) -> f64 {
+        self.rate_rps
+    }
+
+    pub fn slo(&self) -> Slo {
+        self.slo
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    pub fn objective(&self) -> Objective {
+        self.objective
+    }
+
+    /// In the order of the pipeline's stages.
+    pub fn stages(&self) -> &[StageTerms] {
+        &self.stages
+    }
+
+    /// It is the same for every stage.
+    pub fn queueing(&self) -> Queueing {
+        self.stages[0].unit_workload.queueing
+    }
+
+    pub fn needs_power(&self) -> bool {
+        self.objective.needs_power(&self.limits)
+    }
+
+    pub fn workload(&self, stage: usize) -> Workload {
+        self.stages[stage].unit_workload.times(self.rate_rps)
+    }
+
+    pub fn predict(&self, stage: usize, config: &Config, replicas: u32) -> Prediction {
+        config.server.predict(replicas, &self.workload(stage))
+    }
+
+    /// The fewest replicas that keep a stage within `latency_ms`, or else its maximum.
+    pub fn replicas_within(&self, stage: usize, config: &Config, latency_ms: f64) -> u32 {
+        let (server, workload) = (&config.server, self.workload(stage));
+        // A latency that this configuration can never reach is no reason to run the maximum.
+        let latency_ms = latency_ms.max(2.0 * server.full_batch_ms().min(2.0 * server.floor_ms()));
+        let most = self.stages[stage].max_replicas;
+        let mut counts = workload.fewest_replicas(server.capacity_rps())..most;
+        counts.find(|&count| server.predict(count, &workload).tail_ms <= latency_ms).unwrap_or(most)
+    }
+
+    /// The latency of the slowest path when every stage is idle on its fastest configuration.
+    pub fn fastest_path_ms(&self) -> f64 {
+        let latency = |config: &Config| config.server.least_latency_ms(self.queueing());
+        let fastest =
+            |&stage: &usize| self.stages[stage].menu.iter().map(latency).fold(f64::MAX, f64::min);
+        let paths = self.pipeline.graph.paths.iter();
+        paths.map(|path| path.iter().map(fastest).sum()).fold(0.0, f64::max)
+    }
+}
+
+/// The same problem with one term changed.
+impl Problem {
+    pub fn at_rate(&self, rate_rps: f64) -> Self {
+        Self { rate_rps, ..self.clone() }
+    }
+
+    pub fn with_goal(&self, goal: Goal) -> Self {
+        Self { objective: goal.into(), ..self.clone() }
+    }
+
+    pub fn with_limits(&self, limits: Limits) -> Self {
+        Self { limits: Arc::new(limits), ..self.clone() }
+    }
+
+    pub fn with_slo_ms(&self, limit_ms: f64) -> Self {
+        Self { slo: Slo { limit_ms, ..self.slo }, ..self.clone() }
+    }
+
+    /// The stages' own SLOs stay. The limit is out of reach yet finite, as the search divides by
+    /// it.
+    pub fn without_slo(&self) -> Self {
+        self.with_slo_ms(100.0 * LATENCY_MS.end())
+    }
+
+    pub fn without_stage_slos(&self) -> Self {
+        self.with_each_stage(|terms| terms.max_latency_ms = f64::INFINITY)
+    }
+
+    pub fn without_queueing(&self) -> Self {
+        self.with_each_stage(|terms| terms.unit_workload.queueing = Queueing::None)
+    }
+
+    /// With only what the stages' targets can run. `Pipeline::check_targets` makes sure that they
+    /// can run something.
+    pub fn deployed(&self) -> Self {
+        let mut narrowed = self.clone();
+        for (index, stage) in self.pipeline.stages.iter().enumerate() {
+            let deployed = stage.offers.iter().flat_map(|offer| stage.deployed(offer));
+            if !stage.spec.targets.is_empty()
+                && let Some(menu) = Menu::new(deployed)
+            {
+                narrowed.set_menu(index, menu);
+            }
+        }
+        narrowed
+    }
+
+    fn with_each_stage(&self, change: impl Fn(&mut StageTerms)) -> Self {
+        let mut changed = self.clone();
+        Arc::make_mut(&mut changed.stages).iter_mut().for_each(change);
+        changed
+    }
+}
+
+/// Changes to the terms of one stage.
+impl Problem {
+    pub fn set_menu(&mut self, stage: usize, menu: Menu) {
+        self.terms_mut(stage).menu = menu;
+    }
+
+    pub fn fix_replicas(&mut self, stage: usize, replicas: u32) {
+        let terms = self.terms_mut(stage);
+        (terms.min_replicas, terms.max_replicas) = (replicas, replicas);
+    }
+
+    /// As far as the maximum allows.
+    pub fn raise_min_replicas(&mut self, stage: usize, replicas: u32) {
+        let terms = self.terms_mut(stage);
+        terms.min_replicas = replicas.clamp(terms.min_replicas, terms.max_replicas);
+    }
+
+    pub fn raise_max_replicas(&mut self, stage: usize, replicas: u32) {
+        let terms = self.terms_mut(stage);
+        terms.max_replicas = terms.max_replicas.max(replicas);
+    }
+
+    pub fn set_stage_slo_ms(&mut self, stage: usize, latency_ms: f64) {
+        self.terms_mut(stage).max_latency_ms = latency_ms;
+    }
+
+    /// Plans the stage for `factor` times its share of the rate.
+    pub fn scale_workload(&mut self, stage: usize, factor: f64) {
+        self.terms_mut(stage).unit_workload.items_rps *= factor;
+    }
+
+    fn terms_mut(&mut self, stage: usize) -> &mut StageTerms {
+        &mut Arc::make_mut(&mut self.stages)[stage]
+    }
+}
