@@ -94,9 +94,8 @@ pub fn absorb(
     changes: &mut Vec<Reason>,
 ) {
     let rate_rps = problem.rate_rps();
-    let ready = problem
-        .pipeline()
-        .stages
+    let stages = &problem.pipeline().stages;
+    let ready = stages
         .iter()
         .zip(&*fleets)
         .map(|(stage, fleet)| ready_as(stage, fleet, |pool| &pool.model));
@@ -132,7 +131,7 @@ pub fn absorb(
     if holding && present.is_some_and(|present| score(&chosen) <= score(&present)) {
         return;
     }
-    for ((stage, fleet), allocation) in problem.pipeline().stages.iter().zip(fleets).zip(&chosen) {
+    for ((stage, fleet), allocation) in stages.iter().zip(fleets).zip(&chosen) {
         let model = allocation.main.config.model();
         let mut pools = fleet
             .pools

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Config;
 
-/// Never empty. Those of one offer stand together, in rising order of batch size.
+/// Never empty. The search relies on those of one offer being in rising order of batch size.
 #[derive(Debug, Clone)]
 pub struct Menu(Arc<[Config]>);
 

@@ -57,15 +57,13 @@ impl<'a> Candidates<'a> {
             let paths = problem.pipeline().graph.paths.iter().filter(|path| path.contains(&index));
             let longest =
                 paths.map(|path| path.iter().map(|&on| floors[on]).sum()).fold(0.0, f64::max);
+            let slo_left_ms = problem.slo().limit_ms - longest + floors[index];
             let mut candidates = Self {
                 configs: &stage.menu,
                 list: Vec::with_capacity(stage.menu.len()),
                 workload: problem.workload(index),
                 max_replicas: stage.max_replicas,
-                max_latency_ms: stage
-                    .max_latency_ms
-                    .min(problem.slo().limit_ms - longest + floors[index])
-                    * (1.0 + 1e-9),
+                max_latency_ms: stage.max_latency_ms.min(slo_left_ms) * (1.0 + 1e-9),
                 needs_power: problem.needs_power(),
                 predictions: 0,
             };

@@ -145,8 +145,8 @@ impl Problem {
         self.with_each_stage(|terms| terms.unit_workload.queueing = Queueing::None)
     }
 
-    /// With only what the stages' targets can run. `Pipeline::check_targets` makes sure that they
-    /// can run something.
+    /// A stage with targets gets the menu of what they can run, which `Pipeline::check_targets`
+    /// makes sure is not empty.
     pub fn deployed(&self) -> Self {
         let mut narrowed = self.clone();
         for (index, stage) in self.pipeline.stages.iter().enumerate() {

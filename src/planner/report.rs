@@ -89,12 +89,14 @@ pub fn holds(problem: &Problem, allocations: &[Allocation]) -> bool {
     meets_slos(problem, &predictions(problem, allocations))
 }
 
+fn latency_ms(problem: &Problem, predictions: &[Prediction]) -> f64 {
+    problem.slo().metric.compose(&problem.pipeline().graph, predictions)
+}
+
 fn meets_slos(problem: &Problem, predictions: &[Prediction]) -> bool {
     let mut stages = problem.stages().iter().zip(predictions);
-    at_most(
-        problem.slo().metric.compose(&problem.pipeline().graph, predictions),
-        problem.slo().limit_ms,
-    ) && stages.all(|(stage, prediction)| at_most(prediction.tail_ms, stage.max_latency_ms))
+    at_most(latency_ms(problem, predictions), problem.slo().limit_ms)
+        && stages.all(|(stage, prediction)| at_most(prediction.tail_ms, stage.max_latency_ms))
 }
 
 /// The highest rate at which the SLOs hold. With a batch wait they may fail at low rates too, so
@@ -116,7 +118,9 @@ fn capacity_rps(problem: &Problem, index: usize, allocations: &[Allocation]) -> 
 }
 
 impl Plan {
+    /// Each stage must have one pool: the model has no prediction for a mix.
     pub fn of(problem: &Problem, allocations: &[Allocation]) -> Self {
+        debug_assert!(allocations.iter().all(|allocation| allocation.pools().count() == 1));
         let (rate_rps, predictions) = (problem.rate_rps(), predictions(problem, allocations));
         let stage_plan =
             |index| StagePlan::of(problem, index, &allocations[index], &predictions[index]);
@@ -126,6 +130,7 @@ impl Plan {
         let bottleneck =
             (0..allocations.len()).min_by(|a, b| capacity(a).total_cmp(&capacity(b))).unwrap_or(0);
         let power_w = stages.iter().map(|stage| stage.power_w).sum::<Option<f64>>().map(tidy);
+        let offers = allocations.iter().map(|allocation| &*allocation.main.config.offer);
         let idle: Resources = allocations.iter().map(Allocation::resources).sum();
         let mut plan = Self {
             feasible: false,
@@ -133,16 +138,12 @@ impl Plan {
             rate_rps,
             slo_ms: tidy(problem.slo().limit_ms),
             percentile: problem.slo().percentile,
-            latency_ms: finite(
-                problem.slo().metric.compose(&problem.pipeline().graph, &predictions),
-            ),
+            latency_ms: finite(latency_ms(problem, &predictions)),
             capacity_rps: tidy(capacity(&bottleneck)),
             utilization: stages[bottleneck].utilization,
             unserved_rps: tidy((rate_rps - capacity(&bottleneck)).max(0.0)),
             bottleneck: stages[bottleneck].name.clone(),
-            accuracy: problem
-                .pipeline()
-                .accuracy_of(allocations.iter().map(|allocation| &*allocation.main.config.offer)),
+            accuracy: problem.pipeline().accuracy_of(offers),
             cost_per_hour: total(|stage| stage.cost_per_hour),
             cpus: total(|stage| stage.cpus),
             gpus: total(|stage| stage.gpus),

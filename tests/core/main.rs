@@ -10,6 +10,7 @@ mod plans;
 mod power;
 mod profiles;
 mod replays;
+mod resources;
 mod simulation;
 mod traces;
 mod withdrawals;

@@ -9,8 +9,8 @@ use crate::planner::attributes::{Attribute, Attributes};
 use crate::planner::budget::Budget;
 use crate::planner::cap::Cap;
 use crate::planner::effort::least_latency;
-use crate::planner::problem::Problem;
-use crate::planner::report::Plan;
+use crate::planner::problem::{Problem, StageTerms};
+use crate::planner::report::{Plan, StagePlan};
 use crate::planner::search::Search;
 
 pub fn causes(problem: &Problem, budget: &mut Budget) -> Vec<Reason> {
@@ -116,20 +116,13 @@ impl Sensitivity<'_> {
                 None => too_few = middle,
             }
         }
-        let over = problem
-            .stages()
-            .iter()
-            .zip(&plan.stages)
-            .filter(|(stage, plan)| plan.replicas > stage.max_replicas);
-        over.map(|(stage, plan)| {
-            binds(
-                Limit::MaxReplicas,
-                Some(&plan.name),
-                stage.max_replicas.into(),
-                plan.replicas.into(),
-            )
-        })
-        .collect()
+        let stages = problem.stages().iter().zip(&plan.stages);
+        let over = stages.filter(|(terms, stage)| stage.replicas > terms.max_replicas);
+        let reason = |(terms, stage): (&StageTerms, &StagePlan)| {
+            let (allowed, needed) = (terms.max_replicas.into(), stage.replicas.into());
+            binds(Limit::MaxReplicas, Some(&stage.name), allowed, needed)
+        };
+        over.map(reason).collect()
     }
 
     fn stage_slo(&mut self, index: usize) -> Option<Reason> {

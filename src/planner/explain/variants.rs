@@ -1,11 +1,10 @@
 //! Why a more accurate variant was not chosen.
 
-use crate::planner::problem::Problem;
-
 use crate::base::reason::Reason;
 use crate::pipeline::Config;
 use crate::planner::budget::Budget;
 use crate::planner::outcome::{Outcome, solve};
+use crate::planner::problem::Problem;
 use crate::planner::report::Plan;
 
 /// For each stage, what the best plan with its next more accurate variant would give up.

@@ -6,11 +6,10 @@ use utoipa::ToSchema;
 use crate::base::bounds::{MAX_REPLICAS, check_count};
 use crate::base::cancel::Cancel;
 use crate::base::error::{Error, Result};
-use crate::planner::problem::{Problem, StageTerms};
-
 use crate::base::numbers::tidy;
 use crate::base::reason::Reason;
 use crate::pipeline::{Allocation, Config, Menu, Stage};
+use crate::planner::problem::{Problem, StageTerms};
 use crate::planner::report::{Plan, highest_rate, holds};
 use crate::simulator::{Simulated, simulate};
 
