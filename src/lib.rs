@@ -1,12 +1,13 @@
 //! Autoscaling decisions for ML inference pipelines.
 //!
-//! Measurements in the [`catalog`] become a [`profile`] each. The [`planner`] chooses among them
-//! for a [`pipeline`] at one rate, by the [`queueing`] model, and the [`simulator`] checks it.
-//! The [`controller`] follows a load over time, live or in a [`replay`].
+//! Measurements in the [`catalog`] become profiles, from which [`serving`] predicts a replica's
+//! latency. The [`planner`] chooses what each stage of a [`pipeline`] runs at one rate, and the
+//! [`simulator`] checks it. The [`controller`] follows a load over time, live or in a [`replay`].
 //! That core is pure: no I/O, no clock and no unseeded randomness.
 //!
-//! Imports point one way: [`cli`], [`api`], [`service`], [`store`] and [`clients`], [`formats`],
-//! the core.
+//! Around it, [`sources`] and [`formats`] bring measurements in, [`kubernetes`] carries decisions
+//! out, and [`service`] keeps the state behind the [`api`]. Imports point one way, towards
+//! [`base`]; docs/architecture.md has the order.
 
 pub mod api;
 pub mod base;
