@@ -2,6 +2,7 @@
 
 pub mod bounds;
 pub mod cancel;
+pub mod cores;
 pub mod error;
 pub mod limits;
 pub mod numbers;

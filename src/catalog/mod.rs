@@ -54,6 +54,13 @@ impl Catalog {
         all
     }
 
+    /// The keys under which a stage would plan with this series: its own, and its borrowers'.
+    pub fn keys_served_by(&self, key: &SeriesKey) -> Vec<SeriesKey> {
+        let Some(series) = self.series.get(key) else { return Vec::new() };
+        let all = self.series_to_plan_with(&key.model).into_iter();
+        all.filter(|(_, used)| std::ptr::eq(*used, &**series)).map(|(key, _)| key).collect()
+    }
+
     /// The hardware, with the figures that it borrows through `same_as`.
     pub fn hardware_to_plan_with(&self, name: &str) -> Arc<Hardware> {
         let own = self.hardware.get(name).cloned().unwrap_or_default();

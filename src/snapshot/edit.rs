@@ -148,11 +148,9 @@ impl Edit {
     pub fn delete_measurements(&mut self, chosen: impl Fn(&SeriesKey) -> bool) -> Result<()> {
         for key in self.snapshot.catalog.series.keys().filter(|key| chosen(key)) {
             let what = format!("the profile of {key}");
-            let (catalog, series) = (&self.snapshot.catalog, &*self.snapshot.catalog.series[key]);
-            let mut users = catalog.series_to_plan_with(&key.model);
-            users.retain(|_, used| std::ptr::eq(*used, series));
+            let users = self.snapshot.catalog.keys_served_by(key);
             self.snapshot.check_unused(&what, |pipeline| {
-                pipeline.stages.iter().any(|stage| users.keys().any(|key| stage.uses(key)))
+                pipeline.stages.iter().any(|stage| users.iter().any(|key| stage.uses(key)))
             })?;
         }
         self.purge(chosen);

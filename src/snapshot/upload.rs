@@ -10,10 +10,12 @@ use super::dropped::{Dropped, listed};
 use super::edit::to_json;
 use super::{Change, Edit};
 use crate::base::bounds::{MAX_MODELS, MAX_PROFILES, check_rows, check_stored};
+use crate::base::cores::on_all_cores;
 use crate::base::error::{Error, Result};
 use crate::base::numbers::brief;
 use crate::catalog::profile::Profile;
 use crate::catalog::{Catalog, Hardware, Measurement, Model, Series, SeriesKey, by_series};
+use crate::pipeline::StageSpec;
 
 /// Runs in one stored row, which bounds the work of paging through history.
 const RUNS_PER_PART: usize = 1000;
@@ -98,24 +100,6 @@ impl Fitted {
     }
 }
 
-/// Maps `items`, keeping their order. A short list is not worth a thread.
-fn on_all_cores<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    if items.len() < FITS_WORTH_A_THREAD {
-        return items.iter().map(work).collect();
-    }
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    std::thread::scope(|scope| {
-        let shares = items.chunks(items.len().div_ceil(cores));
-        let threads = Vec::from_iter(
-            shares.map(|share| scope.spawn(|| Vec::from_iter(share.iter().map(&work)))),
-        );
-        threads
-            .into_iter()
-            .flat_map(|thread| thread.join().expect("a fit does not panic"))
-            .collect()
-    })
-}
-
 impl Edit {
     /// Stores and fits the upload, and creates the models and hardware that it names first.
     pub fn upload(
@@ -127,8 +111,11 @@ impl Edit {
         let id = self.snapshot.revision;
         let measurements = upload.series.iter().map(|(_, runs)| runs.len()).sum();
         let catalog = &self.snapshot.catalog;
-        let mut fitted =
-            on_all_cores(&upload.series, |(key, runs)| Fitted::of(catalog, id, key, runs));
+        let fit = |(key, runs): &(SeriesKey, Vec<Measurement>)| Fitted::of(catalog, id, key, runs);
+        let mut fitted = match upload.series.len() {
+            ..FITS_WORTH_A_THREAD => upload.series.iter().map(fit).collect(),
+            _ => on_all_cores(&upload.series, fit),
+        };
         for Fitted { key, oddity, .. } in fitted.iter().filter(|_| !replace) {
             oddity.iter().try_for_each(|oddity| self.refuse_if_in_use(key, oddity))?;
         }
@@ -190,7 +177,9 @@ impl Edit {
 
     fn refuse_if_in_use(&self, key: &SeriesKey, oddity: &str) -> Result<()> {
         let mut pipelines = self.snapshot.pipelines.values().map(|entry| &entry.spec);
-        match pipelines.find(|pipeline| pipeline.stages.iter().any(|stage| stage.uses(key))) {
+        let keys = self.snapshot.catalog.keys_served_by(key);
+        let uses_it = |stage: &StageSpec| keys.iter().any(|key| stage.uses(key));
+        match pipelines.find(|pipeline| pipeline.stages.iter().any(uses_it)) {
             None => Ok(()),
             Some(user) => Err(Error::conflict(format!(
                 "{key} {oddity}, and pipeline `{}` uses that profile; check the file and its \

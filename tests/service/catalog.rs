@@ -157,6 +157,8 @@ async fn a_second_price_borrows_measurements_and_keeps_them_from_being_deleted()
     let on_spot = server.get("/v1/pipelines/p/stages/s/replicas?hardware=spot").await.ok();
     assert_eq!(on_spot["replicas"], 1);
     server.delete("/v1/measurements?model=m").await.refused(409, "`p`");
+    let in_microseconds = "model,hardware,batch,latency_ms\nm,h100:tp4,1,10000";
+    server.post("/v1/measurements", in_microseconds).await.refused(409, "`p`");
     server.delete("/v1/hardware/h100:tp4").await.refused(422, "hardware `spot`");
     let retyped = json!({"gpu_type": "other"});
     server.put("/v1/hardware/h100:tp4", retyped).await.refused(422, "in pipeline `p`");
