@@ -32,8 +32,8 @@ def sql(url: str, statement: str) -> str:
 
 
 @contextmanager
-def locked(url: str, tables: str, mode: str) -> Iterator[None]:
-    """Holds a table lock. The mode `share` stops only writes."""
+def locked(url: str, tables: str, mode: str) -> Iterator[int]:
+    """Holds a table lock, and yields its holder's process. The mode `share` stops only writes."""
     with subprocess.Popen(
         ["psql", url, "-XAtq", "-v", "ON_ERROR_STOP=1"],
         env=INHERITED,
@@ -42,9 +42,9 @@ def locked(url: str, tables: str, mode: str) -> Iterator[None]:
         text=True,
     ) as psql:
         assert psql.stdin and psql.stdout
-        print(f"begin; lock {tables} in {mode} mode; select 'held';", file=psql.stdin, flush=True)
-        assert psql.stdout.readline() == "held\n"
-        yield
+        statements = f"begin; lock {tables} in {mode} mode; select pg_backend_pid();"
+        print(statements, file=psql.stdin, flush=True)
+        yield int(psql.stdout.readline())
 
 
 def inserts_waiting(url: str) -> int:

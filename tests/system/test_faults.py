@@ -1,10 +1,12 @@
 """The service is killed, and its database goes away."""
 
+import os
+import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -188,11 +190,19 @@ def test_changes_under_way_when_postgres_goes_get_503_and_can_be_sent_again(
     pipeline.observe(100)
     sequence = pipeline.decision()["sequence"]
 
-    with ThreadPoolExecutor() as pool, locked(postgres.url, "documents, controllers", "share"):
+    lock = locked(postgres.url, "documents, controllers", "share")
+    with ThreadPoolExecutor() as pool, lock as holder:
         under_way = [pool.submit(change) for change in changes(service)]
         becomes(lambda: inserts_waiting(postgres.url), 2)
-        with postgres.stopped(crash):
-            assert [each.result().status for each in under_way] == [503, 503]
+        # Frozen, the holder ends last. Otherwise a write may get the lock and commit in time.
+        os.kill(holder, signal.SIGSTOP)
+        stopping = pool.submit(postgres.stop, crash)
+        statuses = [each.result().status for each in under_way]
+        with suppress(ProcessLookupError):
+            os.kill(holder, signal.SIGCONT)
+        stopping.result()
+    postgres.start()
+    assert statuses == [503, 503]
 
     for change in changes(service):
         until(change, lambda reply: reply.status != 503).ok()
