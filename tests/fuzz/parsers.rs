@@ -6,12 +6,14 @@
 use std::sync::LazyLock;
 
 use chrono::DateTime;
+use rand::SeedableRng;
 use trimtab::formats::import::{self, Format, Options};
 use trimtab::formats::manifest::Manifest;
 use trimtab::formats::{self, backup, prometheus, promql, records, trace};
+use trimtab::simulator::Random;
 use trimtab::snapshot::{Edit, Snapshot, Upload};
 use trimtab::sources::kernels::{Key, ascend, autotvm};
-use trimtab::sources::profiler::Inputs;
+use trimtab::sources::profiler::samples::{self, Samples};
 use trimtab::sources::telemetry::{Readings, dcgm, nvidia_smi};
 
 static PARSER: LazyLock<String> =
@@ -61,7 +63,9 @@ fn read(text: &str) {
                 .and_then(|all| prometheus::single(&all, 1000.0));
             assert!(value.into_iter().all(|value| value.is_finite() && value >= 0.0));
         }
-        "sample_request" => drop(Inputs::from_sample(text).and_then(|inputs| inputs.request(3))),
+        "sample_request" => drop(samples::read(text).and_then(|all| {
+            Samples::new(&all[0], &all)?.draw(3, &mut Random::seed_from_u64(0))?.request(3)
+        })),
         "backup" => {
             let mut reader = backup::Reader::default();
             drop(

@@ -163,3 +163,61 @@ async fn half_precision_inputs_go_as_bytes() {
     assert!(profile(&server, &serving("FP16", strict).await, "--batches 2").status.success());
     assert!(server.all("/v1/measurements?model=m").await[0]["latency_ms"].is_number());
 }
+
+/// A server that takes 8 ms for each item of the batch that it really runs.
+fn running(size: fn(u64) -> u64) -> MethodRouter {
+    post(move |Json(request): Json<Value>| async move {
+        let batch = request["inputs"][0]["shape"][0].as_u64().unwrap();
+        tokio::time::sleep(Duration::from_millis(8 * size(batch))).await;
+        "{}"
+    })
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_server_that_pads_gets_a_staircase_and_one_that_does_not_a_line() {
+    let padded = (running(u64::next_power_of_two), "server pads", vec![2, 3, 4, 5, 8]);
+    for (infer, verdict, sizes) in [padded, (running(|batch| batch), "not pad", vec![2, 4, 5, 8])] {
+        let (server, url) = (Server::start(), serving("FP32", infer).await);
+        // The second run measures nothing, and comes to the same verdict.
+        for _ in 0..2 {
+            let output = profile(&server, &url, "--batches 2,4,8");
+            assert!(String::from_utf8_lossy(&output.stdout).contains(verdict), "{output:?}");
+            let runs = server.all("/v1/measurements?model=m").await;
+            assert_eq!(json!(Vec::from_iter(runs.iter().map(|run| &run["batch"]))), json!(sizes));
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn items_are_drawn_from_many_samples_and_padded_to_the_longest() {
+    let seen = Arc::new(Mutex::new(HashSet::new()));
+    let record = Arc::clone(&seen);
+    let infer = post(async move |Json(request): Json<Value>| {
+        let input = &request["inputs"][0];
+        if input["shape"][1] == 4 {
+            return (StatusCode::BAD_REQUEST, "too long");
+        }
+        record.lock().unwrap().insert(input["data"].to_string());
+        tokio::time::sleep(Duration::from_millis(3 * input["shape"][1].as_u64().unwrap())).await;
+        (StatusCode::OK, "{}")
+    });
+    let (server, url) = (Server::start(), serving("INT64", infer).await);
+    let sample = |name: &str, ids: &[u32]| json!({"inputs": [{"name": name, "datatype": "INT64", "shape": [1, ids.len()], "data": ids}]});
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let run = |text: String| {
+        std::fs::write(&file, text).unwrap();
+        profile(&server, &url, &format!("--batches 2 --sample {}", file.path().display()))
+    };
+    let mixed_up = run(json!([sample("x", &[7]), sample("y", &[7])]).to_string());
+    assert!(String::from_utf8_lossy(&mixed_up.stderr).contains("sample 2: it has no `x`"));
+    let too_long = run(json!([sample("x", &[7]), sample("x", &[1, 2, 3, 4])]).to_string());
+    assert!(String::from_utf8_lossy(&too_long.stderr).contains("fails on sample 2"));
+    assert!(server.all("/v1/measurements?model=m").await.is_empty());
+    seen.lock().unwrap().clear();
+
+    assert!(run(format!("{}\n{}\n", sample("x", &[7]), sample("x", &[1, 2, 3]))).status.success());
+    let batches = ["[7,7]", "[7,0,0,1,2,3]", "[1,2,3,7,0,0]", "[1,2,3,1,2,3]"];
+    assert_eq!(*seen.lock().unwrap(), HashSet::from(batches.map(str::to_owned)));
+    let stored = &server.all("/v1/measurements?model=m").await[0];
+    assert!(stored["latency_p99_ms"].as_f64() >= Some(9.0), "{stored}");
+}

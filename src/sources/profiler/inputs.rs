@@ -10,18 +10,19 @@ use crate::clients::inference::Payload;
 
 /// Values in one request. More would measure JSON, not the model.
 const MAX_VALUES: usize = 50_000_000;
+const MAX_DIMENSIONS: usize = 32;
 /// The values that are changed to make a request new.
 const VARIED_VALUES: usize = 32;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Tensor<D = Value> {
-    name: String,
-    shape: Vec<i64>,
-    datatype: String,
+pub(super) struct Tensor<D = Value> {
+    pub name: String,
+    pub shape: Vec<i64>,
+    pub datatype: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    data: Option<D>,
+    pub data: Option<D>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    parameters: Option<Value>,
+    pub parameters: Option<Value>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -84,6 +85,7 @@ impl Inputs {
         ensure!(!given.is_empty(), "the sample has no `inputs`");
         let mut inputs = Vec::new();
         for Tensor { name, shape, datatype, data, parameters } in given {
+            ensure!(shape.len() <= MAX_DIMENSIONS, "`{name}` has over {MAX_DIMENSIONS} dimensions");
             let mut flat = Vec::new();
             flatten(data.unwrap_or_default(), &mut flat);
             let fits =
@@ -97,6 +99,14 @@ impl Inputs {
         }
         let sample = Request { inputs, rest };
         Ok(Self { sample, is_batched: true, is_made_up: false, halves_as_bytes: false })
+    }
+
+    pub(super) fn tensors(&self) -> &[Tensor<Vec<Value>>] {
+        &self.sample.inputs
+    }
+
+    pub(super) fn with_tensors(&self, inputs: Vec<Tensor<Vec<Value>>>) -> Self {
+        Self { sample: Request { inputs, rest: self.sample.rest.clone() }, ..*self }
     }
 
     /// Uses the binary tensor extension, if these inputs or the model's outputs need it.
@@ -145,10 +155,7 @@ impl Inputs {
             if self.is_batched {
                 shape[0] = batch.into();
             }
-            let count =
-                elements(&shape).filter(|&count| count <= MAX_VALUES / self.sample.inputs.len());
-            let count = count
-                .with_context(|| format!("a batch of {batch} has over {MAX_VALUES} values"))?;
+            let count = checked_size(&shape, self.sample.inputs.len())?;
             let values = data.iter().flatten().cycle().take(count);
             let data = if self.halves_as_bytes && is_half(datatype) {
                 bytes.extend(values.flat_map(|value| half_bytes(datatype, value)));
@@ -179,6 +186,12 @@ fn set(parameters: &mut Value, name: &str, value: Value) {
     if let Some(parameters) = parameters.as_object_mut() {
         parameters.insert(name.to_owned(), value);
     }
+}
+
+/// The values in a tensor, if so many `inputs` of that size stay within the limit.
+pub(super) fn checked_size(shape: &[i64], inputs: usize) -> anyhow::Result<usize> {
+    let count = elements(shape).filter(|&count| count <= MAX_VALUES / inputs);
+    count.with_context(|| format!("a batch of shape {shape:?} has over {MAX_VALUES} values"))
 }
 
 fn elements(shape: &[i64]) -> Option<usize> {

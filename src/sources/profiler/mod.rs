@@ -2,6 +2,8 @@
 
 pub mod distortions;
 mod inputs;
+pub mod padding;
+pub mod samples;
 
 use std::time::{Duration, Instant};
 
@@ -17,7 +19,7 @@ use crate::clients::inference::{Failure, InferenceServer, Payload};
 const WARM_UP_REQUESTS: usize = 3;
 /// Stable means a standard error under this share of the mean, and halves within twice that.
 const PRECISION: f64 = 0.02;
-const REPEATS_FOR_A_P99: usize = 100;
+pub const REPEATS_FOR_A_P99: usize = 100;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Effort {
@@ -40,14 +42,14 @@ pub struct Timed {
 
 pub async fn measure(
     server: &InferenceServer,
-    request: &Payload,
+    mut next_request: impl FnMut() -> anyhow::Result<Payload>,
     effort: Effort,
     progress: &ProgressBar,
 ) -> anyhow::Result<Result<Timed, Failure>> {
     let (began, mut sent) = (Instant::now(), 0);
     progress.set_message("warming up");
     while sent < WARM_UP_REQUESTS || began.elapsed() < effort.warm_up {
-        if let Err(failure) = server.infer(request).await? {
+        if let Err(failure) = server.infer(&next_request()?).await? {
             return Ok(Err(failure));
         }
         sent += 1;
@@ -55,7 +57,7 @@ pub async fn measure(
     let (began, started_at, mut times_ms) = (Instant::now(), Utc::now(), Vec::new());
     let mut next_check = effort.least_repeats;
     loop {
-        match server.infer(request).await? {
+        match server.infer(&next_request()?).await? {
             Ok(time) => times_ms.push(1000.0 * time.as_secs_f64()),
             Err(failure) => return Ok(Err(failure)),
         }

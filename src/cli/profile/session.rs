@@ -1,143 +1,55 @@
-//! `trimtab profile`. Each batch size is stored as soon as it is measured, so a run can be
-//! interrupted and started again.
+//! Measures one size after another on a server, and stores each.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use chrono::Utc;
 use indicatif::{ProgressBar, ProgressStyle};
+use rand::SeedableRng;
 use serde_json::Value;
 
-use super::common::{Connection, print_notes, read_file};
+use super::Arguments;
 use crate::base::numbers::brief;
-use crate::catalog::{Gaps, Grid, Measurement, Window};
+use crate::catalog::{Measurement, Window};
+use crate::cli::common::{print_notes, read_file};
 use crate::clients::exporter::Exporter;
 use crate::clients::inference::InferenceServer;
 use crate::clients::trimtab::{Trimtab, answer, send};
 use crate::formats;
-use crate::sources::profiler::{Effort, Inputs, distortions, measure};
+use crate::simulator::Random;
+use crate::sources::profiler::samples::{self, Samples};
+use crate::sources::profiler::{Effort, Inputs, REPEATS_FOR_A_P99, distortions, measure};
 use crate::sources::telemetry::dcgm;
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// A Triton, KServe or MLServer that gets no other traffic, such as http://localhost:8000
-    #[arg(long)]
-    server: String,
-    /// The model's name in Trimtab
-    #[arg(long)]
-    model: String,
-    /// The hardware that the server runs on
-    #[arg(long)]
-    hardware: String,
-    /// The batch sizes that the profile should have
-    #[arg(long, value_delimiter = ',', default_value = "1,2,4,8,16,32")]
-    batches: Vec<u32>,
-    /// The model's name on the server, if that differs
-    #[arg(long)]
-    served_as: Option<String>,
-    /// A JSON inference request whose items are repeated; by default the metadata gives the inputs
-    #[arg(long)]
-    sample: Option<PathBuf>,
-    /// The size of input dimensions that the metadata leaves open, such as tokens
-    #[arg(long, conflicts_with = "sample")]
-    length: Option<u32>,
-    /// The input class to store the profile under
-    #[arg(long)]
-    input: Option<String>,
-    /// Also measure sizes that failed before
-    #[arg(long)]
-    retry_failed: bool,
-    /// Accept measurements that differ sharply from a profile in use
-    #[arg(long)]
-    replace: bool,
-    /// The fewest timed requests for each size
-    #[arg(long, default_value_t = 20)]
-    min_repeats: usize,
-    /// How long to wait for a stable mean, and for any one answer
-    #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
-    max_seconds: u32,
-    /// A bearer token for the inference server
-    #[arg(long, env = "TRIMTAB_SERVER_TOKEN", hide_env_values = true)]
-    server_token: Option<String>,
-    /// A dcgm-exporter to collect power, utilisation and memory from, such as http://localhost:9400
-    #[arg(long, requires = "gpu")]
-    exporter: Option<String>,
-    /// The UUID of a GPU that the model runs on; may be repeated
-    #[arg(long)]
-    gpu: Vec<String>,
-    /// How often the GPUs' readings are refreshed; each size runs for twice this long
-    #[arg(long, default_value_t = 30, requires = "gpu")]
-    refresh_s: u32,
-    #[command(flatten)]
-    connection: Connection,
-}
-
-struct Session {
-    arguments: Arguments,
-    trimtab: Trimtab,
+pub struct Session<'a> {
+    arguments: &'a Arguments,
+    trimtab: &'a Trimtab,
     server: InferenceServer,
     inputs: Inputs,
+    /// If there are several.
+    samples: Option<Samples>,
     exporter: Option<Exporter>,
-    progress: ProgressBar,
+    pub progress: ProgressBar,
 }
 
-pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let trimtab = arguments.connection.open()?;
-    let mut grid = Grid {
-        models: vec![arguments.model.clone()],
-        hardware: vec![arguments.hardware.clone()],
-        batches: arguments.batches.clone(),
-        input: arguments.input.clone(),
-        retry_failed: arguments.retry_failed,
-    };
-    let find_gaps =
-        async |grid: &Grid| answer::<Gaps>(trimtab.post("/v1/measurements/gaps").json(grid)).await;
-    let mut gaps = find_gaps(&grid).await?;
-    println!(
-        "{} sizes to measure; {} known, {} failed before.",
-        gaps.missing.len(),
-        gaps.known.len(),
-        gaps.failed.len()
-    );
-    if let Some(smallest) = gaps.missing.iter().map(|point| point.batch).min() {
-        let session = Session::open(arguments, trimtab.clone()).await?;
-        session.check_gpus().await?;
-        session.progress.set_message("looking for a cache and for a wait");
-        distortions::check(&session.server, &session.inputs, smallest).await?;
-        let mut done = Vec::<Measurement>::new();
-        loop {
-            let is_left = |batch: &u32| done.iter().all(|run| run.batch != *batch);
-            let left = Vec::from_iter(gaps.missing.iter().map(|point| point.batch).filter(is_left));
-            let Some(&batch) = left.first() else { break };
-            session.progress.set_length((done.len() + left.len()) as u64);
-            let run = session.profile(batch, &done).await;
-            let run = run.with_context(|| format!("at batch {batch}"))?;
-            if run.ran_out_of_memory() {
-                grid.batches.retain(|&batch| batch <= run.batch);
-            }
-            done.push(run);
-            session.progress.inc(1);
-            gaps = find_gaps(&grid).await?;
-        }
-        session.progress.finish_and_clear();
-    }
-    ensure!(
-        !gaps.known.is_empty(),
-        "no size could be measured; put the cause right, and run it again with --retry-failed"
-    );
-    Ok(())
-}
-
-impl Session {
-    async fn open(arguments: Arguments, trimtab: Trimtab) -> anyhow::Result<Self> {
+impl<'a> Session<'a> {
+    /// Checks the server with a batch of `smallest`.
+    pub async fn open(
+        arguments: &'a Arguments,
+        trimtab: &'a Trimtab,
+        smallest: u32,
+    ) -> anyhow::Result<Self> {
         let name = arguments.served_as.as_ref().unwrap_or(&arguments.model);
         let timeout = Duration::from_secs(arguments.max_seconds.into());
         let server =
             InferenceServer::new(&arguments.server, name, arguments.server_token.clone(), timeout)?;
         let metadata = server.metadata().await;
-        let (mut inputs, metadata) = match &arguments.sample {
-            Some(file) => (read_file(file, Inputs::from_sample)?, metadata.unwrap_or_default()),
+        let mut given = Vec::new();
+        for file in &arguments.sample {
+            given.extend(read_file(file, samples::read)?);
+        }
+        let (mut inputs, metadata) = match given.first() {
+            Some(first) => (first.clone(), metadata.unwrap_or_default()),
             None => {
                 let metadata = metadata?;
                 (Inputs::from_metadata(&metadata, arguments.length)?, metadata)
@@ -146,6 +58,7 @@ impl Session {
         if server.takes_binary_tensors().await {
             inputs.send_halves_as_bytes(&metadata);
         }
+        let samples = (given.len() > 1).then(|| Samples::new(&inputs, &given)).transpose()?;
         let exporter = arguments
             .exporter
             .as_deref()
@@ -153,7 +66,12 @@ impl Session {
         let style =
             ProgressStyle::with_template("{spinner} [{bar:30}] {pos}/{len} {prefix}: {msg}")?;
         let progress = ProgressBar::no_length().with_style(style.progress_chars("=> "));
-        Ok(Self { trimtab, server, inputs, exporter: exporter.transpose()?, progress, arguments })
+        let exporter = exporter.transpose()?;
+        let session = Self { arguments, trimtab, server, inputs, samples, exporter, progress };
+        session.check_gpus().await?;
+        session.progress.set_message("looking for a cache and for a wait");
+        distortions::check(&session.server, &session.inputs, smallest).await?;
+        Ok(session)
     }
 
     /// A size that was stored without its power would not be measured again.
@@ -174,23 +92,29 @@ impl Session {
         // A reading may be as old as one refresh, so only those after it show this batch size.
         let refresh_s = if self.arguments.gpu.is_empty() { 0 } else { self.arguments.refresh_s };
         let refresh = Duration::from_secs(refresh_s.into());
+        // With varying inputs, the p99 matters as much as the mean.
+        let for_the_spread = if self.samples.is_some() { REPEATS_FOR_A_P99 } else { 0 };
         Effort {
             warm_up: refresh.max(Duration::from_millis(500)),
-            least_repeats: self.arguments.min_repeats,
+            least_repeats: self.arguments.min_repeats.max(for_the_spread),
             least_time: refresh.max(Duration::from_secs(1)),
             most_time: refresh.max(Duration::from_secs(self.arguments.max_seconds.into())),
         }
     }
 
     /// Measures one size and stores the outcome. `done` are this session's earlier ones.
-    async fn profile(&self, batch: u32, done: &[Measurement]) -> anyhow::Result<Measurement> {
+    pub async fn profile(&self, batch: u32, done: &[Measurement]) -> anyhow::Result<Measurement> {
         self.progress.set_prefix(format!("batch {batch}"));
-        let request = self.inputs.request(batch)?;
+        let (repeated, mut random) = (self.inputs.request(batch)?, Random::seed_from_u64(0));
+        let next_request = || match &self.samples {
+            Some(samples) => samples.draw(batch, &mut random)?.request(batch),
+            None => Ok(repeated.clone()),
+        };
         let outcome = tokio::select! {
-            outcome = measure(&self.server, &request, self.effort(), &self.progress) => outcome?,
+            outcome = measure(&self.server, next_request, self.effort(), &self.progress) => outcome?,
             Err(error) = self.relay_telemetry() => return Err(error),
         };
-        let Arguments { model, hardware, input, gpu, replace, .. } = &self.arguments;
+        let Arguments { model, hardware, input, gpu, replace, .. } = self.arguments;
         let (model, hardware, input, now) =
             (model.clone(), hardware.clone(), input.clone(), Utc::now());
         let mut run = Measurement {
@@ -260,6 +184,11 @@ impl Session {
     /// A request or a server that fails at any size says nothing of this one, and must not be held
     /// against it.
     async fn check_inputs_are_sound(&self) -> anyhow::Result<()> {
+        for (number, item) in self.samples.iter().flat_map(Samples::each) {
+            if let Err(failure) = self.server.infer(&item.request(1)?).await? {
+                bail!("the server fails on sample {number} ({}); take it out", failure.message);
+            }
+        }
         match self.server.infer(&self.inputs.request(1)?).await? {
             Ok(_) => Ok(()),
             Err(failure) => bail!(

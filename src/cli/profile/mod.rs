@@ -1,0 +1,187 @@
+//! `trimtab profile`. Each batch size is stored as soon as it is measured, so a run can be
+//! interrupted and started again.
+
+mod session;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use serde_json::Value;
+
+use super::common::Connection;
+use crate::base::numbers::brief;
+use crate::catalog::{Gaps, Grid, Measurement};
+use crate::clients::trimtab::{Trimtab, answer};
+use crate::formats::path_segment;
+use crate::sources::profiler::padding::{Probe, next_sizes};
+use session::Session;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A Triton, KServe or MLServer that gets no other traffic, such as http://localhost:8000
+    #[arg(long)]
+    server: String,
+    /// The model's name in Trimtab
+    #[arg(long)]
+    model: String,
+    /// The hardware that the server runs on
+    #[arg(long)]
+    hardware: String,
+    /// The batch sizes that the profile should have
+    #[arg(long, value_delimiter = ',', default_value = "1,2,4,8,16,32")]
+    batches: Vec<u32>,
+    /// The model's name on the server, if that differs
+    #[arg(long)]
+    served_as: Option<String>,
+    /// JSON inference requests, whose items fill the batches; by default the metadata gives the
+    /// inputs. Give many if lengths vary: as a list, one on each line, or in several files
+    #[arg(long, num_args = 1..)]
+    sample: Vec<PathBuf>,
+    /// The size of input dimensions that the metadata leaves open, such as tokens
+    #[arg(long, conflicts_with = "sample")]
+    length: Option<u32>,
+    /// The input class to store the profile under
+    #[arg(long)]
+    input: Option<String>,
+    /// Also measure sizes that failed before
+    #[arg(long)]
+    retry_failed: bool,
+    /// Accept measurements that differ sharply from a profile in use
+    #[arg(long)]
+    replace: bool,
+    /// The fewest timed requests for each size, however long they take; 100 with several samples
+    #[arg(long, default_value_t = 20)]
+    min_repeats: usize,
+    /// How long to wait for a stable mean, and for any one answer
+    #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+    max_seconds: u32,
+    /// A bearer token for the inference server
+    #[arg(long, env = "TRIMTAB_SERVER_TOKEN", hide_env_values = true)]
+    server_token: Option<String>,
+    /// A dcgm-exporter to collect power, utilisation and memory from, such as http://localhost:9400
+    #[arg(long, requires = "gpu")]
+    exporter: Option<String>,
+    /// The UUID of a GPU that the model runs on; may be repeated
+    #[arg(long)]
+    gpu: Vec<String>,
+    /// How often the GPUs' readings are refreshed; each size runs for twice this long
+    #[arg(long, default_value_t = 30, requires = "gpu")]
+    refresh_s: u32,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// A run of the command. The server is left alone until there is something to measure.
+struct Run<'a> {
+    arguments: &'a Arguments,
+    trimtab: &'a Trimtab,
+    session: Option<Session<'a>>,
+    done: Vec<Measurement>,
+}
+
+pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let trimtab = arguments.connection.open()?;
+    let mut run = Run { arguments: &arguments, trimtab: &trimtab, session: None, done: Vec::new() };
+    let gaps = run.gaps(&arguments.batches).await?;
+    println!(
+        "{} sizes to measure; {} known, {} failed before.",
+        gaps.missing.len(),
+        gaps.known.len(),
+        gaps.failed.len()
+    );
+    let latencies_ms = run.fill(&arguments.batches).await?;
+    ensure!(
+        !latencies_ms.is_empty(),
+        "no size could be measured; put the cause right, and run it again with --retry-failed"
+    );
+    let verdict = run.look_for_padding(latencies_ms).await?;
+    run.session.iter().for_each(|session| session.progress.finish_and_clear());
+    verdict.iter().for_each(|verdict| println!("{verdict}"));
+    Ok(())
+}
+
+impl Run<'_> {
+    async fn gaps(&self, batches: &[u32]) -> anyhow::Result<Gaps> {
+        let Arguments { model, hardware, input, retry_failed, .. } = self.arguments;
+        let grid = Grid {
+            models: vec![model.clone()],
+            hardware: vec![hardware.clone()],
+            batches: batches.to_vec(),
+            input: input.clone(),
+            retry_failed: *retry_failed,
+        };
+        answer(self.trimtab.post("/v1/measurements/gaps").json(&grid)).await
+    }
+
+    /// Measures those of `batches` that are missing, and returns the times of all that are known.
+    async fn fill(&mut self, batches: &[u32]) -> anyhow::Result<BTreeMap<u32, f64>> {
+        loop {
+            let gaps = self.gaps(batches).await?;
+            let rules_out = |run: &Measurement, batch: u32| {
+                run.batch == batch || (run.ran_out_of_memory() && run.batch < batch)
+            };
+            let is_left = |batch: &u32| !self.done.iter().any(|run| rules_out(run, *batch));
+            let left = Vec::from_iter(gaps.missing.iter().map(|point| point.batch).filter(is_left));
+            let Some((&batch, &smallest)) = left.first().zip(left.iter().min()) else {
+                return self.stored_ms(&gaps).await;
+            };
+            let session = match &mut self.session {
+                Some(session) => session,
+                none => none.insert(Session::open(self.arguments, self.trimtab, smallest).await?),
+            };
+            session.progress.set_length((self.done.len() + left.len()) as u64);
+            let run = session.profile(batch, &self.done).await;
+            self.done.push(run.with_context(|| format!("at batch {batch}"))?);
+            session.progress.inc(1);
+        }
+    }
+
+    async fn stored_ms(&self, gaps: &Gaps) -> anyhow::Result<BTreeMap<u32, f64>> {
+        if gaps.known.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let Arguments { model, hardware, input, .. } = self.arguments;
+        let path =
+            format!("/v1/models/{}/profiles/{}", path_segment(model), path_segment(hardware));
+        let profile: Value = answer(self.trimtab.get(&path).query(&[("input", input)])).await?;
+        let known = |point: &Value| {
+            let own = gaps.known.iter().find(|known| point["batch"] == known.batch)?;
+            Some((own.batch, point["latency_ms"].as_f64()?))
+        };
+        Ok(profile["curve"].as_array().into_iter().flatten().filter_map(known).collect())
+    }
+
+    /// If the server pads, the steps are measured too, so that no stage has to be told.
+    async fn look_for_padding(
+        &mut self,
+        mut latencies_ms: BTreeMap<u32, f64>,
+    ) -> anyhow::Result<Option<String>> {
+        let Some(probe) = Probe::among(&latencies_ms) else { return Ok(None) };
+        let batch = probe.batch;
+        let Some(&latency_ms) = self.fill(&[batch]).await?.get(&batch) else {
+            return Ok(Some(format!(
+                "Batch {batch} fails, so it is not known whether the server pads."
+            )));
+        };
+        if !probe.was_padded(latency_ms) {
+            return Ok(Some(format!(
+                "The server does not pad: batch {batch} is on the line between its neighbours."
+            )));
+        }
+        loop {
+            let sizes = Vec::from_iter(next_sizes(&latencies_ms));
+            let found = if sizes.is_empty() { BTreeMap::new() } else { self.fill(&sizes).await? };
+            if found.is_empty() {
+                break;
+            }
+            latencies_ms.extend(found);
+        }
+        Ok(Some(format!(
+            "The server pads: batch {batch} takes {} ms, where a straight line gives {}. The profile \
+             has its steps.",
+            brief(latency_ms),
+            brief(probe.expected_ms)
+        )))
+    }
+}
