@@ -4,9 +4,11 @@
 mod data;
 mod fits;
 mod real_gpu;
+mod refit;
 mod replays;
 mod solver;
 mod steady;
+mod wide;
 #[path = "../../tests/world/mod.rs"]
 mod world;
 
@@ -14,6 +16,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
+use indicatif::ProgressBar;
+use trimtab::base::cores::on_all_cores;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -22,10 +26,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Part {
     Fits,
     Steady,
+    Wide,
     RealGpu,
     Solver,
     Replays,
     Variations,
+    Refit,
 }
 
 #[derive(Debug, Parser)]
@@ -38,7 +44,7 @@ struct Arguments {
     /// A Python that has highspy, to time HiGHS in the same run
     #[arg(long)]
     python: Option<PathBuf>,
-    /// How many pipelines of each kind `steady` draws
+    /// How many pipelines of each kind `steady` and `wide` draw
     #[arg(long, default_value_t = 300)]
     cases: u64,
     /// For the requests that `replays` draws
@@ -47,6 +53,15 @@ struct Arguments {
     /// Passed by `cargo bench`, and not by `cargo test`
     #[arg(long, hide = true)]
     bench: bool,
+}
+
+/// Maps `items` on all cores, with a progress bar.
+fn with_progress<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let progress = ProgressBar::new(items.len() as u64);
+    on_all_cores(items, |item| {
+        progress.inc(1);
+        work(item)
+    })
 }
 
 fn verdict(target: &str, met: bool) -> bool {
@@ -60,6 +75,8 @@ fn main() -> ExitCode {
     let run = |part: &&Part| match part {
         Part::Fits => fits::run(data.as_deref()),
         Part::Steady => steady::run(data.as_deref(), cases),
+        Part::Wide => wide::run(cases),
+        Part::Refit => refit::run(),
         Part::RealGpu => data.as_deref().is_none_or(real_gpu::run),
         Part::Replays => replays::run(data.as_deref(), seed),
         Part::Variations => replays::run_variations(data.as_deref()),

@@ -184,39 +184,64 @@ pub fn run(folder: Option<&Path>, python: Option<&Path>) -> bool {
             against.unwrap_or_default()
         );
     }
-    with_queueing();
+    exact &= with_queueing();
     verdict("every plan is proven and equals each known optimum", exact)
 }
 
-fn with_queueing() {
-    for size in [(3, 6), (10, 10), (20, 20)] {
-        for goal in ["accuracy", "cost", "accuracy within a cost limit"] {
-            let (mut times, mut proven) = (Vec::new(), 0);
-            for seed in 0..20 {
-                let mut random = seeded(seed);
-                let rate_rps = between(&mut random, 300.0, 3000.0);
-                let spec = json!({"slo": {"factor": between(&mut random, 3.0, 12.0)}, "stages": shape(size).chain()});
-                let mut problem =
-                    Problem::new(&resolve(spec, &shape(size).draw(&mut random)), rate_rps);
-                let mut limits = Limits::default();
-                if goal == "cost" {
-                    problem = problem.with_goal(Goal::Cost);
-                    limits.min_accuracy = Some(0.92f64.powi(size.0 as i32));
-                } else if goal != "accuracy" {
-                    limits.max_cost_per_hour = Some(0.5 * plan(&problem).cost_per_hour);
-                }
-                let problem = problem.with_limits(limits);
-                let started = Instant::now();
-                proven += u32::from(plan(&problem).optimal);
-                times.push(1e3 * started.elapsed().as_secs_f64());
-            }
-            let (worst, middle) =
-                (times.iter().copied().fold(0.0, f64::max), median(times).unwrap());
-            println!(
-                "{} x {}, per_replica, {goal}: {middle:.2} ms, at worst {worst:.2} ms; {proven} \
-                 of 20 proven",
-                size.0, size.1
-            );
+const GOALS: [&str; 3] = ["accuracy", "cost", "accuracy within a cost limit"];
+
+/// Measurements have 3% of noise, so that no two profiles share a table. Each `run` has a percentile
+/// of its own, by a hair, so that it finds no table from an earlier one either.
+fn queued(size: (usize, usize), queueing: &str, goal: &str, seed: u64, run: &mut f64) -> Problem {
+    let (random, noise) = (&mut seeded(seed), &mut seeded(!seed));
+    let (rate_rps, factor) = (between(random, 300.0, 3000.0), between(random, 3.0, 12.0));
+    let catalog = shape(size).draw_with(random, |ms| ms * between(noise, 0.97, 1.03));
+    let mut fresh = || {
+        *run += 1.0;
+        let slo = json!({"factor": factor, "percentile": 99.0 + 1e-9 * *run});
+        let spec = json!({"slo": slo, "queueing": queueing, "stages": shape(size).chain()});
+        Problem::new(&resolve(spec, &catalog), rate_rps)
+    };
+    match goal {
+        "accuracy" => fresh(),
+        "cost" => {
+            let min_accuracy = Some(0.92f64.powi(size.0 as i32));
+            fresh().with_goal(Goal::Cost).with_limits(Limits { min_accuracy, ..Limits::default() })
+        }
+        _ => {
+            let max_cost_per_hour = Some(0.5 * plan(&fresh()).cost_per_hour);
+            fresh().with_limits(Limits { max_cost_per_hour, ..Limits::default() })
         }
     }
+}
+
+/// Returns whether every plan for ten stages was proven.
+fn with_queueing() -> bool {
+    let (mut run, mut all_proven) = (0.0, true);
+    let per_replica = [(3, 6), (10, 10), (20, 20)].map(|size| (size, "per_replica"));
+    for (size, queueing) in per_replica.into_iter().chain([((10, 10), "shared")]) {
+        for goal in GOALS {
+            let (mut times, mut proven) = ([Vec::new(), Vec::new()], 0);
+            for seed in 0..20 {
+                let problem = queued(size, queueing, goal, seed, &mut run);
+                let mut optimal = false;
+                for times in &mut times {
+                    let started = Instant::now();
+                    optimal = plan(&problem).optimal;
+                    times.push(1e3 * started.elapsed().as_secs_f64());
+                }
+                proven += u32::from(optimal);
+            }
+            let [first, again] = times.map(|times| {
+                let worst = times.iter().copied().fold(0.0, f64::max);
+                format!("{:.1} ms, at worst {worst:.0}", median(times).unwrap())
+            });
+            let (stages, variants) = size;
+            println!(
+                "{stages} x {variants}, {queueing}, {goal}: first {first}; again {again}; {proven} of 20 proven"
+            );
+            all_proven &= proven == 20 || stages > 10;
+        }
+    }
+    all_proven
 }

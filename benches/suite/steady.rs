@@ -17,7 +17,7 @@ use trimtab::simulator::simulate;
 use crate::world::{Shape, any_problem, between, pick, resolve, seeded};
 use crate::{data, verdict};
 
-const SAMPLING_ALLOWANCE: f64 = 1.03;
+pub const SAMPLING_ALLOWANCE: f64 = 1.03;
 
 struct Trial {
     plan: Plan,

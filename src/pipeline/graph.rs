@@ -56,6 +56,12 @@ impl Graph {
         self.nodes.iter().map(|node| node.items_per_request).sum::<f64>().max(1.0)
     }
 
+    /// The length of the longest path through the stage.
+    pub fn stages_through(&self, stage: usize) -> u32 {
+        let through = self.paths.iter().filter(|path| path.contains(&stage));
+        through.map(Vec::len).max().unwrap_or(1) as u32
+    }
+
     pub fn stages_after(&self, stage: usize) -> u32 {
         let after = |path: &Vec<usize>| path.iter().rev().position(|&on| on == stage);
         self.paths.iter().filter_map(after).max().unwrap_or(0) as u32

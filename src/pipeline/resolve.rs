@@ -12,7 +12,7 @@ use crate::base::error::{Error, Result};
 use crate::base::numbers::mean;
 use crate::base::reason::Reason;
 use crate::catalog::Catalog;
-use crate::serving::Workload;
+use crate::serving::{Upstream, Workload};
 
 impl Pipeline {
     pub fn new(spec: &PipelineSpec, catalog: &Catalog, estimates: Estimates) -> Result<Arc<Self>> {
@@ -57,7 +57,25 @@ impl Pipeline {
         };
         resolved.check_power_is_known()?;
         (0..resolved.stages.len()).for_each(|index| resolved.hold_to_cheapest_hardware(index));
+        resolved.pass_bursts_on();
         Ok(Arc::new(resolved))
+    }
+
+    /// Tells each stage of the bursts that those before it can send, directly or through others.
+    fn pass_bursts_on(&mut self) {
+        // By the rate at the entry, because a branch gets bursts that form on all the traffic.
+        let mut received = vec![Upstream::NONE; self.stages.len()];
+        for &index in &self.graph.order {
+            let Stage { menu, unit_workload: unit, .. } = &mut self.stages[index];
+            let servers = menu.iter().map(|config| &config.server);
+            let usable = servers.filter(|server| server.floor_ms() <= self.slo.limit_ms);
+            let own = usable.map(|server| server.bursts(unit)).fold(Upstream::NONE, Upstream::max);
+            let sent = own.by_rate_times(unit.group / unit.items_rps).max(received[index]);
+            unit.upstream = received[index].by_rate_times(unit.items_rps);
+            for &child in &self.graph.nodes[index].children {
+                received[child] = received[child].max(sent);
+            }
+        }
     }
 
     fn check_power_is_known(&self) -> Result<()> {
@@ -157,7 +175,8 @@ fn unit_workload(spec: &PipelineSpec, graph: &Graph, index: usize) -> Workload {
         queueing: spec.queueing,
         batch_wait_ms: spec.stages[index].batch_wait_ms,
         tail: (1.0 - spec.slo.percentile / 100.0) / graph.width(index),
-        has_parents: !node.parents.is_empty(),
+        upstream: Upstream::NONE,
+        path_stages: graph.stages_through(index),
         stages_after: graph.stages_after(index),
     }
 }

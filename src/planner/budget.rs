@@ -29,6 +29,11 @@ impl Budget {
     /// A prediction takes about as long as this many nodes.
     pub(super) const NODES_PER_PREDICTION: u64 = 15;
 
+    /// One more than this exhausts it.
+    pub(super) fn predictions_left(&self) -> u64 {
+        self.nodes / Self::NODES_PER_PREDICTION
+    }
+
     pub fn spend(&mut self, nodes: u64) {
         self.exhausted |= nodes > self.nodes;
         self.nodes = self.nodes.saturating_sub(nodes);

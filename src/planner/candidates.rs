@@ -8,7 +8,10 @@ use super::attributes::{Attribute, Attributes};
 use super::problem::Problem;
 use crate::base::limits::Resource;
 use crate::pipeline::{Config, Queueing};
-use crate::serving::Workload;
+use crate::serving::{Latency, Workload};
+
+/// Once the budget is spent, the counts that are tried are this part of a count apart.
+const SAMPLED_STRIDE: u32 = 4;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Candidate {
@@ -17,7 +20,34 @@ pub struct Candidate {
     pub replicas: u32,
     /// The end of an open candidate's range; otherwise the same as `replicas`.
     pub up_to: u32,
-    pub open: bool,
+    known: Known,
+}
+
+/// What a candidate's latency is, from the least work to the most.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Known {
+    /// The time of one item alone.
+    Floor,
+    /// The server's bound for a range that ends where this one does.
+    Bound,
+    Predicted,
+}
+
+impl Candidate {
+    pub fn is_open(&self) -> bool {
+        self.known != Known::Predicted
+    }
+
+    fn latency(&self) -> Latency {
+        let mean_ms = self.attributes[Attribute::Mean];
+        Latency { mean_ms, tail_ms: mean_ms + self.attributes[Attribute::Excess] }
+    }
+
+    fn with_latency(mut self, known: Known, latency: Latency) -> Self {
+        self.attributes[Attribute::Mean] = latency.mean_ms;
+        self.attributes[Attribute::Excess] = latency.tail_ms - latency.mean_ms;
+        Self { known, ..self }
+    }
 }
 
 #[derive(Debug)]
@@ -31,6 +61,7 @@ pub struct Candidates<'a> {
     needs_power: bool,
     /// Predictions made, which count against the search's budget.
     pub predictions: u64,
+    most_predictions: u64,
 }
 
 /// What the search already knows, which saves making useless candidates.
@@ -40,6 +71,8 @@ pub struct Hints {
     pub min_score: f64,
     /// Nothing counts against replicas, so only the most allowed are worth a look.
     pub replicas_are_free: bool,
+    /// What the budget has left. Past that, ranges are only sampled.
+    pub most_predictions: u64,
 }
 
 impl<'a> Candidates<'a> {
@@ -66,17 +99,16 @@ impl<'a> Candidates<'a> {
                 max_latency_ms: stage.max_latency_ms.min(slo_left_ms) * (1.0 + 1e-9),
                 needs_power: problem.needs_power(),
                 predictions: 0,
+                most_predictions: hints.most_predictions,
             };
-            let most_is_best =
-                hints.replicas_are_free && candidates.workload.more_replicas_never_hurt();
-            let least = if most_is_best { stage.max_replicas } else { stage.min_replicas };
-            candidates.fill(least, best_scores[index] - spare_score);
+            let min_score = best_scores[index] - spare_score;
+            candidates.fill(stage.min_replicas, min_score, hints.replicas_are_free);
             candidates
         };
         (0..problem.stages().len()).map(stage_candidates).collect()
     }
 
-    fn fill(&mut self, least_replicas: u32, min_score: f64) {
+    fn fill(&mut self, least_replicas: u32, min_score: f64, replicas_are_free: bool) {
         let queues = self.workload.queueing != Queueing::None;
         for (index, config) in self.configs.iter().enumerate() {
             let floor_ms = config.server.least_latency_ms(self.workload.queueing);
@@ -88,17 +120,21 @@ impl<'a> Candidates<'a> {
             if replicas > self.max_replicas {
                 continue;
             }
-            let mut candidate = candidate(
-                config,
-                index as u32,
-                replicas,
-                if queues { self.max_replicas } else { replicas },
-            );
-            candidate.attributes[Attribute::Mean] = floor_ms;
+            let (index, most) = (index as u32, self.max_replicas);
+            let floor = Latency { mean_ms: floor_ms, tail_ms: floor_ms };
+            if queues {
+                let most_is_best = replicas_are_free
+                    && config.server.more_replicas_never_hurt(replicas, &self.workload);
+                let fewest = if most_is_best { most } else { replicas };
+                self.list
+                    .push(candidate(config, index, fewest, most).with_latency(Known::Floor, floor));
+                continue;
+            }
             // Without queueing, all but the power is known already, and more replicas never help.
-            candidate.open = queues || self.needs_power;
-            if candidate.open || !self.repeats_the_last(&candidate) {
-                self.list.push(candidate);
+            let known = if self.needs_power { Known::Bound } else { Known::Predicted };
+            let only = candidate(config, index, replicas, replicas).with_latency(known, floor);
+            if only.is_open() || !self.repeats_the_last(&only) {
+                self.list.push(only);
             }
         }
     }
@@ -115,7 +151,7 @@ impl<'a> Candidates<'a> {
     /// No candidate, open or not, weighs more than this.
     pub fn worst(&self, weights: &Attributes) -> f64 {
         let at_its_worst = |known: &Candidate| {
-            if !known.open {
+            if !known.is_open() {
                 return weights.dot(&known.attributes);
             }
             let config = &self.configs[known.config as usize];
@@ -129,45 +165,52 @@ impl<'a> Candidates<'a> {
         self.list.iter().map(at_its_worst).fold(f64::MIN, f64::max)
     }
 
-    /// Predicts one count in the range of an open candidate that was taken off the list, and
-    /// appends that count and the ranges on either side of it.
+    /// Replaces an open candidate, which was taken off the list, by what is closer to the truth:
+    /// its two halves, or for a single count its prediction.
     pub fn split(&mut self, open: Candidate) {
-        let config = &self.configs[open.config as usize];
-        let ordered = self.workload.more_replicas_never_hurt();
-        // The best count is usually near the start of the range.
-        let stride =
-            if ordered { (open.replicas / 2).min((open.up_to - open.replicas) / 2) } else { 0 };
-        let replicas = open.replicas + stride;
-        let prediction = config.server.predict(replicas, &self.workload);
         self.predictions += 1;
-        let with_latency = |mut candidate: Candidate, mean_ms, excess_ms| {
-            candidate.attributes[Attribute::Mean] = mean_ms;
-            candidate.attributes[Attribute::Excess] = excess_ms;
-            candidate
-        };
-        let (floor_ms, floor_excess_ms) =
-            (open.attributes[Attribute::Mean], open.attributes[Attribute::Excess]);
-        let at_the_floor =
-            prediction.tail_ms <= config.server.floor_ms() * (1.0 + 1e-9) && !self.needs_power;
-        if replicas < open.up_to && !at_the_floor {
-            let more = candidate(config, open.config, replicas + 1, open.up_to);
-            self.list.push(with_latency(more, floor_ms, floor_excess_ms));
+        if open.replicas == open.up_to && open.known == Known::Bound {
+            return self.predict(open);
         }
+        let config = &self.configs[open.config as usize];
+        if self.predictions > self.most_predictions {
+            let next = open.replicas + 1 + open.replicas / SAMPLED_STRIDE;
+            let more = candidate(config, open.config, next, open.up_to);
+            self.list.extend(
+                (next <= open.up_to).then(|| more.with_latency(open.known, open.latency())),
+            );
+            return self.predict(Candidate { up_to: open.replicas, ..open });
+        }
+        // The best count is usually near the start of the range.
+        let middle = open.replicas + (open.replicas / 2).min((open.up_to - open.replicas) / 2);
+        let bound = config.server.bound(open.replicas..=middle, &self.workload);
+
+        // Once nothing waits, more replicas can gain nothing but a lower power.
+        let is_floor = |tail_ms: f64| tail_ms <= config.server.floor_ms() * (1.0 + 1e-9);
+        let more_are_useless = !self.needs_power
+            && is_floor(bound.tail_ms)
+            && is_floor(config.server.predict(middle, &self.workload).tail_ms);
+        if middle < open.up_to && !more_are_useless {
+            let more = candidate(config, open.config, middle + 1, open.up_to);
+            self.list.push(more.with_latency(open.known, open.latency()));
+        }
+        if bound.tail_ms <= self.max_latency_ms {
+            self.list.push(Candidate { up_to: middle, ..open }.with_latency(Known::Bound, bound));
+        }
+    }
+
+    fn predict(&mut self, single: Candidate) {
+        let config = &self.configs[single.config as usize];
+        let prediction = config.server.predict(single.replicas, &self.workload);
         if prediction.tail_ms > self.max_latency_ms {
             return;
         }
-        let (mean_ms, excess_ms) = (prediction.mean_ms, prediction.tail_ms - prediction.mean_ms);
-        if stride > 0 {
-            let fewer = candidate(config, open.config, open.replicas, replicas - 1);
-            self.list.push(with_latency(fewer, mean_ms, excess_ms));
-        }
-        let mut exact =
-            with_latency(candidate(config, open.config, replicas, replicas), mean_ms, excess_ms);
+        let mut predicted = single.with_latency(Known::Predicted, prediction.latency());
         if self.needs_power {
-            let watts = config.offer.watts(prediction.busy, prediction.mean_batch);
-            exact.attributes[Attribute::Power] = f64::from(replicas) * watts.unwrap_or(0.0);
+            let watts = config.offer.watts(prediction.busy, prediction.mean_batch).unwrap_or(0.0);
+            predicted.attributes[Attribute::Power] = f64::from(single.replicas) * watts;
         }
-        self.list.push(Candidate { open: false, ..exact });
+        self.list.push(predicted);
     }
 }
 
@@ -180,5 +223,5 @@ fn candidate(config: &Config, index: u32, replicas: u32, up_to: u32) -> Candidat
         attributes[resource.into()] = count * offer.resources.amount(resource);
     }
     attributes[Attribute::Batch] = f64::from(config.batch);
-    Candidate { attributes, config: index, replicas, up_to, open: true }
+    Candidate { attributes, config: index, replicas, up_to, known: Known::Floor }
 }

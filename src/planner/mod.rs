@@ -31,7 +31,9 @@ use crate::base::reason::Reason;
 use crate::pipeline::Goal;
 use explain::causes::short_replicas;
 
-const MOST_QUICK_CONFIGS: usize = 1500;
+const MOST_QUICK_CONFIGS: usize = 300;
+/// The first plan on a profile solves its chains, whose work grows with the batch size.
+const LARGEST_QUICK_BATCH: u32 = 64;
 
 /// The optimum, or the best effort with its causes.
 pub fn plan(problem: &Problem) -> Plan {
@@ -49,9 +51,15 @@ pub fn quick_plan(problem: &Problem) -> Option<Plan> {
     // The budget cannot stop the first bound, whose work grows with the size of the problem.
     let configs: usize = problem.stages().iter().map(|stage| stage.menu.len()).sum();
     let size = configs * problem.pipeline().graph.paths.len();
-    let ordered =
-        problem.stages().iter().all(|stage| stage.unit_workload.more_replicas_never_hurt());
-    if size > if ordered { MOST_QUICK_CONFIGS } else { MOST_QUICK_CONFIGS / 20 } {
+    // With a batch wait or fan-out, the bound is loose and many counts are predicted.
+    let is_plain = |stage: &StageTerms| {
+        stage.unit_workload.batch_wait_ms == 0.0 && stage.unit_workload.group == 1.0
+    };
+    let mut menus = problem.stages().iter().flat_map(|stage| stage.menu.iter());
+    if size > MOST_QUICK_CONFIGS
+        || !problem.stages().iter().all(is_plain)
+        || menus.any(|config| config.batch > LARGEST_QUICK_BATCH)
+    {
         return None;
     }
     match solve(problem, &mut Budget::quick()) {

@@ -3,9 +3,11 @@
 mod batched;
 mod compose;
 mod server;
+mod upstream;
 mod workload;
 
-pub use batched::Batched;
+pub use batched::{Batched, Factors};
 pub use compose::{PathLatency, excess_weight, tail_mass};
 pub use server::Server;
-pub use workload::{Prediction, Queueing, Weighting, Workload};
+pub use upstream::Upstream;
+pub use workload::{Latency, Prediction, Queueing, Weighting, Workload};

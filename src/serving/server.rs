@@ -1,7 +1,8 @@
 //! All that the planner and the controller know of how a replica serves.
 
-use super::batched::{self, Batched};
-use super::{Prediction, Queueing, Weighting, Workload};
+use std::ops::RangeInclusive;
+
+use super::{Batched, Latency, Prediction, Queueing, Upstream, Weighting, Workload};
 
 #[derive(Debug, Clone)]
 pub enum Server {
@@ -39,9 +40,29 @@ impl Server {
 
     pub fn predict(&self, replicas: u32, workload: &Workload) -> Prediction {
         match self {
-            Self::Batched(server) => {
-                batched::predict(server.curve(), server.batch, replicas, workload)
-            }
+            Self::Batched(server) => server.predict(replicas, workload),
+        }
+    }
+
+    /// No count in `replicas` is predicted a lower mean or a lower tail. The solver's pruning rests
+    /// on this. All the counts must keep up with the workload.
+    pub fn bound(&self, replicas: RangeInclusive<u32>, workload: &Workload) -> Latency {
+        match self {
+            Self::Batched(server) => server.bound(replicas, workload),
+        }
+    }
+
+    /// Whether from `fewest` on, one more replica never raises the predicted mean or tail.
+    pub fn more_replicas_never_hurt(&self, fewest: u32, workload: &Workload) -> bool {
+        match self {
+            Self::Batched(server) => server.more_replicas_never_hurt(fewest, workload),
+        }
+    }
+
+    /// The bursts that it sends on, by its rate of requests.
+    pub fn bursts(&self, workload: &Workload) -> Upstream {
+        match self {
+            Self::Batched(server) => server.bursts(workload),
         }
     }
 
@@ -49,9 +70,7 @@ impl Server {
     /// rate is ignored.
     pub fn highest_rate(&self, replicas: u32, workload: &Workload, latency_ms: f64) -> f64 {
         match self {
-            Self::Batched(server) => {
-                batched::highest_rate(server.curve(), server.batch, replicas, workload, latency_ms)
-            }
+            Self::Batched(server) => server.highest_rate(replicas, workload, latency_ms),
         }
     }
 

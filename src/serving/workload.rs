@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::Upstream;
+
 /// Above this, a queue takes so long to settle that no steady-state figure means anything.
 const MAX_UTILIZATION: f64 = 0.985;
 
@@ -27,8 +29,10 @@ pub struct Workload {
     pub batch_wait_ms: f64,
     /// The share of requests that may be slower than the predicted tail.
     pub tail: f64,
-    pub has_parents: bool,
-    /// How many stages follow on the longest way to an exit.
+    /// By `items_rps`.
+    pub upstream: Upstream,
+    /// The stages on the longest path through this one, and on the longest way from it to an exit.
+    pub path_stages: u32,
     pub stages_after: u32,
 }
 
@@ -41,6 +45,25 @@ pub struct Prediction {
     /// The share of the time in which a replica runs a batch.
     pub busy: f64,
     pub mean_batch: f64,
+}
+
+/// The two figures of a prediction that latency along a path is made of.
+#[derive(Debug, Clone, Copy)]
+pub struct Latency {
+    pub mean_ms: f64,
+    pub tail_ms: f64,
+}
+
+impl Prediction {
+    pub fn latency(self) -> Latency {
+        Latency { mean_ms: self.mean_ms, tail_ms: self.tail_ms }
+    }
+}
+
+impl Latency {
+    pub fn min(self, other: Self) -> Self {
+        Self { mean_ms: self.mean_ms.min(other.mean_ms), tail_ms: self.tail_ms.min(other.tail_ms) }
+    }
 }
 
 impl Workload {
@@ -58,11 +81,9 @@ impl Workload {
         rounded_up.max(u32::from(self.items_rps > 0.0))
     }
 
-    /// With a batch wait, more replicas fill their batches more slowly. A request's items that
-    /// scatter over more replicas are likelier to meet a slow one.
-    pub fn more_replicas_never_hurt(&self) -> bool {
-        let scatters = self.group > 1.0 && self.queueing == Queueing::PerReplica;
-        self.batch_wait_ms == 0.0 && !scatters
+    /// A path's allowance of late requests, shared out among its stages.
+    pub(super) fn rare_tail(&self) -> f64 {
+        self.tail / f64::from(self.path_stages)
     }
 
     pub(super) fn max_utilization(&self) -> f64 {

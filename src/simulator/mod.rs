@@ -13,7 +13,7 @@ use rand::SeedableRng;
 pub use queue::{Activity, Work};
 pub use requests::Outcome;
 pub use station::Station;
-pub use steady::{Simulated, simulate};
+pub use steady::{Simulated, send_poisson, simulate};
 
 use crate::base::error::{Error, Result};
 use crate::pipeline::{Pipeline, Queueing};

@@ -53,13 +53,8 @@ pub fn simulate(
             format!("must be at most {most} for this pipeline's stages and fanout"),
         ));
     }
-    let mut simulator = Simulator::new(pipeline, f64::INFINITY, seed);
-    for (station, allocation) in simulator.stations.iter_mut().zip(allocations) {
-        station.start(allocation);
-    }
-    let window = (WINDOW_ITEMS / items_each).ceil() as usize;
-    let (mut latencies_ms, duration_ms) =
-        send_poisson(&mut simulator, rate_rps, requests, window, seed, cancel)?;
+    let Run { mut simulator, mut latencies_ms, duration_ms } =
+        send_poisson(pipeline, allocations, rate_rps, requests, seed, cancel)?;
 
     let mut busy = Vec::new();
     let mut joules = Some(0.0);
@@ -97,15 +92,28 @@ pub fn simulate(
     })
 }
 
-/// Returns the latencies after the warm-up, and the time of the last arrival.
-fn send_poisson(
-    simulator: &mut Simulator,
+#[derive(Debug)]
+pub struct Run {
+    simulator: Simulator,
+    /// Of the requests after the warm-up.
+    pub latencies_ms: Vec<f32>,
+    /// Until the last arrival.
+    duration_ms: f64,
+}
+
+pub fn send_poisson(
+    pipeline: &Pipeline,
+    allocations: &[Allocation],
     rate_rps: f64,
     requests: usize,
-    window: usize,
     seed: u64,
     cancel: &Cancel,
-) -> Result<(Vec<f32>, f64)> {
+) -> Result<Run> {
+    let mut simulator = Simulator::new(pipeline, f64::INFINITY, seed);
+    for (station, allocation) in simulator.stations.iter_mut().zip(allocations) {
+        station.start(allocation);
+    }
+    let window = (WINDOW_ITEMS / pipeline.graph.items_per_request()).ceil() as usize;
     let mut random = Random::seed_from_u64(!seed);
     let gap_ms = 1000.0 / rate_rps;
     let warm_from = gap_ms * requests as f64 / 20.0;
@@ -124,5 +132,5 @@ fn send_poisson(
         let counted = simulator.advance(until).filter(|outcome| outcome.born >= warm_from);
         latencies_ms.extend(counted.map(|outcome| outcome.latency_ms as f32));
     }
-    Ok((latencies_ms, now))
+    Ok(Run { simulator, latencies_ms, duration_ms: now })
 }

@@ -2,10 +2,12 @@
 
 use rand::RngExt;
 use serde_json::{Value, json};
+use trimtab::base::limits::Limits;
 use trimtab::pipeline::{Allocation, Goal};
-use trimtab::planner::{self, Plan, Problem};
+use trimtab::planner::{self, Pin, Plan, Problem};
 use trimtab::simulator::Random;
 
+use crate::world::wide::{WideStage, wide_chain};
 use crate::world::{Shape, between, pick, resolve, seeded};
 
 /// Two figures, the first deciding, where less is better.
@@ -98,12 +100,68 @@ fn small_problem(seed: u64) -> Problem {
     Problem::new(&resolve(spec, &shape.draw(&mut random)), between(&mut random, 5.0, 200.0))
 }
 
+/// Large batches, and flat, steep and stepped profiles, on up to 60 replicas.
+fn small_wide_problem(seed: u64) -> Problem {
+    let random = &mut seeded(seed);
+    let count = pick(random, &[1, 1, 2]);
+    let (mut spec, catalog) = wide_chain(random, count, WideStage::any);
+    let percentile = pick(random, &[50.0, 95.0, 99.0, 99.9]);
+    spec["slo"] = json!({"factor": between(random, 1.2, 8.0), "percentile": percentile});
+    spec["objective"] = json!({"goal": pick(random, &["cost", "accuracy", "energy"])});
+    for stage in spec["stages"].as_array_mut().unwrap() {
+        stage["max_replicas"] = (if count == 1 { 60 } else { 12 }).into();
+        if random.random_bool(0.5) {
+            stage["batches"] = json!([stage["batches"].as_array().unwrap().last()]);
+        }
+    }
+    Problem::new(&resolve(spec, &catalog), between(random, 10.0, 1500.0))
+}
+
 #[test]
 fn plans_equal_a_brute_force_search() {
+    assert_equal_to_brute_force(small_problem);
+}
+
+#[test]
+fn plans_equal_it_with_large_batches_flat_profiles_and_shared_queues() {
+    assert_equal_to_brute_force(small_wide_problem);
+}
+
+/// Too many replicas to try them all, so each choice of variants is planned for its cost.
+#[test]
+fn the_most_accurate_plan_under_a_cost_limit_is_the_best_of_all_choices_of_variants() {
+    let shape = Shape { tasks: 5, variants: 3, hardware: 2, batches: &[1, 4, 16], spread: false };
+    for seed in 0..6 {
+        let random = &mut seeded(seed);
+        let spec = json!({"slo": {"factor": between(random, 3.0, 10.0)}, "stages": shape.chain()});
+        let free =
+            Problem::new(&resolve(spec, &shape.draw(random)), between(random, 500.0, 3000.0));
+        let max_cost_per_hour = Some(0.5 * planner::plan(&free).cost_per_hour);
+        let problem = free.with_limits(Limits { max_cost_per_hour, ..Limits::default() });
+        let with_variants = |choice: usize| {
+            let pin = |task: usize| Pin {
+                name: format!("s{task}"),
+                model: Some(format!("t{task}-v{}", choice / 3_usize.pow(task as u32) % 3)),
+                hardware: None,
+                batch: None,
+                replicas: None,
+            };
+            let pinned = planner::pinned(&free, &Vec::from_iter((0..5).map(pin))).unwrap();
+            let allocations =
+                planner::solve(&pinned, &mut planner::Budget::full()).allocations()?;
+            let plan = Plan::of(&problem, &allocations);
+            plan.feasible.then(|| rank(&problem, &plan))
+        };
+        let best = (0..243).filter_map(with_variants).reduce(|a, b| if b < a { b } else { a });
+        assert_eq!(Some(rank(&problem, &planner::plan(&problem))), best, "seed {seed}");
+    }
+}
+
+fn assert_equal_to_brute_force(draw: fn(u64) -> Problem) {
     let cases = std::env::var("TRIMTAB_CASES").map_or(300, |cases| cases.parse().unwrap());
     let mut feasible = 0;
     for seed in 0..cases {
-        let problem = small_problem(seed);
+        let problem = draw(seed);
         let plan = planner::plan(&problem);
         let best = best_of_all(&problem, &mut Vec::new());
         assert_eq!(plan.feasible, best.is_some(), "seed {seed}: {plan:#?}");

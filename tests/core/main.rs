@@ -5,6 +5,7 @@ mod brute_force;
 mod edits;
 mod files;
 mod imports;
+mod latency_model;
 mod layers;
 mod plans;
 mod power;

@@ -1,16 +1,14 @@
-//! The simulator against queueing theory, and plans against the simulator.
+//! The simulator against queueing theory.
 
 use std::sync::Arc;
 
-use rand::RngExt;
 use serde_json::{Value, json};
 use trimtab::base::cancel::Cancel;
 use trimtab::catalog::Measurement;
 use trimtab::pipeline::{AllocatedPool, Allocation, Pipeline};
-use trimtab::planner::{Budget, Problem, solve};
 use trimtab::simulator::{Simulated, simulate};
 
-use crate::world::{any_problem, catalog, gpu, model, pick, resolve, run, seeded};
+use crate::world::{catalog, gpu, model, resolve, run};
 
 /// Stages that all take 10 ms for a batch of up to `batch`.
 fn constant(mut stages: Value, queueing: &str, batch: u32, p99_ms: Option<f64>) -> Arc<Pipeline> {
@@ -95,79 +93,6 @@ fn idle_stages_add_up_along_the_longest_branch() {
     );
     assert_near(idle_ms(json!([{"name": "a", "batch_wait_ms": 7}]), 4), 17.0);
     assert_near(idle_ms(json!([{"name": "a", "batch_wait_ms": 7, "fanout": 4}]), 4), 10.0);
-}
-
-#[test]
-fn plans_for_drawn_graphs_hold_their_slo_in_the_simulator() {
-    let mut planned = 0;
-    for seed in 1000..1080 {
-        let problem = any_problem(seed);
-        let (pipeline, rate_rps) = (problem.pipeline(), problem.rate_rps());
-        let Some(allocations) = solve(&problem, &mut Budget::full()).allocations() else {
-            continue;
-        };
-        let latency_ms = simulate(pipeline, &allocations, rate_rps, 200_000, seed, Cancel::never())
-            .unwrap()
-            .latency_ms;
-        assert!(
-            latency_ms <= 1.03 * pipeline.slo.limit_ms,
-            "seed {seed}: {latency_ms} against {}",
-            pipeline.slo.limit_ms
-        );
-        planned += 1;
-    }
-    assert!(planned > 60);
-}
-
-/// The solver's bounds on ranges of replica counts rest on this.
-#[test]
-fn in_the_model_more_replicas_never_hurt() {
-    for problem in (0..150).map(any_problem) {
-        let ordered = (0..problem.stages().len())
-            .filter(|&stage| problem.workload(stage).more_replicas_never_hurt());
-        for stage in ordered {
-            for config in problem.stages()[stage].menu.iter().step_by(5) {
-                let predictions: Vec<_> =
-                    (1..120).map(|count| problem.predict(stage, config, count)).collect();
-                for pair in predictions.windows(2) {
-                    let no_worse = pair[1].tail_ms <= pair[0].tail_ms * 1.001
-                        && pair[1].mean_ms <= pair[0].mean_ms * 1.001;
-                    assert!(
-                        no_worse,
-                        "{pair:?} at batch {} under {:?}",
-                        config.batch,
-                        problem.workload(stage)
-                    );
-                }
-            }
-        }
-    }
-}
-
-#[test]
-fn a_staircase_is_predicted_safely_whether_it_is_declared_or_measured() {
-    for seed in 0..60 {
-        let mut random = seeded(seed);
-        let (fixed, batch) = (random.random_range(0.05..0.95), pick(&mut random, &[4, 8, 16, 32]));
-        let is_declared = seed % 2 == 0;
-        let sizes = (1..=32_u32).filter(|size| !is_declared || size.is_power_of_two());
-        let padded_ms =
-            |size: u32| 10.0 * (fixed + (1.0 - fixed) * f64::from(size.next_power_of_two()));
-        let runs = sizes.map(|size| run("m", "h", size, padded_ms(size))).collect();
-        let padding = if is_declared { "measured" } else { "none" };
-        let stage = json!({"name": "s", "variants": ["m"], "batches": [batch], "padding": padding});
-        let spec = json!({"slo": {"latency_ms": 1000}, "stages": [stage]});
-        let pipeline = resolve(spec, &catalog(vec![gpu("h", 1.0)], vec![model("m", 0.9)], runs));
-        let allocation = Allocation::single(pipeline.stages[0].menu[0].clone(), 1);
-        assert_eq!(allocation.main.config.offer.profile.curve.at(5.0).latency_ms, padded_ms(8));
-
-        let rate_rps = random.random_range(0.2..0.9) * allocation.main.config.server.capacity_rps();
-        let predicted_ms =
-            Problem::new(&pipeline, rate_rps).predict(0, &allocation.main.config, 1).tail_ms;
-        let real = simulate(&pipeline, &[allocation], rate_rps, 200_000, seed, Cancel::never());
-        let ratio = predicted_ms / real.unwrap().latency_ms;
-        assert!((0.92..2.5).contains(&ratio), "seed {seed}: {ratio}");
-    }
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Catalogs and pipelines for tests and benchmarks: given, or drawn from a seed.
 
+pub mod wide;
+
 use std::sync::Arc;
 
 use rand::seq::IndexedRandom;
@@ -91,6 +93,11 @@ impl Shape<'_> {
 
     /// More accurate variants are slower, and dearer hardware is faster, both with noise.
     pub fn draw(&self, random: &mut Random) -> Catalog {
+        self.draw_with(random, |ms| ms)
+    }
+
+    /// `measure` turns a batch's true time into the one that is stored.
+    pub fn draw_with(&self, random: &mut Random, mut measure: impl FnMut(f64) -> f64) -> Catalog {
         let kinds =
             &[("small", 0.5, 1.0), ("medium", 1.2, 1.9), ("large", 2.0, 2.8), ("huge", 3.5, 4.2)]
                 [..self.hardware];
@@ -106,8 +113,9 @@ impl Shape<'_> {
                 for (hardware, _, speed) in kinds {
                     let one_ms = base_ms * 8f64.powf(size) / speed * random.random_range(0.8..1.25);
                     for &batch in self.batches {
-                        let latency_ms =
-                            one_ms * (fixed_share + (1.0 - fixed_share) * f64::from(batch));
+                        let latency_ms = measure(
+                            one_ms * (fixed_share + (1.0 - fixed_share) * f64::from(batch)),
+                        );
                         let latency_p99_ms = p99_ratio.map(|ratio| ratio * latency_ms);
                         runs.push(Measurement {
                             latency_p99_ms,

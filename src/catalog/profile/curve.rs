@@ -20,18 +20,16 @@ type Knot = (f64, Service);
 pub struct Curve {
     /// Never empty, and in rising order of batch size.
     knots: Vec<(f64, Service)>,
-    has_spread: bool,
     has_steps: bool,
 }
 
 impl Curve {
-    pub(super) fn new(knots: Vec<(f64, Service)>) -> Self {
+    pub fn new(knots: Vec<(f64, Service)>) -> Self {
         let is_a_step = |four: &[Knot]| {
             let [before, riser, after] = [0, 1, 2].map(|at| slope(&four[at], &four[at + 1]));
             riser > STEP_STEEPNESS * before.max(after)
         };
-        let has_spread = knots.iter().any(|knot| knot.1.spread > 0.0);
-        Self { has_spread, has_steps: knots.windows(4).any(is_a_step), knots }
+        Self { has_steps: knots.windows(4).any(is_a_step), knots }
     }
 
     /// The curve of a server that pads each batch up to the next knot.
@@ -42,31 +40,11 @@ impl Curve {
             knots.extend((first < last).then_some((first, service)));
             knots.push((last, service));
         }
-        Self { knots, has_spread: self.has_spread, has_steps: true }
-    }
-
-    /// For a curve with steps, the line over their corners, up to `batch`: its least concave
-    /// majorant. It is nowhere below the curve, and meets it at `batch`.
-    pub fn over_steps(&self, batch: f64) -> Option<Self> {
-        let smaller = self.has_steps.then(|| self.knots.iter().filter(|knot| knot.0 < batch))?;
-        let mut knots: Vec<Knot> = Vec::new();
-        for knot in smaller.copied().chain([(batch, self.at(batch))]) {
-            while let [.., before, last] = &knots[..]
-                && slope(before, last) < slope(last, &knot)
-            {
-                knots.pop();
-            }
-            knots.push(knot);
-        }
-        Some(Self { knots, has_spread: self.has_spread, has_steps: false })
+        Self { knots, has_steps: true }
     }
 
     pub fn has_steps(&self) -> bool {
         self.has_steps
-    }
-
-    pub fn has_spread(&self) -> bool {
-        self.has_spread
     }
 
     /// A batch smaller than any measured is taken to last as long as the smallest measured.

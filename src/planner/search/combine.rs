@@ -2,7 +2,7 @@
 //!
 //! A partial plan is dropped when its bound is too high, or when another is no worse on any count.
 
-use super::layers::{COST, Layer, Layers, OBJECTIVE, TIE_BREAK};
+use super::layers::{ACCURACY_LOSS, COST, Layer, Layers, OBJECTIVE, TIE_BREAK};
 use crate::base::numbers::tolerance;
 use crate::planner::budget::Budget;
 use crate::planner::candidates::Candidate;
@@ -12,6 +12,9 @@ use crate::planner::candidates::Candidate;
 const MOST_PARTIAL_PLANS: usize = 30_000;
 /// How many are kept once the budget is spent.
 const LAST_RESORT_PLANS: usize = 300;
+/// How many a first, narrow pass keeps. It seldom misses the best plan, and knowing that plan
+/// spares the full pass most of its work.
+const BEAM_WIDTH: usize = 64;
 /// Partial plans are sorted so that one which beats another stands shortly before it.
 const RIVALS: usize = 24;
 
@@ -42,22 +45,61 @@ struct Generation {
 
 /// Tries every plan within `gap` of the bound, and returns the best that is now known.
 pub fn explore(
-    layers: &Layers,
-    gap: f64,
-    best: Option<Found>,
+    layers: &mut Layers,
+    mut gap: f64,
+    mut best: Option<Found>,
     budget: &mut Budget,
 ) -> Option<Found> {
+    let mut width = BEAM_WIDTH;
+    loop {
+        if let Some(best) = best.as_ref().filter(|_| layers.program.seeks_accuracy_alone()) {
+            layers.most_loss = layers.most_loss.min(cutoff(layers, best, f64::MAX));
+            gap = layers.most_loss - layers.bound;
+        }
+        let (found, was_cut) = pass(layers, gap, best.as_ref(), width, budget);
+        if found.is_none() {
+            width = usize::MAX;
+        }
+        best = found.or(best);
+        if !was_cut || (budget.exhausted && best.is_some()) {
+            return best;
+        }
+    }
+}
+
+/// A plan that is better than `best`, and whether `width` kept any from being tried.
+fn pass(
+    layers: &Layers,
+    gap: f64,
+    best: Option<&Found>,
+    width: usize,
+    budget: &mut Budget,
+) -> (Option<Found>, bool) {
+    let mut was_cut = false;
     let root = Partial { parent: 0, pick: 0, reduced_cost: 0.0, latency_ms: 0.0 };
     let mut current = Generation { plans: vec![root], sums: vec![0.0; layers.width] };
     let mut history = Vec::with_capacity(layers.list.len());
     for (depth, layer) in layers.list.iter().enumerate() {
-        // Any complete plan is worth having, even one beyond the gap.
+        // A complete plan is worth having even if its reduced costs are beyond the gap.
         let gap = if depth + 1 == layers.list.len() { f64::MAX } else { gap };
-        let grown = extend(layers, layer, &current, gap, best.as_ref());
+        let grown = extend(layers, layer, &current, gap, best);
         budget.spend((current.plans.len() * layer.shortlist.len() + 4 * grown.plans.len()) as u64);
         history.push(current.plans);
-        current = if gap == f64::MAX { grown } else { thin_out(layers, layer, grown, budget) };
+        if gap == f64::MAX {
+            return (best_of(layers, &grown, &history), was_cut);
+        }
+        let mut kept = undominated(layers, layer, &grown);
+        let room = room(layers, budget);
+        was_cut |= width < room.min(kept.len());
+        budget.exhausted |= room < kept.len() && room <= width;
+        keep_most_promising(&mut kept, &grown, room.min(width));
+        current = grown.only(&kept, layers.width);
     }
+    (None, was_cut)
+}
+
+/// The best of the complete plans, traced back through the `history` of its parents.
+fn best_of(layers: &Layers, current: &Generation, history: &[Vec<Partial>]) -> Option<Found> {
     let rank = |at: usize| {
         let sums = &current.sums[at * layers.width..];
         [sums[OBJECTIVE], sums[TIE_BREAK], current.plans[at].latency_ms]
@@ -67,11 +109,11 @@ pub fn explore(
             rank(a).into_iter().zip(rank(b)).find(|(a, b)| (a - b).abs() > tolerance(*b));
         if deciding.is_some_and(|(a, b)| b < a) { b } else { a }
     };
-    let Some(winner) = (0..current.plans.len()).reduce(better) else { return best };
+    let winner = (0..current.plans.len()).reduce(better)?;
     let [objective, tie_break, latency_ms] = rank(winner);
     let mut candidates = vec![layers.list[0].shortlist[0].1; layers.list.len()];
     let mut plan = current.plans[winner];
-    for (layer, parents) in layers.list.iter().zip(&history).rev() {
+    for (layer, parents) in layers.list.iter().zip(history).rev() {
         candidates[layer.stage] = layer.shortlist[plan.pick as usize].1;
         plan = parents[plan.parent as usize];
     }
@@ -126,13 +168,13 @@ fn cutoff(layers: &Layers, best: &Found, tie_break: f64) -> f64 {
     best.objective - (0.999 * layers.program.objective_step).max(10.0 * tolerance(best.objective))
 }
 
-/// Drops the partial plans that another beats, and those there is no room for.
-fn thin_out(layers: &Layers, layer: &Layer, grown: Generation, budget: &mut Budget) -> Generation {
+/// The positions of the partial plans that no other was seen to beat.
+fn undominated(layers: &Layers, layer: &Layer, grown: &Generation) -> Vec<usize> {
     let sums = |at: usize| &grown.sums[at * layers.width..][..layers.width];
     let key = |at: usize| {
         // Rounded, so that sums which differ only in the order of adding sort together.
         let [objective, cost, accuracy_loss] =
-            [sums(at)[OBJECTIVE], sums(at)[COST], sums(at)[COST + 1]]
+            [sums(at)[OBJECTIVE], sums(at)[COST], sums(at)[ACCURACY_LOSS]]
                 .map(|sum| (sum * 1e9).round() as i64);
         (objective, cost, accuracy_loss, grown.plans[at].latency_ms.to_bits(), at)
     };
@@ -150,20 +192,27 @@ fn thin_out(layers: &Layers, layer: &Layer, grown: Generation, budget: &mut Budg
             kept.push(at);
         }
     }
-    // Wide sums and long shortlists leave room for fewer, which bounds memory.
-    let room = match budget.exhausted {
-        true => LAST_RESORT_PLANS,
-        false => MOST_PARTIAL_PLANS.min(layers.room()),
-    };
-    if kept.len() > room {
-        budget.exhausted = true;
-        kept.select_nth_unstable_by(room, |&a, &b| {
-            grown.plans[a].reduced_cost.total_cmp(&grown.plans[b].reduced_cost)
-        });
-        kept.truncate(room);
+    kept
+}
+
+/// Wide sums and long shortlists leave room for fewer partial plans, which bounds memory.
+fn room(layers: &Layers, budget: &Budget) -> usize {
+    if budget.exhausted { LAST_RESORT_PLANS } else { MOST_PARTIAL_PLANS.min(layers.room()) }
+}
+
+fn keep_most_promising(kept: &mut Vec<usize>, grown: &Generation, most: usize) {
+    if kept.len() > most {
+        let reduced_cost = |at: usize| grown.plans[at].reduced_cost;
+        kept.select_nth_unstable_by(most, |&a, &b| reduced_cost(a).total_cmp(&reduced_cost(b)));
+        kept.truncate(most);
     }
-    Generation {
-        plans: kept.iter().map(|&at| grown.plans[at]).collect(),
-        sums: kept.iter().flat_map(|&at| sums(at)).copied().collect(),
+}
+
+impl Generation {
+    fn only(&self, kept: &[usize], width: usize) -> Self {
+        Self {
+            plans: kept.iter().map(|&at| self.plans[at]).collect(),
+            sums: kept.iter().flat_map(|&at| &self.sums[at * width..][..width]).copied().collect(),
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The stages in the order they are combined, and the bounds on what the later ones can add.
 
+use super::knapsack::Knapsack;
 use super::program::Program;
 use super::relaxation::{Bound, Constraint, Multiplier};
 use crate::base::numbers::tolerance;
@@ -11,8 +12,8 @@ use crate::serving::{PathLatency, tail_mass};
 /// for each multiplier.
 pub const OBJECTIVE: usize = 0;
 pub const TIE_BREAK: usize = 1;
-/// Followed by the accuracy loss.
 pub const COST: usize = 2;
+pub const ACCURACY_LOSS: usize = 3;
 const REDUCED_COST: usize = 4;
 const FIRST_CAP: usize = 5;
 
@@ -34,6 +35,8 @@ pub struct Layer {
     pub least_rest: Vec<f64>,
     most_rest: Vec<f64>,
     costs_to_go: Vec<CostToGo>,
+    /// The later layers, if accuracy has a price.
+    knapsack: Option<Knapsack>,
 }
 
 /// The later layers, as one multiplier sees them.
@@ -50,6 +53,8 @@ pub struct Layers<'a> {
     pub list: Vec<Layer>,
     pub width: usize,
     pub bound: f64,
+    /// The most accuracy that a plan worth having loses.
+    pub most_loss: f64,
     multipliers: &'a [Multiplier<'a>],
     first_path: usize,
     first_multiplier: usize,
@@ -61,16 +66,20 @@ impl<'a> Layers<'a> {
         stages: &[Candidates],
         shortlists: Vec<Shortlist>,
         bound: &'a Bound,
+        gap: f64,
     ) -> Self {
         let first_path = FIRST_CAP + program.caps.len();
         let first_multiplier = first_path + 2 * program.problem.pipeline().graph.paths.len();
         let (multipliers, width) =
             (&bound.multipliers[..], first_multiplier + bound.multipliers.len());
+        let allowance = accuracy_allowance(program, bound, gap);
+        let mut knapsack = allowance.map(|(price, _)| Knapsack::new(price));
         let mut layers = Self {
             program,
             list: Vec::new(),
             width,
             bound: bound.value,
+            most_loss: allowance.map_or(f64::INFINITY, |(_, most)| most),
             multipliers,
             first_path,
             first_multiplier,
@@ -86,6 +95,10 @@ impl<'a> Layers<'a> {
             ];
         for (stage, shortlist) in order.into_iter().rev() {
             let steps = layers.steps(stage, &stages[stage], &shortlist);
+            let losses = shortlist.iter().map(|(reduced_cost, candidate)| {
+                (candidate.attributes[Attribute::AccuracyLoss], *reduced_cost)
+            });
+            let with_this_stage = knapsack.as_ref().map(|later| later.with(losses, gap));
             let layer = Layer {
                 stage,
                 shortlist,
@@ -93,6 +106,7 @@ impl<'a> Layers<'a> {
                 least_rest: least_rest.clone(),
                 most_rest: most_rest.clone(),
                 costs_to_go: costs_to_go.clone(),
+                knapsack: std::mem::replace(&mut knapsack, with_this_stage),
             };
             let steps = || layer.steps.chunks_exact(width);
             for sum in 0..width {
@@ -155,6 +169,18 @@ impl<'a> Layers<'a> {
     }
 
     /// A lower bound on how far any completion's objective is above the bound.
+    ///
+    /// For any plan that fits, objective = bound + the sum of its reduced costs + each multiplier
+    /// times what the plan leaves unused of that limit. All these terms are positive or zero. This
+    /// takes the known reduced costs, and bounds the rest in two ways, of which the larger counts.
+    ///
+    /// The first looks at one limit at a time. What is unused of it is at least -s times itself,
+    /// for any s from -1 up. Written out, that is s times the known overuse, plus the later stages'
+    /// reduced costs at a multiplier 1 + s times as large, whose least sum is in `costs_to_go`.
+    /// The second is the `Knapsack`.
+    ///
+    /// Where accuracy is the objective, the gap is a floor on it, and what a plan leaves unused of
+    /// that floor counts too. The result is then within the gap only if some completion may be.
     pub fn least_reduced_cost(&self, layer: &Layer, sums: &[f64]) -> f64 {
         let (mut reduced_cost, mut imbalance) = (sums[REDUCED_COST], 0.0_f64);
         for (at, (multiplier, to_go)) in self.multipliers.iter().zip(&layer.costs_to_go).enumerate()
@@ -173,6 +199,10 @@ impl<'a> Layers<'a> {
                 imbalance = if shifted > imbalance { shifted } else { imbalance };
             }
         }
+        if let Some(knapsack) = &layer.knapsack {
+            let allowed = self.most_loss - sums[ACCURACY_LOSS];
+            imbalance = imbalance.max(knapsack.least_reduced_cost(allowed));
+        }
         reduced_cost + imbalance
     }
 
@@ -188,7 +218,8 @@ impl<'a> Layers<'a> {
     }
 
     /// Fills `counts` with all on which one partial plan must match another to beat it. A path's
-    /// latency counts twice: with the later stages' tails at their least and at their most.
+    /// latency counts twice: with the later stages' tails at their least and at their most. The
+    /// difference of two such latencies moves one way as those tails grow, so the ends decide.
     pub fn counts(&self, layer: &Layer, sums: &[f64], counts: &mut Vec<f64>) {
         counts.clear();
         counts.extend(
@@ -204,4 +235,18 @@ impl<'a> Layers<'a> {
         };
         (self.first_path..self.first_multiplier).step_by(2).map(move |at| total(at).total_ms())
     }
+}
+
+/// The price of accuracy loss, and the most of it that is allowed: by the floor, or by the gap
+/// where accuracy is the objective.
+fn accuracy_allowance(program: &Program, bound: &Bound, gap: f64) -> Option<(f64, f64)> {
+    if program.seeks_accuracy_alone() {
+        return Some((1.0, bound.value + gap));
+    }
+    bound.multipliers.iter().find_map(|multiplier| match multiplier.constraint {
+        Constraint::Cap(cap) if cap.attribute == Attribute::AccuracyLoss => {
+            Some((multiplier.value, multiplier.most))
+        }
+        _ => None,
+    })
 }

@@ -2,9 +2,10 @@
 //!
 //! The relaxation gives a bound and each candidate's reduced cost. The best plan is near the bound,
 //! so only candidates of small reduced cost are combined, and the gap widens until a plan is
-//! proven.
+//! proven. docs/solver.md works an example through, and says why the result is exact.
 
 mod combine;
+mod knapsack;
 mod layers;
 mod program;
 mod relaxation;
@@ -24,6 +25,8 @@ use relaxation::{Pricing, lower_bound};
 
 /// The length of a shortlist once the budget is spent.
 const LAST_RESORT_CANDIDATES: usize = 100;
+/// A candidate that beats another has about its reduced cost, so only this many are compared.
+const RIVALS: usize = 100;
 
 #[derive(Debug, Clone)]
 pub struct Solution {
@@ -35,7 +38,6 @@ pub struct Solution {
 #[derive(Debug, Clone, Copy)]
 pub struct Search<'a> {
     pub problem: &'a Problem,
-
     pub caps: &'a [Cap],
 }
 
@@ -47,7 +49,8 @@ impl Search<'_> {
         tie_break: Option<Attributes>,
         budget: &mut Budget,
     ) -> Option<Solution> {
-        let mut stages = Candidates::for_each_stage(self.problem, self.hints(objective, tie_break));
+        let mut stages =
+            Candidates::for_each_stage(self.problem, self.hints(objective, tie_break, budget));
         let worst = self.worst(objective, &stages);
         let objective_step = if objective == Attributes::only(Attribute::Cost) {
             self.problem.pipeline().price_step
@@ -73,10 +76,16 @@ impl Search<'_> {
         Some(Solution { allocations, totals, latency_ms: found.latency_ms })
     }
 
-    fn hints(&self, objective: Attributes, tie_break: Option<Attributes>) -> Hints {
+    fn hints(
+        &self,
+        objective: Attributes,
+        tie_break: Option<Attributes>,
+        budget: &Budget,
+    ) -> Hints {
         let (floors, others): (Vec<&Cap>, Vec<&Cap>) =
             self.caps.iter().partition(|cap| cap.attribute == Attribute::AccuracyLoss);
         Hints {
+            most_predictions: budget.predictions_left(),
             min_score: floors.iter().map(|cap| -cap.most).fold(f64::MIN, f64::max),
             replicas_are_free: others.is_empty()
                 && tie_break.is_none()
@@ -116,7 +125,8 @@ fn solve(program: &Program, stages: &mut [Candidates], budget: &mut Budget) -> O
         let pairs = stages.iter_mut().zip(&bound.stages);
         let shortlists =
             pairs.map(|(stage, pricing)| shortlist(program, stage, pricing, gap, budget)).collect();
-        best = explore(&Layers::new(program, stages, shortlists, &bound), gap, best, budget);
+        best =
+            explore(&mut Layers::new(program, stages, shortlists, &bound, gap), gap, best, budget);
         let proven = best.as_ref().is_some_and(|found| found.objective <= bound.value + gap);
         if proven || last_round || (budget.exhausted && (best.is_some() || !budget.needs_an_answer))
         {
@@ -152,9 +162,9 @@ fn shortlist(
     while let Some(candidate) = stage.list.get(index) {
         let reduced_cost = pricing.of(candidate, stage) - pricing.least;
         let too_large = || program.caps.iter().any(|cap| cap.rules_out(candidate, stage.configs));
-        if reduced_cost > gap || too_large() || (candidate.open && budget.exhausted) {
+        if reduced_cost > gap || too_large() || (candidate.is_open() && budget.exhausted) {
             index += 1;
-        } else if candidate.open {
+        } else if candidate.is_open() {
             let open = stage.list.swap_remove(index);
             stage.split(open);
             budget.spend(Budget::NODES_PER_PREDICTION);
@@ -187,8 +197,8 @@ fn shortlist(
         if budget.exhausted && kept.len() >= LAST_RESORT_CANDIDATES {
             break;
         }
-        let beaten_by = kept.iter().position(|other| beats(&other.1, &entry.1));
-        budget.spend(beaten_by.unwrap_or(kept.len()) as u64 / 4);
+        let beaten_by = kept.iter().rev().take(RIVALS).position(|other| beats(&other.1, &entry.1));
+        budget.spend(beaten_by.unwrap_or(kept.len().min(RIVALS)) as u64 / 4);
         if beaten_by.is_none() {
             kept.push(entry);
         }

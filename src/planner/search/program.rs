@@ -1,6 +1,6 @@
 //! The integer program that one search solves: a candidate for each stage, within caps and the SLO.
 
-use crate::planner::attributes::Attributes;
+use crate::planner::attributes::{Attribute, Attributes};
 use crate::planner::cap::Cap;
 use crate::planner::problem::Problem;
 
@@ -15,4 +15,10 @@ pub struct Program<'a> {
     pub worst: f64,
     /// Two plans' objectives are equal or at least this far apart. Zero if unknown.
     pub objective_step: f64,
+}
+
+impl Program<'_> {
+    pub fn seeks_accuracy_alone(&self) -> bool {
+        self.objective == Attributes::only(Attribute::AccuracyLoss) && self.tie_break.is_none()
+    }
 }

@@ -46,7 +46,7 @@ impl Pricing<'_> {
         let mut least_open = f64::INFINITY;
         for candidate in &stage.list {
             let price = self.of(candidate, stage);
-            if candidate.open {
+            if candidate.is_open() {
                 least_open = least_open.min(price);
             } else if price < self.least {
                 (best, self.least) = (Some(*candidate), price);
@@ -62,7 +62,7 @@ impl Pricing<'_> {
             for index in (unseen..stage.list.len()).rev() {
                 let candidate = stage.list[index];
                 let price = self.of(&candidate, stage);
-                if price < self.least && candidate.open {
+                if price < self.least && candidate.is_open() {
                     open.push(Priced(price, stage.list.swap_remove(index)));
                 } else if price < self.least {
                     (best, self.least) = (Some(candidate), price);

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::shape::{Minorant, Own};
 use crate::catalog::profile::{Curve, Profile, Service};
-use crate::serving::Weighting;
+use crate::serving::{Upstream, Weighting, Workload};
 
 #[derive(Debug, Clone)]
 pub struct Batched {
@@ -14,6 +15,8 @@ pub struct Batched {
     pub capacity_rps: f64,
     pub full_batch_ms: f64,
     pub floor_ms: f64,
+    pub(super) own: Own,
+    pub(super) minorant: Minorant,
 }
 
 impl Batched {
@@ -24,11 +27,20 @@ impl Batched {
             capacity_rps: profile.curve.throughput_rps(batch),
             full_batch_ms: profile.latency_ms(batch),
             floor_ms: profile.latency_ms(1),
+            own: Own::new(&profile.curve, batch),
+            minorant: Minorant::new(&profile.curve, batch),
         }
     }
 
     pub fn curve(&self) -> &Curve {
         &self.profile.curve
+    }
+
+    pub fn bursts(&self, workload: &Workload) -> Upstream {
+        let (batch, group) = (f64::from(self.batch), workload.group);
+        let busy_ms = |requests: f64| self.curve().at((requests * group).min(batch)).busy_ms;
+        let gathering_ms = |requests: f64| busy_ms(requests).max(workload.batch_wait_ms);
+        Upstream::of_batches((batch / group).ceil(), gathering_ms)
     }
 
     /// What a batch of 1, 2, ... items takes, up to the largest.
