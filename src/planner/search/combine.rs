@@ -10,6 +10,8 @@ use crate::planner::candidates::Candidate;
 /// Past this many partial plans in a layer only the most promising are kept, and the answer is
 /// no longer proven.
 const MOST_PARTIAL_PLANS: usize = 30_000;
+/// The most numbers that one layer's partial plans may take up, which bounds memory.
+const MOST_SUMS: usize = 16_000_000;
 /// How many are kept once the budget is spent.
 const LAST_RESORT_PLANS: usize = 300;
 /// How many a first, narrow pass keeps. It seldom misses the best plan, and knowing that plan
@@ -84,12 +86,13 @@ fn pass(
         let gap = if depth + 1 == layers.list.len() { f64::MAX } else { gap };
         let grown = extend(layers, layer, &current, gap, best);
         budget.spend((current.plans.len() * layer.shortlist.len() + 4 * grown.plans.len()) as u64);
+        budget.exhausted |= grown.sums.len() > MOST_SUMS;
         history.push(current.plans);
         if gap == f64::MAX {
             return (best_of(layers, &grown, &history), was_cut);
         }
         let mut kept = undominated(layers, layer, &grown);
-        let room = room(layers, budget);
+        let room = if budget.exhausted { LAST_RESORT_PLANS } else { MOST_PARTIAL_PLANS };
         was_cut |= width < room.min(kept.len());
         budget.exhausted |= room < kept.len() && room <= width;
         keep_most_promising(&mut kept, &grown, room.min(width));
@@ -130,6 +133,9 @@ fn extend(
     let mut grown = Generation::default();
     let mut sums = vec![0.0; layers.width];
     for (parent, before) in parents.sums.chunks_exact(layers.width).enumerate() {
+        if grown.sums.len() > MOST_SUMS {
+            break;
+        }
         for (pick, step) in layer.steps.chunks_exact(layers.width).enumerate() {
             if layers.summed_reduced_cost(before) + layer.shortlist[pick].0 > gap {
                 break;
@@ -193,11 +199,6 @@ fn undominated(layers: &Layers, layer: &Layer, grown: &Generation) -> Vec<usize>
         }
     }
     kept
-}
-
-/// Wide sums and long shortlists leave room for fewer partial plans, which bounds memory.
-fn room(layers: &Layers, budget: &Budget) -> usize {
-    if budget.exhausted { LAST_RESORT_PLANS } else { MOST_PARTIAL_PLANS.min(layers.room()) }
 }
 
 fn keep_most_promising(kept: &mut Vec<usize>, grown: &Generation, most: usize) {

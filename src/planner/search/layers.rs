@@ -20,8 +20,6 @@ const FIRST_CAP: usize = 5;
 /// A partial plan that uses too much or too little of a limit makes the later stages pay. Raising
 /// and lowering the limit's price by these shares shows how much.
 const MULTIPLIER_SHIFTS: [f64; 10] = [-1.0, -0.3, -0.1, -0.03, 0.0, 0.03, 0.1, 0.3, 1.0, 3.0];
-/// The most numbers that one layer's partial plans may take up.
-const MOST_SUMS: usize = 16_000_000;
 
 pub type Shortlist = Vec<(f64, Candidate)>;
 
@@ -156,12 +154,6 @@ impl<'a> Layers<'a> {
             );
         }
         steps
-    }
-
-    /// How many partial plans can be extended without passing `MOST_SUMS`.
-    pub fn room(&self) -> usize {
-        let longest = self.list.last().map_or(1, |layer| layer.shortlist.len().max(1));
-        (MOST_SUMS / (self.width * longest)).max(1)
     }
 
     pub fn summed_reduced_cost(&self, sums: &[f64]) -> f64 {
