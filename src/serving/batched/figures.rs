@@ -43,6 +43,15 @@ impl QueueFigures {
         Self { mean_batch: self.mean_batch, busy_ratio: self.busy_ratio, ..other }
     }
 
+    pub fn at_least(self, floor_ms: f64) -> Self {
+        Self {
+            mean_ms: self.mean_ms.max(floor_ms),
+            tail_ms: self.tail_ms.max(floor_ms),
+            rare_tail_ms: self.rare_tail_ms.max(floor_ms),
+            ..self
+        }
+    }
+
     /// For figures whose times are in units of `unit_ms`.
     pub fn in_ms(self, unit_ms: f64) -> Self {
         Self {

@@ -11,6 +11,8 @@ use crate::catalog::profile::{Curve, Service};
 const OWN_BITS: u32 = 9;
 /// A minorant's full batch is rounded down to this many, which is by at most 3%.
 const MINORANT_BITS: u32 = 5;
+/// It starts at no less than this share of the fastest batch.
+const LOWEST_START: f64 = 0.7;
 const MINORANT_SPREAD_STEP: f64 = 0.05;
 
 /// A replica's own curve, up to its batch size.
@@ -93,7 +95,15 @@ impl Minorant {
     pub fn new(curve: &Curve, batch: u32) -> Self {
         let knots = knots_up_to(curve, batch);
         let time = |service: Service| service.latency_ms.min(service.busy_ms);
-        let unit_ms = knots.clone().map(|knot| time(knot.1)).fold(f64::MAX, f64::min);
+        let fastest_ms = knots.clone().map(|knot| time(knot.1)).fold(f64::MAX, f64::min);
+        // Latency depends most on capacity, so the line ends at the full batch if it can, and
+        // starts as much lower as that takes.
+        let (largest, full_ms) = (f64::from(batch), time(curve.at(f64::from(batch))));
+        let start_ms = |(size, service): (f64, Service)| {
+            time(service) - (size - 1.0) * (full_ms - time(service)) / (largest - size)
+        };
+        let starts = knots.clone().filter(|knot| knot.0 < largest).map(start_ms);
+        let unit_ms = starts.fold(fastest_ms, f64::min).max(LOWEST_START * fastest_ms);
         let spread = knots.clone().map(|knot| knot.1.spread).fold(f64::MAX, f64::min);
         let slope =
             |(size, service): (f64, Service)| (time(service) / unit_ms - 1.0) / (size - 1.0);

@@ -68,7 +68,9 @@ pub fn of_minorant(server: &Batched, replica: Replica, utilization: f64) -> Queu
     let full_busy_ms = 1000.0 * f64::from(server.batch) / server.capacity_rps;
     let utilization = utilization * unit_ms * line.rise() / full_busy_ms;
     let solve = |utilization| replica.solve(&line.curve(server.batch), utilization);
-    look_up(Source::Line(line), replica, utilization, solve).in_ms(unit_ms)
+    look_up(Source::Line(line), replica, utilization, solve)
+        .in_ms(unit_ms)
+        .at_least(server.floor_ms)
 }
 
 fn look_up(
