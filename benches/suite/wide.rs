@@ -11,8 +11,8 @@ use crate::verdict;
 use crate::with_progress;
 use crate::world::wide::wide_problem;
 
-/// Far from the seeds that the factors are fitted to.
-const FIRST_SEED: u64 = 1_000_000;
+/// Lower seeds served to fit the model and to find its faults. Move this on after using it so.
+const FIRST_SEED: u64 = 2_000_000;
 const MOST_ITEMS: f64 = 3e6;
 
 struct Case {

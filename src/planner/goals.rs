@@ -6,9 +6,13 @@ use super::attributes::{Attribute, Attributes};
 use super::budget::Budget;
 use super::cap::Cap;
 use super::problem::{Problem, StageTerms};
+use super::report::holds;
 use super::search::{Search, Solution};
 use crate::base::numbers::tolerance;
-use crate::pipeline::{AccuracyMethod, Allocation, Goal};
+use crate::pipeline::{AccuracyMethod, AllocatedPool, Allocation, Config, Goal};
+
+/// Latencies within this ratio are equal, as far as the model can tell.
+const AS_FAST: f64 = 1.02;
 
 /// The best plan for the pipeline's goal, or None if none was found that fits.
 pub fn optimize(problem: &Problem, budget: &mut Budget) -> Option<Solution> {
@@ -30,23 +34,24 @@ pub fn optimize(problem: &Problem, budget: &mut Budget) -> Option<Solution> {
     Some(solution)
 }
 
-/// The goal is indifferent between batch sizes on the same replicas, but latency is not.
+/// The goal is indifferent between batch sizes on the same replicas, but latency is not. Of those
+/// that are about as fast as any, the smallest is taken, so that rounding does not decide.
 fn choose_fastest_batches(problem: &Problem, allocations: &mut [Allocation]) {
-    for (index, allocation) in allocations.iter_mut().enumerate() {
-        let mut best = problem.predict(index, &allocation.main.config, allocation.main.replicas);
-        let offer = Arc::clone(&allocation.main.config.offer);
-        for config in
-            problem.stages()[index].menu.iter().filter(|config| Arc::ptr_eq(&config.offer, &offer))
-        {
-            let other = problem.predict(index, config, allocation.main.replicas);
-            let no_worse = other.mean_ms <= best.mean_ms && other.tail_ms <= best.tail_ms;
-            if no_worse
-                && (other.tail_ms < 0.999 * best.tail_ms
-                    || config.batch < allocation.main.config.batch)
-            {
-                (best, allocation.main.config) = (other, config.clone());
-            }
-        }
+    for index in 0..allocations.len() {
+        let AllocatedPool { config: found, replicas, .. } = allocations[index].main.clone();
+        let menu = problem.stages()[index].menu.iter();
+        let sizes = menu.filter(|config| Arc::ptr_eq(&config.offer, &found.offer));
+        let timed = Vec::from_iter(
+            sizes.map(|config| (config, problem.predict(index, config, replicas).tail_ms)),
+        );
+        let least_ms = timed.iter().map(|size| size.1).fold(f64::MAX, f64::min);
+        let fits = |config: &&Config| {
+            allocations[index].main.config = Config::clone(config);
+            holds(problem, allocations)
+        };
+        let mut fast = timed.iter().filter(|size| size.1 <= AS_FAST * least_ms).map(|size| size.0);
+        let chosen = fast.find(fits).unwrap_or(&found);
+        allocations[index].main.config = chosen.clone();
     }
 }
 

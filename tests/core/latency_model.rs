@@ -163,7 +163,10 @@ fn odd_profiles_and_stages_are_not_under_predicted() {
     let spread_in_the_middle =
         [(1, 10.0, 10.5), (2, 12.0, 40.0), (4, 14.0, 45.0), (8, 18.0, 19.0), (64, 60.0, 62.0)];
     let busy_time_falls = [(1, 10.0, 25.0), (16, 12.0, 1333.0)];
+    let heavy_tailed = [(1, 10.0, 55.0), (2, 12.9, 63.0)].map(with_p99).to_vec();
     let cases = [
+        (heavy_tailed.clone(), json!({"fanout": 4}), "per_replica", 1, 10.0),
+        (heavy_tailed, json!({"fanout": 50}), "per_replica", 17, 10.0),
         (nearly_filled, json!({"fanout": 5, "batch_wait_ms": 200}), "per_replica", 1, 60.0),
         (spread_in_the_middle.map(with_p99).to_vec(), json!({}), "shared", 4, 300.0),
         (busy_time_falls.map(with_throughput).to_vec(), json!({}), "per_replica", 2, 20.0),
@@ -188,6 +191,16 @@ fn an_idle_chain_takes_the_sum_of_its_fastest_batches() {
     for rate_rps in [0.0, 1e-6, 1e-3] {
         assert!(plan(&Problem::new(&pipeline, rate_rps)).feasible, "{rate_rps}");
     }
+}
+
+#[test]
+fn of_batch_sizes_that_are_as_fast_the_smallest_is_planned() {
+    let catalog = profile(&[(1, 20.0), (64, 22.0), (256, 40.0)]);
+    let sizes = [1, 2, 4, 8, 16, 32, 64, 128, 256];
+    let idle = one_stage(&catalog, "per_replica", json!({"latency_ms": 150}), &sizes);
+    let batch_at = |rate_rps| plan(&idle.at_rate(rate_rps)).stages[0].batch;
+    let batches = [1.0, 5.0, 20.0, 60.0, 100.0, 150.0, 400.0].map(batch_at);
+    assert!(batches.is_sorted() && batches[6] <= 32, "{batches:?}");
 }
 
 fn is_at_most(a: Latency, b: Latency) -> bool {

@@ -64,7 +64,8 @@ fn read(text: &str) {
             assert!(value.into_iter().all(|value| value.is_finite() && value >= 0.0));
         }
         "sample_request" => drop(samples::read(text).and_then(|all| {
-            Samples::new(&all[0], &all)?.draw(3, &mut Random::seed_from_u64(0))?.request(3)
+            let all = Vec::from_iter(all.into_iter().map(|inputs| (String::new(), inputs)));
+            Samples::new(&all[0].1, &all)?.draw(3, &mut Random::seed_from_u64(0))?.request(3)
         })),
         "backup" => {
             let mut reader = backup::Reader::default();

@@ -176,10 +176,10 @@ fn running(size: fn(u64) -> u64) -> MethodRouter {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_server_that_pads_gets_a_staircase_and_one_that_does_not_a_line() {
     let padded = (running(u64::next_power_of_two), "server pads", vec![2, 3, 4, 5, 8]);
-    for (infer, verdict, sizes) in [padded, (running(|batch| batch), "not pad", vec![2, 4, 5, 8])] {
+    for (infer, verdict, sizes) in [padded, (running(|batch| batch), "No sign", vec![2, 4, 5, 8])] {
         let (server, url) = (Server::start(), serving("FP32", infer).await);
-        // The second run measures nothing, and comes to the same verdict.
-        for _ in 0..2 {
+        // The second run measures nothing.
+        for verdict in [verdict, "0 sizes"] {
             let output = profile(&server, &url, "--batches 2,4,8");
             assert!(String::from_utf8_lossy(&output.stdout).contains(verdict), "{output:?}");
             let runs = server.all("/v1/measurements?model=m").await;
@@ -209,9 +209,12 @@ async fn items_are_drawn_from_many_samples_and_padded_to_the_longest() {
         profile(&server, &url, &format!("--batches 2 --sample {}", file.path().display()))
     };
     let mixed_up = run(json!([sample("x", &[7]), sample("y", &[7])]).to_string());
-    assert!(String::from_utf8_lossy(&mixed_up.stderr).contains("sample 2: it has no `x`"));
+    assert!(String::from_utf8_lossy(&mixed_up.stderr).contains("it has no `x`"));
+    let unbatched = json!({"name": "x", "datatype": "INT64", "shape": [2], "data": [1, 2]});
+    let unbatched = run(json!({"inputs": [unbatched]}).to_string());
+    assert!(String::from_utf8_lossy(&unbatched.stderr).contains("the first is the batch"));
     let too_long = run(json!([sample("x", &[7]), sample("x", &[1, 2, 3, 4])]).to_string());
-    assert!(String::from_utf8_lossy(&too_long.stderr).contains("fails on sample 2"));
+    assert!(String::from_utf8_lossy(&too_long.stderr).contains("fails on request 2 of"));
     assert!(server.all("/v1/measurements?model=m").await.is_empty());
     seen.lock().unwrap().clear();
 

@@ -22,7 +22,10 @@ const HELD_OUT: u64 = 4;
 /// For the median, p90, p95, p99 and p99.9. The p99 is the usual SLO, and the p99.9 is noisy.
 const WEIGHTS: [f64; 5] = [0.4, 0.7, 1.0, 1.5, 0.5];
 /// A prediction that is too low breaks an SLO, so it counts this many times, and in full.
-const TOO_LOW: f64 = 4.5;
+const TOO_LOW: f64 = 3.5;
+/// More so from this many replicas, where rounding up leaves a plan no slack.
+const MANY_REPLICAS: u32 = 16;
+const TOO_LOW_ON_MANY: f64 = 8.0;
 /// But this much is within the noise of a simulation.
 const NOISE: f64 = 0.01;
 /// One that is too high by more than this counts ever less, since a plan just avoids it.
@@ -58,13 +61,17 @@ fn factors(unknowns: &Array1<f64>) -> Factors {
 
 /// The sum of their squares is the loss.
 fn residuals(samples: &[Sample], unknowns: &Array1<f64>) -> Array1<f64> {
-    let residual = |(error, weight): (f64, f64)| match error {
-        ..0.0 => weight * TOO_LOW * (error + NOISE).min(0.0),
-        _ => weight * FAR_TOO_HIGH * (error / FAR_TOO_HIGH).powi(2).ln_1p().sqrt(),
-    };
     let factors = factors(unknowns);
-    let errors = samples.iter().flat_map(|sample| sample.errors(&factors).into_iter().zip(WEIGHTS));
-    errors.map(residual).chain(unknowns.iter().map(|unknown| PULL_TO_GUESS * unknown)).collect()
+    let of_sample = |sample: &Sample| {
+        let has_many = sample.allocations.iter().any(|stage| stage.main.replicas >= MANY_REPLICAS);
+        let too_low = if has_many { TOO_LOW_ON_MANY } else { TOO_LOW };
+        sample.errors(&factors).into_iter().zip(WEIGHTS).map(move |(error, weight)| match error {
+            ..0.0 => weight * too_low * (error + NOISE).min(0.0),
+            _ => weight * FAR_TOO_HIGH * (error / FAR_TOO_HIGH).powi(2).ln_1p().sqrt(),
+        })
+    };
+    let pulls = unknowns.iter().map(|unknown| PULL_TO_GUESS * unknown);
+    samples.iter().flat_map(of_sample).chain(pulls).collect()
 }
 
 /// Levenberg and Marquardt's method.

@@ -7,14 +7,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use serde_json::Value;
 
-use super::common::Connection;
+use super::common::{Connection, read_file};
 use crate::base::numbers::brief;
 use crate::catalog::{Gaps, Grid, Measurement};
 use crate::clients::trimtab::{Trimtab, answer};
-use crate::formats::path_segment;
 use crate::sources::profiler::padding::{Probe, next_sizes};
+use crate::sources::profiler::samples::{self, Sample};
 use session::Session;
 
 #[derive(clap::Args)]
@@ -50,7 +49,7 @@ pub struct Arguments {
     /// Accept measurements that differ sharply from a profile in use
     #[arg(long)]
     replace: bool,
-    /// The fewest timed requests for each size, however long they take; 100 with several samples
+    /// The fewest timed requests for each size. Several samples raise this to 100
     #[arg(long, default_value_t = 20)]
     min_repeats: usize,
     /// How long to wait for a stable mean, and for any one answer
@@ -76,13 +75,29 @@ pub struct Arguments {
 struct Run<'a> {
     arguments: &'a Arguments,
     trimtab: &'a Trimtab,
+    samples: &'a [Sample],
     session: Option<Session<'a>>,
     done: Vec<Measurement>,
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let trimtab = arguments.connection.open()?;
-    let mut run = Run { arguments: &arguments, trimtab: &trimtab, session: None, done: Vec::new() };
+    let mut samples = Vec::new();
+    for file in &arguments.sample {
+        let numbered = (1..).zip(read_file(file, samples::read)?);
+        samples.extend(
+            numbered.map(|(number, inputs)| {
+                (format!("request {number} of {}", file.display()), inputs)
+            }),
+        );
+    }
+    let mut run = Run {
+        arguments: &arguments,
+        trimtab: &trimtab,
+        samples: &samples,
+        session: None,
+        done: Vec::new(),
+    };
     let gaps = run.gaps(&arguments.batches).await?;
     println!(
         "{} sizes to measure; {} known, {} failed before.",
@@ -90,12 +105,17 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         gaps.known.len(),
         gaps.failed.len()
     );
-    let latencies_ms = run.fill(&arguments.batches).await?;
+    if !samples.is_empty() && !gaps.known.is_empty() {
+        println!(
+            "Known sizes are kept, whatever their inputs were. To measure them on these samples, \
+             delete them first, or give another --input."
+        );
+    }
     ensure!(
-        !latencies_ms.is_empty(),
+        !run.fill(&arguments.batches).await?.known.is_empty(),
         "no size could be measured; put the cause right, and run it again with --retry-failed"
     );
-    let verdict = run.look_for_padding(latencies_ms).await?;
+    let verdict = run.look_for_padding().await?;
     run.session.iter().for_each(|session| session.progress.finish_and_clear());
     verdict.iter().for_each(|verdict| println!("{verdict}"));
     Ok(())
@@ -114,8 +134,8 @@ impl Run<'_> {
         answer(self.trimtab.post("/v1/measurements/gaps").json(&grid)).await
     }
 
-    /// Measures those of `batches` that are missing, and returns the times of all that are known.
-    async fn fill(&mut self, batches: &[u32]) -> anyhow::Result<BTreeMap<u32, f64>> {
+    /// Measures those of `batches` that are missing, and returns how they stand then.
+    async fn fill(&mut self, batches: &[u32]) -> anyhow::Result<Gaps> {
         loop {
             let gaps = self.gaps(batches).await?;
             let rules_out = |run: &Measurement, batch: u32| {
@@ -124,11 +144,13 @@ impl Run<'_> {
             let is_left = |batch: &u32| !self.done.iter().any(|run| rules_out(run, *batch));
             let left = Vec::from_iter(gaps.missing.iter().map(|point| point.batch).filter(is_left));
             let Some((&batch, &smallest)) = left.first().zip(left.iter().min()) else {
-                return self.stored_ms(&gaps).await;
+                return Ok(gaps);
             };
             let session = match &mut self.session {
                 Some(session) => session,
-                none => none.insert(Session::open(self.arguments, self.trimtab, smallest).await?),
+                none => none.insert(
+                    Session::open(self.arguments, self.trimtab, self.samples, smallest).await?,
+                ),
             };
             session.progress.set_length((self.done.len() + left.len()) as u64);
             let run = session.profile(batch, &self.done).await;
@@ -137,51 +159,38 @@ impl Run<'_> {
         }
     }
 
-    async fn stored_ms(&self, gaps: &Gaps) -> anyhow::Result<BTreeMap<u32, f64>> {
-        if gaps.known.is_empty() {
-            return Ok(BTreeMap::new());
-        }
-        let Arguments { model, hardware, input, .. } = self.arguments;
-        let path =
-            format!("/v1/models/{}/profiles/{}", path_segment(model), path_segment(hardware));
-        let profile: Value = answer(self.trimtab.get(&path).query(&[("input", input)])).await?;
-        let known = |point: &Value| {
-            let own = gaps.known.iter().find(|known| point["batch"] == known.batch)?;
-            Some((own.batch, point["latency_ms"].as_f64()?))
-        };
-        Ok(profile["curve"].as_array().into_iter().flatten().filter_map(known).collect())
+    /// Stored times may be another tool's, or for other inputs, so only this run's are compared.
+    fn timed_ms(&self) -> BTreeMap<u32, f64> {
+        self.done.iter().filter_map(|run| Some((run.batch, run.latency_ms?))).collect()
     }
 
     /// If the server pads, the steps are measured too, so that no stage has to be told.
-    async fn look_for_padding(
-        &mut self,
-        mut latencies_ms: BTreeMap<u32, f64>,
-    ) -> anyhow::Result<Option<String>> {
-        let Some(probe) = Probe::among(&latencies_ms) else { return Ok(None) };
-        let batch = probe.batch;
-        let Some(&latency_ms) = self.fill(&[batch]).await?.get(&batch) else {
-            return Ok(Some(format!(
-                "Batch {batch} fails, so it is not known whether the server pads."
-            )));
+    async fn look_for_padding(&mut self) -> anyhow::Result<Option<String>> {
+        let unknown = "These sizes cannot show whether the server pads its batches.".to_owned();
+        let Some(probe) = Probe::among(&self.timed_ms()) else {
+            return Ok((!self.done.is_empty()).then_some(unknown));
         };
+        let Probe { batch, expected_ms } = probe;
+        self.fill(&[batch]).await?;
+        let Some(&latency_ms) = self.timed_ms().get(&batch) else { return Ok(Some(unknown)) };
+        let finding = format!(
+            "batch {batch} takes {} ms, and a straight line gives {}",
+            brief(latency_ms),
+            brief(expected_ms)
+        );
         if !probe.was_padded(latency_ms) {
-            return Ok(Some(format!(
-                "The server does not pad: batch {batch} is on the line between its neighbours."
-            )));
+            return Ok(Some(format!("No sign of padding: {finding}.")));
         }
         loop {
-            let sizes = Vec::from_iter(next_sizes(&latencies_ms));
-            let found = if sizes.is_empty() { BTreeMap::new() } else { self.fill(&sizes).await? };
-            if found.is_empty() {
-                break;
+            let (sizes, before) = (Vec::from_iter(next_sizes(&self.timed_ms())), self.done.len());
+            if !sizes.is_empty() {
+                self.fill(&sizes).await?;
             }
-            latencies_ms.extend(found);
+            if self.done.len() == before {
+                return Ok(Some(format!(
+                    "The server pads: {finding}. Its steps are measured too."
+                )));
+            }
         }
-        Ok(Some(format!(
-            "The server pads: batch {batch} takes {} ms, where a straight line gives {}. The profile \
-             has its steps.",
-            brief(latency_ms),
-            brief(probe.expected_ms)
-        )))
     }
 }

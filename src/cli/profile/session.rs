@@ -11,13 +11,13 @@ use serde_json::Value;
 use super::Arguments;
 use crate::base::numbers::brief;
 use crate::catalog::{Measurement, Window};
-use crate::cli::common::{print_notes, read_file};
+use crate::cli::common::print_notes;
 use crate::clients::exporter::Exporter;
 use crate::clients::inference::InferenceServer;
 use crate::clients::trimtab::{Trimtab, answer, send};
 use crate::formats;
 use crate::simulator::Random;
-use crate::sources::profiler::samples::{self, Samples};
+use crate::sources::profiler::samples::{Sample, Samples};
 use crate::sources::profiler::{Effort, Inputs, REPEATS_FOR_A_P99, distortions, measure};
 use crate::sources::telemetry::dcgm;
 
@@ -37,6 +37,7 @@ impl<'a> Session<'a> {
     pub async fn open(
         arguments: &'a Arguments,
         trimtab: &'a Trimtab,
+        given: &[Sample],
         smallest: u32,
     ) -> anyhow::Result<Self> {
         let name = arguments.served_as.as_ref().unwrap_or(&arguments.model);
@@ -44,21 +45,18 @@ impl<'a> Session<'a> {
         let server =
             InferenceServer::new(&arguments.server, name, arguments.server_token.clone(), timeout)?;
         let metadata = server.metadata().await;
-        let mut given = Vec::new();
-        for file in &arguments.sample {
-            given.extend(read_file(file, samples::read)?);
-        }
         let (mut inputs, metadata) = match given.first() {
-            Some(first) => (first.clone(), metadata.unwrap_or_default()),
+            Some((_, first)) => (first.clone(), metadata.unwrap_or_default()),
             None => {
                 let metadata = metadata?;
                 (Inputs::from_metadata(&metadata, arguments.length)?, metadata)
             }
         };
+        inputs.check_dimensions(&metadata)?;
         if server.takes_binary_tensors().await {
             inputs.send_halves_as_bytes(&metadata);
         }
-        let samples = (given.len() > 1).then(|| Samples::new(&inputs, &given)).transpose()?;
+        let samples = (given.len() > 1).then(|| Samples::new(&inputs, given)).transpose()?;
         let exporter = arguments
             .exporter
             .as_deref()
@@ -184,9 +182,9 @@ impl<'a> Session<'a> {
     /// A request or a server that fails at any size says nothing of this one, and must not be held
     /// against it.
     async fn check_inputs_are_sound(&self) -> anyhow::Result<()> {
-        for (number, item) in self.samples.iter().flat_map(Samples::each) {
+        for (name, item) in self.samples.iter().flat_map(Samples::each) {
             if let Err(failure) = self.server.infer(&item.request(1)?).await? {
-                bail!("the server fails on sample {number} ({}); take it out", failure.message);
+                bail!("the server fails on {name} ({}); take it out", failure.message);
             }
         }
         match self.server.infer(&self.inputs.request(1)?).await? {

@@ -109,6 +109,23 @@ impl Inputs {
         Self { sample: Request { inputs, rest: self.sample.rest.clone() }, ..*self }
     }
 
+    /// A sample without the batch's dimension would be cut into single values.
+    pub fn check_dimensions(&self, metadata: &Value) -> anyhow::Result<()> {
+        for listed in metadata["inputs"].as_array().into_iter().flatten() {
+            let own = self.tensors().iter().find(|own| listed["name"] == own.name);
+            if let Some((Tensor { name, shape, .. }, wanted)) = own.zip(listed["shape"].as_array())
+                && shape.len() < wanted.len()
+            {
+                bail!(
+                    "the sample's `{name}` has the shape {shape:?}, but the model's has {} \
+                     dimensions; the first is the batch",
+                    wanted.len()
+                );
+            }
+        }
+        Ok(())
+    }
+
     /// Uses the binary tensor extension, if these inputs or the model's outputs need it.
     pub fn send_halves_as_bytes(&mut self, metadata: &Value) {
         let outputs = metadata["outputs"].as_array().into_iter().flatten();

@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 
 /// Times closer than this ratio cannot be told apart, and padding between them costs little.
 const LEAST_RISE: f64 = 1.12;
+/// A probe this far over the line is beyond the error of three measurements of 2% each.
+const LEAST_EXCESS: f64 = 1.07;
 
 /// Two measured sizes, with their times, that a step could lie between.
 #[derive(Debug, Clone, Copy)]
@@ -30,15 +32,16 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// The first size of the last gap, which a server would pad the most.
+    /// In the last gap, where a server would pad the most: after a power of two, if it has one.
     pub fn among(latencies_ms: &BTreeMap<u32, f64>) -> Option<Self> {
         let Gap { low, high } = gaps(latencies_ms).last()?;
-        let expected_ms = low.1 + (high.1 - low.1) / f64::from(high.0 - low.0);
-        Some(Self { batch: low.0 + 1, expected_ms })
+        let batch = low.0.max(1 << (high.0 - 2).ilog2()) + 1;
+        let along = f64::from(batch - low.0) / f64::from(high.0 - low.0);
+        Some(Self { batch, expected_ms: low.1 + along * (high.1 - low.1) })
     }
 
     pub fn was_padded(self, latency_ms: f64) -> bool {
-        latency_ms >= LEAST_RISE * self.expected_ms
+        latency_ms >= LEAST_EXCESS * self.expected_ms
     }
 }
 
@@ -54,6 +57,14 @@ pub fn next_sizes(latencies_ms: &BTreeMap<u32, f64>) -> impl Iterator<Item = u32
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_probe_follows_a_power_of_two() {
+        for sizes in [[1, 32], [10, 20], [16, 32]] {
+            let latencies_ms = BTreeMap::from(sizes.map(|batch| (batch, f64::from(batch))));
+            assert_eq!(Probe::among(&latencies_ms).unwrap().batch, 17);
+        }
+    }
 
     #[test]
     fn the_steps_are_found_whether_they_double_or_are_even() {

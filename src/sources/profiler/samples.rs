@@ -11,6 +11,9 @@ use serde_json::{Value, json};
 
 use super::inputs::{Inputs, Tensor, checked_size};
 
+/// A request, with the words that say where it is from.
+pub type Sample = (String, Inputs);
+
 /// One item of a sample: its part of each input, with a first dimension of 1.
 type Item = Vec<Tensor<Vec<Value>>>;
 
@@ -18,8 +21,8 @@ type Item = Vec<Tensor<Vec<Value>>>;
 pub struct Samples {
     /// Gives the requests all but their tensors.
     first: Inputs,
-    /// Each with the number of its sample.
-    items: Vec<(usize, Item)>,
+    /// Each with its sample's origin.
+    items: Vec<(String, Item)>,
 }
 
 /// A file holds one request, a list of them, or one on each line.
@@ -37,18 +40,20 @@ pub fn read(text: &str) -> anyhow::Result<Vec<Inputs>> {
 }
 
 impl Samples {
-    pub fn new(first: &Inputs, all: &[Inputs]) -> anyhow::Result<Self> {
+    pub fn new(first: &Inputs, all: &[Sample]) -> anyhow::Result<Self> {
         let mut items = Vec::new();
-        for (index, sample) in all.iter().enumerate() {
-            let own = items_of(first, sample).with_context(|| format!("sample {}", index + 1))?;
-            items.extend(own.into_iter().map(|item| (index + 1, item)));
+        for (origin, sample) in all {
+            let own = items_of(first, sample).with_context(|| origin.clone())?;
+            items.extend(own.into_iter().map(|item| (origin.clone(), item)));
         }
         Ok(Self { first: first.clone(), items })
     }
 
-    /// Each item alone, with the number of its sample.
-    pub fn each(&self) -> impl Iterator<Item = (usize, Inputs)> {
-        self.items.iter().map(|(number, item)| (*number, self.first.with_tensors(item.clone())))
+    /// Each item alone, with its sample's origin.
+    pub fn each(&self) -> impl Iterator<Item = (&str, Inputs)> {
+        self.items
+            .iter()
+            .map(|(origin, item)| (origin.as_str(), self.first.with_tensors(item.clone())))
     }
 
     /// A batch of random items, each padded to the longest with zeros, as a batcher would.
@@ -76,7 +81,7 @@ impl Samples {
 
 /// The sample's items, with their inputs in the order of the first sample's.
 fn items_of(first: &Inputs, sample: &Inputs) -> anyhow::Result<Vec<Item>> {
-    ensure!(sample.tensors().len() == first.tensors().len(), "it has other inputs than the first");
+    ensure!(sample.tensors().len() <= first.tensors().len(), "it has more inputs than the first");
     let count = sample.tensors()[0].shape[0];
     let mut items = vec![Item::new(); count as usize];
     for Tensor { name, datatype, shape, .. } in first.tensors() {

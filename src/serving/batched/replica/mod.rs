@@ -114,12 +114,14 @@ impl Replica {
         let request = scatter.request(&latencies, beyond_a_unit);
         let [tail, rare_tail] = self.tails.map(|bits| TAIL_USED * f64::from_bits(bits));
 
-        // A request of several batches in a row is less likely to find them all slow.
-        let averaging = (unit / f64::from(self.batch)).max(1.0).sqrt();
         let score = normal_score(scatter.tail_of_each_queue(tail)).max(LEAST_SCORE);
+        // A late request often has a large share too. That takes longer than a unit, and the
+        // spreads of its batches add by squares.
+        let for_its_share =
+            (1.0 + request.delay_ms(tail.sqrt()) / queue.services[0].latency_ms).sqrt();
         let slow_ms = |size: usize| {
             let own = queue.service(size);
-            own.latency_ms * slowdown(own.spread / averaging, score)
+            for_its_share * own.latency_ms * slowdown(own.spread, score)
         };
         let mean_units = chain.mean_by_batch(|size| size as f64);
         let busy_ms = chain.mean_by_batch(|size| queue.service(size).busy_ms);
@@ -161,7 +163,8 @@ fn services(curve: &Curve, largest: f64, unit: f64, units: f64) -> Vec<Service> 
     services.push(Service {
         latency_ms: last.latency_ms * batches.max(1.0),
         busy_ms: curve.at(largest).busy_ms * batches,
-        spread: last.spread / batches.max(1.0).sqrt(),
+        // The lognormal with the variance of so many batches in a row (Fenton and Wilkinson).
+        spread: (last.spread.powi(2).exp_m1() / batches.max(1.0)).ln_1p().sqrt(),
     });
     services
 }

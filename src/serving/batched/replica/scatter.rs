@@ -90,6 +90,15 @@ impl Request<'_> {
         if holds(least_ms) { least_ms } else { bisect(most_ms, least_ms, PRECISION, holds) }
     }
 
+    /// The delay of the largest share that at least `often` of the requests have.
+    pub fn delay_ms(&self, often: f64) -> f64 {
+        let is_reached = |delay_ms: &f64| {
+            let as_long = self.delays.iter().filter(|delay| delay.0 >= *delay_ms);
+            self.queues_reached * as_long.map(|delay| delay.1).sum::<f64>() >= often
+        };
+        self.delays.iter().map(|delay| delay.0).filter(is_reached).fold(0.0, f64::max)
+    }
+
     pub fn mean_ms(&self) -> f64 {
         let delay_ms: f64 = self.delays.iter().map(|(delay_ms, chance)| delay_ms * chance).sum();
         let one_queue_ms = self.unit.mean_ms + delay_ms;
