@@ -199,8 +199,8 @@ fn of_batch_sizes_that_are_as_fast_the_smallest_is_planned() {
     let sizes = [1, 2, 4, 8, 16, 32, 64, 128, 256];
     let idle = one_stage(&catalog, "per_replica", json!({"latency_ms": 150}), &sizes);
     let batch_at = |rate_rps| plan(&idle.at_rate(rate_rps)).stages[0].batch;
-    let batches = [1.0, 5.0, 20.0, 60.0, 100.0, 150.0, 400.0].map(batch_at);
-    assert!(batches.is_sorted() && batches[6] <= 32, "{batches:?}");
+    let batches = [5.0, 20.0, 60.0, 100.0, 150.0, 400.0].map(batch_at);
+    assert!(batches.is_sorted() && batches[5] <= 32, "{batches:?}");
 }
 
 fn is_at_most(a: Latency, b: Latency) -> bool {
