@@ -84,8 +84,8 @@ fn pass(
     for (depth, layer) in layers.list.iter().enumerate() {
         // A complete plan is worth having even if its reduced costs are beyond the gap.
         let gap = if depth + 1 == layers.list.len() { f64::MAX } else { gap };
-        let grown = extend(layers, layer, &current, gap, best);
-        budget.spend((current.plans.len() * layer.shortlist.len() + 4 * grown.plans.len()) as u64);
+        let (grown, tried) = extend(layers, layer, &current, gap, best);
+        budget.spend(tried + 4 * grown.plans.len() as u64);
         budget.exhausted |= grown.sums.len() > MOST_SUMS;
         history.push(current.plans);
         if gap == f64::MAX {
@@ -123,14 +123,15 @@ fn best_of(layers: &Layers, current: &Generation, history: &[Vec<Partial>]) -> O
     Some(Found { candidates, objective, tie_break, latency_ms })
 }
 
+/// The next generation, and how many partial plans were tried for it.
 fn extend(
     layers: &Layers,
     layer: &Layer,
     parents: &Generation,
     gap: f64,
     best: Option<&Found>,
-) -> Generation {
-    let mut grown = Generation::default();
+) -> (Generation, u64) {
+    let (mut grown, mut tried) = (Generation::default(), 0);
     let mut sums = vec![0.0; layers.width];
     for (parent, before) in parents.sums.chunks_exact(layers.width).enumerate() {
         if grown.sums.len() > MOST_SUMS {
@@ -140,6 +141,7 @@ fn extend(
             if layers.summed_reduced_cost(before) + layer.shortlist[pick].0 > gap {
                 break;
             }
+            tried += 1;
             sums.iter_mut()
                 .zip(before)
                 .zip(step)
@@ -163,7 +165,7 @@ fn extend(
             }
         }
     }
-    grown
+    (grown, tried)
 }
 
 /// The highest objective that would still improve on `best`, given the least possible tie-break.

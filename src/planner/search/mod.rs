@@ -27,6 +27,7 @@ use relaxation::{Pricing, lower_bound};
 const LAST_RESORT_CANDIDATES: usize = 100;
 /// A candidate that beats another has about its reduced cost, so only this many are compared.
 const RIVALS: usize = 100;
+const LONG_SHORTLIST: usize = 50;
 
 #[derive(Debug, Clone)]
 pub struct Solution {
@@ -123,8 +124,9 @@ fn solve(program: &Program, stages: &mut [Candidates], budget: &mut Budget) -> O
         let last_round = gap >= ceiling - bound.value;
         gap = gap.min(ceiling - bound.value) + noise;
         let pairs = stages.iter_mut().zip(&bound.stages);
-        let shortlists =
+        let shortlists: Vec<Shortlist> =
             pairs.map(|(stage, pricing)| shortlist(program, stage, pricing, gap, budget)).collect();
+        let listed: usize = shortlists.iter().map(Vec::len).sum();
         best =
             explore(&mut Layers::new(program, stages, shortlists, &bound, gap), gap, best, budget);
         let proven = best.as_ref().is_some_and(|found| found.objective <= bound.value + gap);
@@ -132,7 +134,13 @@ fn solve(program: &Program, stages: &mut [Candidates], budget: &mut Budget) -> O
         {
             return best;
         }
-        gap *= if budget.exhausted { 8.0 } else { 2.0 };
+        // Work grows steeply with the gap, so once lists are long, overshooting costs more than
+        // further rounds do.
+        gap *= match budget.exhausted {
+            true => 8.0,
+            false if listed > LONG_SHORTLIST * stages.len() => 1.3,
+            false => 2.0,
+        };
     }
 }
 
