@@ -21,7 +21,7 @@ def repeated(name: str, rows: int) -> str:
 
 def uploads(scale: int) -> list[Request]:
     rows, dry = 1000 * scale, "/v1/measurements?dry_run=true"
-    prices = "".join(f"\nh{at},1" for at in range(rows))
+    prices = "".join(f"\nh{at},1" for at in range(rows // 2))
     logs = "".join(f"\n2026/01/01 00:00:{at / 1000:06.3f}, G, 70 W" for at in range(rows))
     return [
         ("POST", dry, measurements(10 * rows, seed=1)),
