@@ -74,6 +74,12 @@ impl Curve {
         scaled
     }
 
+    /// The knots below `largest`, and then that size.
+    pub fn knots_up_to(&self, largest: f64) -> impl Iterator<Item = (f64, Service)> + Clone {
+        let smaller = self.knots.iter().copied().take_while(move |knot| knot.0 < largest);
+        smaller.chain([(largest, self.at(largest))])
+    }
+
     pub fn knots(&self) -> &[(f64, Service)] {
         &self.knots
     }

@@ -9,11 +9,8 @@ pub struct Majorant(Vec<(f64, f64)>);
 impl Majorant {
     pub fn new(curve: &Curve, largest: f64, time: impl Fn(&Service) -> f64) -> Self {
         let slope = |from: (f64, f64), to: (f64, f64)| (to.1 - from.1) / (to.0 - from.0);
-        let inner = curve.knots().iter().copied().skip_while(|knot| knot.0 <= 1.0);
-        let inner = inner.take_while(|knot| knot.0 < largest);
-        let last = (largest > 1.0).then(|| (largest, curve.at(largest)));
         let mut corners = vec![(1.0, time(&curve.at(1.0)))];
-        for (batch, service) in inner.chain(last) {
+        for (batch, service) in curve.knots_up_to(largest).skip_while(|knot| knot.0 <= 1.0) {
             let next = (batch, time(&service).max(corners[corners.len() - 1].1));
             while let [.., before, last] = corners[..]
                 && slope(before, last) < slope(last, next)

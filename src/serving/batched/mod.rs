@@ -71,14 +71,14 @@ impl Batched {
                 mean_batch,
             };
         }
+        let raised = self.raised(factors, utilization);
         let figures = if workload.queueing == Queueing::Shared && replicas > 1 {
-            Pool::new(self, factors, replicas, workload, self.raised(factors, utilization))
-                .figures()
+            Pool::new(self, factors, replicas, workload, raised).figures()
         } else {
             let replica = Replica::new(self, replicas, workload);
-            let own = table::of_own(self, replica, self.raised(factors, utilization));
+            let own = table::of_own(self, replica, raised);
             // They are below it anyway, but for rounding. This makes sure.
-            own.no_better_than(&self.minorant_figures(factors, utilization, workload))
+            own.no_better_than(&table::of_minorant(self, workload, raised))
         };
         let Latency { mean_ms, tail_ms } = self.latency(factors, &figures, workload);
         let busy = (figures.busy_ratio * utilization).min(1.0);
@@ -89,8 +89,9 @@ impl Batched {
     pub fn bound(&self, replicas: RangeInclusive<u32>, workload: &Workload) -> Latency {
         let (fewest, most) = replicas.into_inner();
         let of_minorant = |replicas: u32| {
-            let (factors, utilization) = (&Factors::FITTED, self.utilization(replicas, workload));
-            self.latency(factors, &self.minorant_figures(factors, utilization, workload), workload)
+            let factors = &Factors::FITTED;
+            let raised = self.raised(factors, self.utilization(replicas, workload));
+            self.latency(factors, &table::of_minorant(self, workload, raised), workload)
         };
         match workload.queueing {
             Queueing::None => self.predict(most, workload).latency(),
@@ -131,20 +132,6 @@ impl Batched {
         let for_chance = factors.load_margin * utilization.powi(MARGIN_ONSET);
         let for_the_profile = (PROFILE_ERROR * self.own.most_spread).min(MOST_PROFILE_ERROR);
         (utilization * (1.0 + for_chance + for_the_profile)).clamp(IDLE, SATURATED)
-    }
-
-    /// The figures of the straight profile under this one, at the same rate.
-    fn minorant_figures(
-        &self,
-        factors: &Factors,
-        utilization: f64,
-        workload: &Workload,
-    ) -> QueueFigures {
-        table::of_minorant(
-            self,
-            Replica::plain(self.batch, workload),
-            self.raised(factors, utilization),
-        )
     }
 
     /// What the stage adds to a path.

@@ -32,6 +32,8 @@ pub struct Pool<'a> {
     rate_each: f64,
     /// The items that arrive with a random item, itself included.
     group: f64,
+    /// The most items that an earlier stage sends at once.
+    burst_items: f64,
     wait_ms: f64,
     /// Of a full batch.
     spread: f64,
@@ -96,6 +98,7 @@ impl<'a> Pool<'a> {
             items_per_ms,
             rate_each,
             group,
+            burst_items: workload.group * workload.upstream.largest_burst(workload.items_rps),
             wait_ms,
             spread: curve.at(batch).spread,
             busy,
@@ -148,11 +151,7 @@ impl<'a> Pool<'a> {
     /// An earlier stage's batch arrives all at once, and one replica takes as much of it as it can,
     /// however many are free.
     fn burst_ms(&self) -> f64 {
-        self.server.curve().at(self.burst_items().min(self.batch)).latency_ms
-    }
-
-    fn burst_items(&self) -> f64 {
-        self.workload.group * self.workload.upstream.largest_burst(self.workload.items_rps)
+        self.server.curve().at(self.burst_items.min(self.batch)).latency_ms
     }
 
     /// Any smaller batch may be the slow one, so the most of theirs counts.
@@ -264,7 +263,7 @@ impl<'a> Pool<'a> {
         let steepness = 1.0 - self.busy.at(1.0) / self.busy.at(batch);
         let room = (batch - group).max(0.0) * (1.0 - utilization);
         let taken_up = factors.spare_room * room * steepness;
-        let beyond_one = self.burst_items() - self.workload.group;
+        let beyond_one = self.burst_items - self.workload.group;
         let burst = factors.burst_backlog * utilization.powf(factors.burst_onset) * beyond_one;
         let item_ms = 1000.0 / (self.replicas * self.server.capacity_rps);
         item_ms * (ahead + (own + burst) * surprisal.min(1.0) - taken_up).max(0.0)

@@ -43,13 +43,6 @@ pub struct Line {
     spread_steps: u32,
 }
 
-/// The curve's knots below `batch`, and then `batch`.
-fn knots_up_to(curve: &Curve, batch: u32) -> impl Iterator<Item = (f64, Service)> + Clone {
-    let largest = f64::from(batch);
-    let smaller = curve.knots().iter().copied().take_while(move |knot| knot.0 < largest);
-    smaller.chain([(largest, curve.at(largest))])
-}
-
 /// Keeps so many bits of the fraction.
 fn round_down(value: f64, bits: u32) -> f64 {
     let dropped = f64::MANTISSA_DIGITS - 1 - bits;
@@ -68,7 +61,8 @@ impl Own {
             [size, latency_ms, busy_ms, spread].map(f64::to_bits).hash(&mut hasher);
         }
         let busy_time_falls = !Self::knots(curve, batch).map(|knot| knot.1.busy_ms).is_sorted();
-        let most_spread = knots_up_to(curve, batch).map(|knot| knot.1.spread).fold(0.0, f64::max);
+        let most_spread =
+            curve.knots_up_to(batch.into()).map(|knot| knot.1.spread).fold(0.0, f64::max);
         let (unit_ms, fingerprint) = (curve.at(1.0).latency_ms, hasher.finish());
         Self { unit_ms, fingerprint, busy_time_falls, most_spread }
     }
@@ -83,7 +77,7 @@ impl Own {
 
     fn knots(curve: &Curve, batch: u32) -> impl Iterator<Item = (f64, Service)> {
         let unit_ms = curve.at(1.0).latency_ms;
-        knots_up_to(curve, batch).map(move |(size, service)| {
+        curve.knots_up_to(batch.into()).map(move |(size, service)| {
             let [latency_ms, busy_ms] =
                 [service.latency_ms, service.busy_ms].map(|ms| round(ms / unit_ms));
             (size, Service { latency_ms, busy_ms, spread: round(service.spread) })
@@ -93,7 +87,7 @@ impl Own {
 
 impl Minorant {
     pub fn new(curve: &Curve, batch: u32) -> Self {
-        let knots = knots_up_to(curve, batch);
+        let knots = curve.knots_up_to(batch.into());
         let time = |service: Service| service.latency_ms.min(service.busy_ms);
         let fastest_ms = knots.clone().map(|knot| time(knot.1)).fold(f64::MAX, f64::min);
         // Latency depends most on capacity, so the line ends at the full batch if it can, and

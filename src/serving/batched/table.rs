@@ -4,8 +4,9 @@
 //! an interval meets the solution at its middle. The halves are always the same ones, so an answer
 //! does not depend on what was asked before.
 //!
-//! Unless the replica may gain from load, each middle is held between its ends. The table therefore never falls as utilisation rises,
-//! whatever the chain's rounding, and the solver's pruning rests on that.
+//! Unless the replica may gain from load, each middle is held between its ends. The table
+//! therefore never falls as utilisation rises, whatever the chain's rounding, and the solver's
+//! pruning rests on that.
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -15,6 +16,7 @@ use super::figures::QueueFigures;
 use super::replica::Replica;
 use super::shape::{Line, Minorant, Own};
 use super::{Batched, IDLE, SATURATED};
+use crate::serving::Workload;
 
 /// A table in use takes 1 to 5 kB. One that was dropped is solved again, with the same result.
 const MOST_TABLES: usize = 100_000;
@@ -63,7 +65,8 @@ pub fn of_own(server: &Batched, replica: Replica, utilization: f64) -> QueueFigu
 }
 
 /// `utilization` is the server's own. Its minorant's is lower at the same rate.
-pub fn of_minorant(server: &Batched, replica: Replica, utilization: f64) -> QueueFigures {
+pub fn of_minorant(server: &Batched, workload: &Workload, utilization: f64) -> QueueFigures {
+    let replica = Replica::plain(server.batch, workload);
     let Minorant { unit_ms, line } = server.minorant;
     let full_busy_ms = 1000.0 * f64::from(server.batch) / server.capacity_rps;
     let utilization = utilization * unit_ms * line.rise() / full_busy_ms;

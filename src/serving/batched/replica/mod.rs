@@ -125,17 +125,17 @@ impl Replica {
         };
         let mean_units = chain.mean_by_batch(|size| size as f64);
         let busy_ms = chain.mean_by_batch(|size| queue.service(size).busy_ms);
-        let floor_ms = curve.at(1.0).latency_ms;
         let items_in = |units: f64| (unit * units).min(f64::from(self.batch));
-        QueueFigures {
-            mean_ms: request.mean_ms().max(floor_ms),
-            tail_ms: request.exceeded_by(tail).max(floor_ms),
-            rare_tail_ms: request.exceeded_by(rare_tail).max(floor_ms),
+        let figures = QueueFigures {
+            mean_ms: request.mean_ms(),
+            tail_ms: request.exceeded_by(tail),
+            rare_tail_ms: request.exceeded_by(rare_tail),
             slow_batch_ms: chain.mean_by_unit(|size| slow_ms(size).powi(2)).sqrt(),
             most_others: items_in(chain.size_exceeded_by(tail) - 1.0),
             mean_batch: items_in(mean_units),
             busy_ratio: queue.rate * busy_ms / mean_units / utilization,
-        }
+        };
+        figures.at_least(curve.at(1.0).latency_ms)
     }
 
     /// At light load large batches never form, and leaving them out keeps the chain small. No more
