@@ -15,6 +15,7 @@ pub mod catalog;
 pub mod cli;
 pub mod clients;
 pub mod controller;
+pub mod engine;
 pub mod formats;
 pub mod kubernetes;
 pub mod pipeline;

@@ -27,6 +27,11 @@ pub const MAX_LISTED_PLANS: usize = 200;
 pub const MAX_CONFIGURATIONS: usize = 100_000;
 pub const MAX_BATCH: u32 = 65_536;
 pub const MAX_REPLICAS: u32 = 10_000;
+/// In one prompt or output.
+pub const MAX_TOKENS: u32 = 2_000_000;
+pub const MAX_SAMPLED_LENGTHS: usize = 100_000;
+/// The concurrency of a benchmark.
+pub const MAX_CLIENTS: u32 = 16_384;
 
 pub const RATE_RPS: RangeInclusive<f64> = 0.0..=1e8;
 /// From a microsecond to a day.

@@ -1,5 +1,6 @@
 //! What is known about hardware and models: prices, accuracies, measurements and their profiles.
 
+mod benchmark;
 mod gaps;
 mod hardware;
 pub mod measurement;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::base::error::{Error, Result};
+pub use benchmark::{Benchmark, Load};
 pub use gaps::{Gaps, Grid, GridPoint};
 pub use hardware::Hardware;
 pub use measurement::{Measurement, Window};
