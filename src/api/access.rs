@@ -14,7 +14,8 @@ use super::problem::Problem;
 use crate::service::{Access, Role};
 
 /// POSTs that only ask a question.
-const QUESTIONS: [&str; 5] = ["/plan", "/evaluations", "/replays", "/gaps", "/lookups"];
+const QUESTIONS: [&str; 6] =
+    ["/plan", "/evaluations", "/replays", "/gaps", "/lookups", "/predictions"];
 const REPORTS: [&str; 2] = ["/observations", "/v1/telemetry"];
 
 /// The least role for a route, as the route table writes it. None if it is open to all.

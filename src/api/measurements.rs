@@ -10,15 +10,11 @@ use super::App;
 use super::extract::{Body, Files, Params, Split};
 use super::problem::Answer;
 use super::respond::{Page, Paging, Tagged};
-use crate::base::bounds::check_name;
-use crate::base::error::{Error, Result};
+use super::runs::{self, Uploaded, matches};
 use crate::catalog::{Gaps, Grid, Measurement, SeriesKey};
-use crate::formats::manifest::{Manifest, SourceFile};
-use crate::formats::{Parsed, import};
+use crate::formats::import;
 use crate::service::{Applied, ApplyOptions, Lane};
 use crate::store::HistoryFilter;
-
-const PREVIEWED: usize = 100;
 
 /// Upload measurements
 ///
@@ -39,31 +35,10 @@ const PREVIEWED: usize = 100;
 pub async fn upload_measurements(
     State(app): State<App>,
     Split(options, given): Split<ApplyOptions, import::Options>,
-    Files(files): Files,
-) -> Answer<(StatusCode, Json<Applied>)> {
-    let (_room, name) = (files.clone(), given.file.as_ref().map(|file| given.name_for(file)));
-    let parse = move || {
-        let texts = files.iter().map(|(_, file)| file.text()).collect::<Result<Vec<_>>>()?;
-        let named = files.iter().zip(&texts).map(|((name, _), text)| (name.as_str(), &**text));
-        import::measurements(&Vec::from_iter(named), &given)
-    };
-    let Parsed { records, notes, rows, read } = app.executor.run(Lane::Catalog, parse).await?;
-    if records.is_empty() {
-        return Err(Error::invalid(
-            "there are no measurements in the body; with curl, send a file as --data-binary @FILE",
-        )
-        .into());
-    }
-    let shown = if options.dry_run || !rows.is_empty() { PREVIEWED } else { 0 };
-    let preview = records.iter().take(shown).cloned().collect();
-    let manifest = match name.is_some() || !read.is_empty() {
-        true => Manifest::of_file(SourceFile { name, measurements: records, ..Default::default() }),
-        false => Manifest::of(records),
-    };
-    let mut applied = Applied { read, rows, preview, ..app.apply(manifest, options).await? };
-    applied.notes.extend(notes);
-    let status = if applied.upload.upload.is_some() { StatusCode::CREATED } else { StatusCode::OK };
-    Ok((status, Json(applied)))
+    files: Files,
+) -> Answer<Uploaded> {
+    let name = given.file.as_ref().map(|file| given.name_for(file));
+    runs::upload(&app, files, name, options, move |files| import::measurements(files, &given)).await
 }
 
 #[derive(Debug, Deserialize, IntoParams)]
@@ -82,10 +57,6 @@ pub struct Filter {
     upload: Option<i64>,
     cursor: Option<String>,
     limit: Option<u32>,
-}
-
-fn matches(wanted: &Option<String>, name: Option<&String>) -> bool {
-    wanted.is_none() || wanted.as_ref() == name
 }
 
 impl Filter {
@@ -111,20 +82,16 @@ pub async fn list_measurements(
     Params(filter): Params<Filter>,
 ) -> Answer<Tagged<Page<Measurement>>> {
     let Filter { model, hardware, input, upload, cursor, limit, .. } = &filter;
-    for (field, name) in [("model", model), ("hardware", hardware), ("input", input)] {
-        name.as_deref().map_or(Ok(()), |name| check_name(field, name))?;
-    }
+    let narrowed = HistoryFilter {
+        model: model.as_deref(),
+        hardware: hardware.as_deref(),
+        input: input.as_deref(),
+        upload: *upload,
+    };
+    runs::check_names(narrowed)?;
     if filter.history == Some(true) || upload.is_some() {
-        let paging = Paging::new(cursor.as_deref(), *limit)?;
-        let (model, hardware, input) = (model.as_deref(), hardware.as_deref(), input.as_deref());
-        let narrowed = HistoryFilter { model, hardware, input, upload: *upload };
-        let runs = app.store.history(
-            narrowed,
-            |run| filter.passes(run),
-            paging.first.unwrap_or_default(),
-            paging.needed(),
-        );
-        return Ok(paging.page(app.call_store(runs).await?));
+        let wanted = |run: &Measurement| filter.passes(run);
+        return runs::history(&app, narrowed, wanted, cursor.as_deref(), *limit).await;
     }
     let paging = Paging::<(String, String, Option<String>, u32)>::new(cursor.as_deref(), *limit)?;
     let first = paging
@@ -166,7 +133,7 @@ pub async fn delete_measurements(
     Params(chosen): Params<Selection>,
 ) -> Answer<StatusCode> {
     let deletion = app.write(false, move |edit| {
-        edit.delete_measurements(|key| {
+        edit.delete_runs::<Measurement>(|key| {
             key.model == chosen.model
                 && matches(&chosen.hardware, Some(&key.hardware))
                 && matches(&chosen.input, key.input.as_ref())

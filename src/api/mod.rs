@@ -2,6 +2,7 @@
 
 mod access;
 mod backup;
+mod benchmarks;
 mod dashboard;
 mod decisions;
 mod documents;
@@ -21,6 +22,7 @@ mod problem;
 mod profiles;
 mod replays;
 mod respond;
+mod runs;
 mod spec;
 mod telemetry;
 mod uploads;
@@ -68,6 +70,11 @@ fn route_table() -> OpenApiRouter<App> {
             measurements::delete_measurements
         ))
         .routes(routes!(measurements::gaps))
+        .routes(routes!(
+            benchmarks::list_benchmarks,
+            benchmarks::upload_benchmarks,
+            benchmarks::delete_benchmarks
+        ))
         .routes(routes!(uploads::list_uploads))
         .routes(routes!(uploads::get_upload))
         .routes(routes!(uploads::revert_upload))

@@ -25,6 +25,7 @@ use super::problem::{self, Problem};
         (name = "pipelines",
             description = "Graphs of stages, with an SLO, an objective and limits"),
         (name = "measurements", description = "The time that one replica took for one batch"),
+        (name = "benchmarks", description = "Runs of a load generator against a language model"),
         (name = "models", description = "Variants, their accuracy and their fitted profiles"),
         (name = "hardware", description = "What one replica gets, and its price"),
         (name = "operators", description = "Timings of single operators, and estimates from them"),

@@ -41,7 +41,7 @@ pub async fn get_upload(
 
 /// Revert an upload
 ///
-/// The measurements that it replaced count again. To undo this, send the upload again. Refused
+/// The runs that it replaced count again. To undo this, send the upload again. Refused
 /// if a live pipeline could then not be decided.
 #[utoipa::path(
     post, path = "/v1/uploads/{id}/revert", tag = "measurements",
@@ -59,7 +59,7 @@ pub async fn revert_upload(
 
 /// Apply a file of resources
 ///
-/// Hardware, models, measurements and pipelines, as JSON or YAML, in one transaction.
+/// Hardware, models, measurements, benchmarks and pipelines, as JSON or YAML, in one transaction.
 #[utoipa::path(
     post, path = "/v1/apply", tag = "pipelines", params(ApplyOptions),
     request_body(content((Manifest = "application/json"), (Manifest = "application/yaml"))),

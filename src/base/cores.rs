@@ -1,5 +1,6 @@
 //! Spreads work over the machine's cores.
 
+use std::sync::{Mutex, PoisonError};
 use std::thread::{available_parallelism, scope};
 
 /// Maps `items`, keeping their order.
@@ -14,4 +15,12 @@ pub fn on_all_cores<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync
             .flat_map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
             .collect()
     })
+}
+
+/// Each core takes the next item when it is free, which suits items of very unequal cost.
+pub fn for_each_on_all_cores<T: Send>(items: Vec<T>, work: impl Fn(T) + Sync) {
+    let cores = vec![(); available_parallelism().map_or(1, usize::from).min(items.len())];
+    let items = Mutex::new(items.into_iter());
+    let next = || items.lock().unwrap_or_else(PoisonError::into_inner).next();
+    on_all_cores(&cores, |()| std::iter::from_fn(next).for_each(&work));
 }

@@ -6,6 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::{Run, Setting};
 use crate::base::bounds::{
     AMOUNT, LATENCY_MS, MAX_BATCH, MAX_CLIENTS, MAX_TOKENS, check_count, check_moment, check_name,
     check_range,
@@ -13,12 +14,11 @@ use crate::base::bounds::{
 use crate::base::error::{Error, Result};
 use crate::engine::Lengths;
 
-/// Mean lengths and achieved rates differ by this much between runs of one setting.
-const SAME_WITHIN: f64 = 1.05;
-
 /// `concurrency`: each client sends its next request when the last is answered. `poisson` and
 /// `constant`: requests come at `rate_rps`, at random or evenly spaced.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Serialize, Deserialize, ToSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Load {
     #[default]
@@ -174,19 +174,7 @@ impl Benchmark {
     /// Whether both ran one load, with the same lengths and limits, so that the newer replaces the
     /// older. A limit that only one of them states makes no difference.
     pub fn has_the_setting_of(&self, other: &Self) -> bool {
-        let near = |a: f64, b: f64| a.max(b) <= SAME_WITHIN * a.min(b);
-        let agree = |a: Option<u32>, b: Option<u32>| a.zip(b).is_none_or(|(a, b)| a == b);
-        let same_level = match self.load {
-            Load::Concurrency => self.concurrency == other.concurrency,
-            _ => self.rate_rps.zip(other.rate_rps).is_some_and(|(a, b)| near(a, b)),
-        };
-        let uncached = |run: &Self| 1.0 - run.cached_share.unwrap_or(0.0);
-        self.load == other.load
-            && same_level
-            && agree(self.max_sequences, other.max_sequences)
-            && agree(self.max_batch_tokens, other.max_batch_tokens)
-            && near(uncached(self), uncached(other))
-            && self.mean_lengths().into_iter().zip(other.mean_lengths()).all(|(a, b)| near(a, b))
+        self.setting().distance(&other.setting()).is_some()
     }
 
     pub fn validate(&self) -> Result<()> {

@@ -1,12 +1,16 @@
 //! What is known about hardware and models: prices, accuracies, measurements and their profiles.
 
 mod benchmark;
+mod benchmark_run;
 mod gaps;
 mod hardware;
 pub mod measurement;
+mod measurement_run;
 mod model;
 mod point;
+mod points;
 pub mod profile;
+mod run;
 mod series;
 
 use std::collections::BTreeMap;
@@ -19,7 +23,9 @@ pub use hardware::Hardware;
 pub use measurement::{Measurement, Window};
 pub use model::Model;
 pub use point::{Layer, Point};
-pub use series::{Series, SeriesKey, by_series};
+pub use points::Points;
+pub use run::{Run, Setting};
+pub use series::{FITS_WORTH_A_THREAD, Series, SeriesKey, by_series, refit_all};
 
 /// Resources by name. Entries are shared between snapshots.
 pub type Named<T> = BTreeMap<String, Arc<T>>;

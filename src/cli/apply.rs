@@ -79,6 +79,7 @@ fn read(arguments: &Arguments) -> anyhow::Result<(Manifest, Parsed<Measurement>)
             Ok(Manifest::default())
         })?;
         file.measurements = std::mem::take(&mut own.measurements);
+        file.benchmarks = std::mem::take(&mut own.benchmarks);
         manifest = manifest.and(own).and(Manifest::of_file(file));
     }
     let tables = Vec::from_iter(tables.iter().map(|(name, text)| (name.as_str(), text.as_str())));
@@ -136,14 +137,14 @@ fn print_outcome(applied: &Value) {
             ["kind", "name", "action"].map(|field| change[field].as_str().unwrap_or_default());
         println!("{kind} {name}: {action}");
     }
-    let (count, profiles) = (&applied["measurements"], &applied["profiles"]);
+    let kinds = ["measurements", "benchmarks"].into_iter().filter(|kind| applied[kind] != 0);
+    let runs = Vec::from_iter(kinds.map(|kind| format!("{} {kind}", applied[kind]))).join(" and ");
+    let profiles = &applied["profiles"];
     match applied["upload"].as_i64() {
-        _ if count == 0 => {}
-        _ if profiles == 0 => println!("{count} measurements: unchanged"),
-        Some(upload) => {
-            println!("{count} measurements: {profiles} profiles fitted, as upload {upload}")
-        }
-        None => println!("{count} measurements: {profiles} profiles fitted"),
+        _ if runs.is_empty() => {}
+        _ if profiles == 0 => println!("{runs}: unchanged"),
+        Some(upload) => println!("{runs}: {profiles} profiles fitted, as upload {upload}"),
+        None => println!("{runs}: {profiles} profiles fitted"),
     }
     print_notes(applied);
 }

@@ -8,7 +8,8 @@ use sha2::{Digest, Sha256};
 use super::hex;
 use crate::base::error::{Error, Result};
 
-const FORMAT: u32 = 1;
+/// Format 2 added benchmarks. Every earlier format is still read.
+const FORMAT: u32 = 2;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -61,7 +62,7 @@ impl Reader {
             _ if self.has_ended => {
                 return Err(Error::invalid("there is more after the backup's end"));
             }
-            (Some(Line { trimtab_backup: Some(FORMAT), .. }), false) => None,
+            (Some(Line { trimtab_backup: Some(1..=FORMAT), .. }), false) => None,
             (Some(Line { trimtab_backup: Some(newer), .. }), false) => {
                 return Err(Error::invalid(format!(
                     "the backup has format {newer}; upgrade Trimtab to read it"

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::base::error::{Error, Result};
-use crate::catalog::{Hardware, Measurement, Model};
+use crate::catalog::{Benchmark, Hardware, Measurement, Model, Run};
 use crate::pipeline::PipelineSpec;
 
 /// Every run is stored with its file's name.
@@ -26,13 +26,14 @@ pub struct Manifest {
     pub hardware: Vec<Hardware>,
     pub models: Vec<Model>,
     pub measurements: Vec<Measurement>,
+    pub benchmarks: Vec<Benchmark>,
     pub pipelines: Vec<PipelineSpec>,
     pub files: Vec<SourceFile>,
 }
 
-/// What one file holds now, as `trimtab apply` sends it. Measurements that it held when it was last
-/// applied, and now lacks, are withdrawn. In hardware and models, a field that is left out keeps its
-/// value.
+/// What one file holds now, as `trimtab apply` sends it. Measurements and benchmarks that it held
+/// when it was last applied, and now lacks, are withdrawn. In hardware and models, a field that is
+/// left out keeps its value.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct SourceFile {
@@ -40,6 +41,7 @@ pub struct SourceFile {
     pub hardware: Vec<Hardware>,
     pub models: Vec<Model>,
     pub measurements: Vec<Measurement>,
+    pub benchmarks: Vec<Benchmark>,
 }
 
 impl Manifest {
@@ -51,28 +53,22 @@ impl Manifest {
         Self { files: vec![file], ..Self::default() }
     }
 
-    /// Takes all the measurements out, each marked with its file.
-    pub fn take_measurements(&mut self) -> Result<Vec<Measurement>> {
-        let mut all = std::mem::take(&mut self.measurements);
-        all.iter_mut().for_each(|run| run.file = None);
-        for SourceFile { name, measurements, .. } in &mut self.files {
-            if name.as_ref().is_some_and(|name| name.len() > MAX_PATH_BYTES || name.contains('\0'))
-            {
+    /// Takes all the runs out, each marked with its file.
+    pub fn take_runs(&mut self) -> Result<(Vec<Measurement>, Vec<Benchmark>)> {
+        let (mut measurements, mut benchmarks) = (Vec::new(), Vec::new());
+        move_runs(&mut self.measurements, &None, &mut measurements);
+        move_runs(&mut self.benchmarks, &None, &mut benchmarks);
+        for file in &mut self.files {
+            let name = file.name.as_deref();
+            if name.is_some_and(|name| name.len() > MAX_PATH_BYTES || name.contains('\0')) {
                 let complaint = format!("must be at most {MAX_PATH_BYTES} bytes long, with no NUL");
                 return Err(Error::field("file", complaint));
             }
-            let name = name.as_deref().map(Arc::from);
-            for run in measurements.iter_mut() {
-                // A withdrawal that a user writes takes back what any file gave.
-                run.file = name.clone().filter(|_| !run.withdrawn);
-            }
-            if all.is_empty() {
-                // Spares a large upload a copy.
-                std::mem::swap(&mut all, measurements);
-            }
-            all.append(measurements);
+            let name = name.map(Arc::from);
+            move_runs(&mut file.measurements, &name, &mut measurements);
+            move_runs(&mut file.benchmarks, &name, &mut benchmarks);
         }
-        Ok(all)
+        Ok((measurements, benchmarks))
     }
 
     /// Reads one or more YAML documents.
@@ -94,8 +90,21 @@ impl Manifest {
         self.hardware.extend(other.hardware);
         self.models.extend(other.models);
         self.measurements.extend(other.measurements);
+        self.benchmarks.extend(other.benchmarks);
         self.pipelines.extend(other.pipelines);
         self.files.extend(other.files);
         self
     }
+}
+
+fn move_runs<R: Run>(runs: &mut Vec<R>, file: &Option<Arc<str>>, all: &mut Vec<R>) {
+    for run in runs.iter_mut() {
+        // A withdrawal that a user writes takes back what any file gave.
+        run.set_file(file.clone().filter(|_| !run.is_withdrawn()));
+    }
+    if all.is_empty() {
+        // Spares a large upload a copy.
+        std::mem::swap(all, runs);
+    }
+    all.append(runs);
 }

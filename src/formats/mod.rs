@@ -1,6 +1,7 @@
 //! Readers of the files that users bring. Each parses to the core's records and does no I/O.
 
 pub mod backup;
+pub mod benchmarks;
 mod cells;
 pub mod import;
 pub mod json;

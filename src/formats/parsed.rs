@@ -1,10 +1,13 @@
 //! What a reader gives: the records, and an account of the rows that they came from.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Table;
 use crate::base::error::{Error, Result};
+use crate::catalog::Run;
 
 #[derive(Debug)]
 pub struct Parsed<T> {
@@ -52,16 +55,27 @@ pub struct Rows {
     pub lines: Vec<u64>,
 }
 
-impl<T> Parsed<T> {
-    pub(super) fn append(&mut self, other: Self) {
-        let mut records = self.take_account(other);
+impl<R: Run> Parsed<R> {
+    /// Adds what was read from a file. Its name, unless empty, marks its runs or its error.
+    pub(super) fn append_file(&mut self, name: &str, read: Result<Self>) -> Result<()> {
+        let mut read =
+            read.map_err(|error| if name.is_empty() { error } else { error.within(name) })?;
+        if !name.is_empty() {
+            let file = Some(Arc::from(name));
+            read.records.iter_mut().for_each(|run| run.set_file(file.clone()));
+            read = read.of_file(name);
+        }
+        let mut records = self.take_account(read);
         if self.records.is_empty() {
             // Spares a large upload a copy.
             std::mem::swap(&mut self.records, &mut records);
         }
         self.records.extend(records);
+        Ok(())
     }
+}
 
+impl<T> Parsed<T> {
     /// Adds what `other` says of its reading to this, and returns its records.
     pub fn take_account<R>(&mut self, other: Parsed<R>) -> Vec<R> {
         self.notes.extend(other.notes);

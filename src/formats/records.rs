@@ -1,9 +1,9 @@
-//! Measurements, hardware and models as CSV, with the column names of their JSON fields.
+//! Measurements, benchmarks, hardware and models as CSV, with the column names of their JSON fields.
 
-use super::{Parsed, Table};
-use crate::base::bounds::{MAX_UPLOAD_ROWS, check_name};
-use crate::base::error::Result;
-use crate::catalog::{Hardware, Measurement, Model};
+use super::{Parsed, Row, Table};
+use crate::base::bounds::{MAX_UPLOAD_BENCHMARKS, MAX_UPLOAD_ROWS, check_name};
+use crate::base::error::{Error, Result};
+use crate::catalog::{Benchmark, Hardware, Load, Measurement, Model};
 
 const HARDWARE_FIGURES: [&str; 8] = [
     "cost_per_hour",
@@ -92,6 +92,67 @@ pub fn measurements(text: &str) -> Result<Parsed<Measurement>> {
         measurement.validate().map(|()| measurement)
     })?;
     Ok(parsed(&table, records, "measurements", Some("milliseconds")))
+}
+
+/// Whether the table has a column that only benchmarks have.
+pub fn holds_benchmarks(text: &str) -> bool {
+    let has = |columns: &[&str]| Table::find(text, &[columns]).is_ok();
+    let is_benchmark = has(&["prompt_tokens"]) || has(Benchmark::TIME_FIELDS[..2].as_flattened());
+    is_benchmark && !has(&["latency_ms"])
+}
+
+pub fn benchmarks(text: &str) -> Result<Parsed<Benchmark>> {
+    let header: &[&[&str]] = &[
+        &["model"],
+        &["hardware"],
+        &["concurrency", "rate_rps"],
+        &["prompt_tokens"],
+        &["output_tokens"],
+    ];
+    let table = Table::find(text, header)?;
+    let records = table.rows(MAX_UPLOAD_BENCHMARKS, |row| {
+        let column = |name| table.column(&[name]);
+        let count = |name| row.cell(column(name)).map(|_| row.count(column(name))).transpose();
+        let mut benchmark = Benchmark {
+            model: row.required(column("model"))?.to_owned(),
+            hardware: row.required(column("hardware"))?.to_owned(),
+            load: load(row)?,
+            concurrency: count("concurrency")?,
+            rate_rps: row.named_number("rate_rps")?,
+            requests: count("requests")?,
+            prompt_tokens: row.named_number("prompt_tokens")?,
+            output_tokens: row.named_number("output_tokens")?,
+            length_spread: row.named_number("length_spread")?,
+            cached_share: row.named_number("cached_share")?,
+            max_sequences: count("max_sequences")?,
+            max_batch_tokens: count("max_batch_tokens")?,
+            kv_tokens: count("kv_tokens")?,
+            throughput_rps: row.named_number("throughput_rps")?,
+            power_w: row.named_number("power_w")?,
+            measured_at: row.moment(column("measured_at"))?,
+            withdrawn: row.flag(column("withdrawn"))?.unwrap_or(false),
+            ..Benchmark::default()
+        };
+        let times = benchmark.times_mut().into_iter().flatten();
+        for (time, name) in times.zip(Benchmark::TIME_FIELDS.as_flattened()) {
+            *time = row.named_number(name)?;
+        }
+        benchmark.validate().map(|()| benchmark)
+    })?;
+    Ok(parsed(&table, records, "benchmarks", Some("milliseconds")))
+}
+
+/// A row with no `load` has a concurrency. If it has a rate, validation asks for the `load`.
+fn load(row: &Row) -> Result<Load> {
+    match row.named("load").map(str::to_lowercase).as_deref() {
+        None | Some("concurrency") => Ok(Load::Concurrency),
+        Some("poisson") => Ok(Load::Poisson),
+        Some("constant") => Ok(Load::Constant),
+        Some(other) => Err(Error::field(
+            "load",
+            format!("is `{other:.60}`, and must be `concurrency`, `poisson` or `constant`"),
+        )),
+    }
 }
 
 pub fn hardware(text: &str) -> Result<Parsed<Hardware>> {

@@ -5,7 +5,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{Lane, Service};
 use crate::base::error::Result;
-use crate::catalog::{Hardware, Measurement, Model};
+use crate::catalog::{Benchmark, Hardware, Measurement, Model};
 use crate::formats::manifest::Manifest;
 use crate::formats::{FileReading, Rows};
 use crate::snapshot::{Change, Upload, UploadSummary};
@@ -16,7 +16,7 @@ use crate::snapshot::{Change, Upload, UploadSummary};
 pub struct ApplyOptions {
     /// Check everything and report what would change, but store nothing.
     pub dry_run: bool,
-    /// Accept measurements that differ sharply from a profile in use.
+    /// Accept runs that differ sharply from a profile in use.
     pub replace: bool,
 }
 
@@ -35,17 +35,25 @@ pub struct Applied {
     /// For another tool's file: which rows were used or skipped, and why.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rows: Vec<Rows>,
-    /// For another tool's file, or a dry run: the first hundred measurements, as they were read.
+    /// For another tool's file, or a dry run: the first hundred runs, as they were read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub preview: Vec<Measurement>,
+    pub preview: Vec<AnyRun>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum AnyRun {
+    Measurement(Box<Measurement>),
+    Benchmark(Box<Benchmark>),
 }
 
 impl Service {
     pub async fn apply(&self, mut manifest: Manifest, options: ApplyOptions) -> Result<Applied> {
-        let mut measurements = manifest.take_measurements()?;
+        let (mut measurements, benchmarks) = manifest.take_runs()?;
         let Manifest { hardware, models, pipelines, files, .. } = manifest;
         let lacking = self.add_telemetry_to(&mut measurements).await?;
-        let mut runs = self.executor.run(Lane::Catalog, || Upload::new(measurements)).await?;
+        let mut runs =
+            self.executor.run(Lane::Catalog, || Upload::new(measurements, benchmarks)).await?;
         let names = files.iter().filter_map(|file| file.name.clone());
         runs.files = (!files.is_empty()).then(|| names.collect());
         let ApplyOptions { dry_run, replace } = options;

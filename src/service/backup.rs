@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufR
 use super::{LogEntry, Service};
 use crate::base::bounds::MAX_FILE_BYTES;
 use crate::base::error::{Error, Kind, Result};
-use crate::catalog::{Hardware, Measurement, Model};
+use crate::catalog::{Benchmark, Hardware, Measurement, Model, Run};
 use crate::controller::State;
 use crate::formats::backup::Reader;
 use crate::formats::json::parse;
@@ -118,10 +118,16 @@ fn check<'a>(row: (&'a str, &'a str)) -> Result<(&'a str, &'a str)> {
         (Some(Model::KIND), Some(body)) => parse::<Model>(&body)?.validate()?,
         (_, Some(body)) => parse::<PipelineSpec>(&body)?.validate()?,
     }
-    if let Some(runs) = runs {
-        parse::<Vec<Measurement>>(&runs)?.iter().try_for_each(Measurement::validate)?;
+    match (kind.as_deref(), runs) {
+        (_, None) => {}
+        (Some(Benchmark::KIND), Some(runs)) => check_runs::<Benchmark>(&runs)?,
+        (_, Some(runs)) => check_runs::<Measurement>(&runs)?,
     }
     state.map(|state| parse::<State>(&state)).transpose()?;
     entry.map(|entry| parse::<LogEntry>(&entry)).transpose()?;
     Ok(row)
+}
+
+fn check_runs<R: Run>(json: &str) -> Result<()> {
+    parse::<Vec<R>>(json)?.iter().try_for_each(R::validate)
 }

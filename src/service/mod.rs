@@ -25,7 +25,7 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 pub use access::{Access, Role};
-pub use apply::{Applied, ApplyOptions};
+pub use apply::{AnyRun, Applied, ApplyOptions};
 pub use backup::Spool;
 pub use executor::{Executor, Lane};
 pub use log::LogEntry;

@@ -42,7 +42,7 @@ impl Service {
         Err(outpaced())
     }
 
-    /// Makes the measurements that an upload replaced count again.
+    /// Makes the runs that an upload replaced count again.
     pub async fn revert(&self, upload: i64) -> Result<()> {
         for _ in 0..MOST_ATTEMPTS {
             let rest = self.call_store(self.store.news_without(upload)).await?;

@@ -31,7 +31,7 @@ pub trait Document:
         false
     }
 
-    /// Whether these measurements go when it is deleted.
+    /// Whether these runs go when it is deleted.
     fn owns(&self, _series: &SeriesKey) -> bool {
         false
     }

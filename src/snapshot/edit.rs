@@ -9,7 +9,9 @@ use utoipa::ToSchema;
 use super::{Document, News, Part, Snapshot, etag};
 use crate::base::bounds::{check_name, check_rows};
 use crate::base::error::{Error, Kind, Result};
-use crate::catalog::{Catalog, SeriesKey, plain_name};
+use crate::catalog::{
+    Benchmark, Catalog, Measurement, Points, Run, Series, SeriesKey, plain_name, refit_all,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -33,7 +35,8 @@ pub struct Writes {
     /// By kind and name: the JSON, or None to delete.
     pub documents: BTreeMap<(&'static str, String), Option<String>>,
     pub parts: Vec<Part>,
-    pub purged: Vec<SeriesKey>,
+    /// The series whose runs of one kind go, with their history.
+    pub purged: Vec<(SeriesKey, &'static str)>,
     /// An upload that no longer counts, and the models that it measured.
     pub reverted: Option<(i64, Vec<String>)>,
 }
@@ -132,28 +135,47 @@ impl Edit {
         }
     }
 
-    /// Deletes it with its measurements, unless a pipeline uses it.
+    /// Deletes it with its runs, unless a pipeline uses it.
     pub fn delete<D: Document>(&mut self, name: &str) -> Result<()> {
         let document = D::get(&self.snapshot, name)?.clone();
         let what = format!("{} `{name}`", D::KIND);
         self.snapshot
             .check_unused(&what, |pipeline| document.is_used_by(pipeline, &self.snapshot))?;
-        self.purge(|key| document.owns(key));
+        let series = self.snapshot.catalog.series.keys();
+        for key in Vec::from_iter(series.filter(|key| document.owns(key)).cloned()) {
+            Arc::make_mut(&mut self.snapshot.catalog).series.remove(&key);
+            self.writes.purged.extend([(key.clone(), Measurement::KIND), (key, Benchmark::KIND)]);
+        }
         self.writes.documents.insert((D::KIND, name.to_owned()), None);
         D::set(&mut self.snapshot, name, None);
         Ok(())
     }
 
-    /// Deletes the chosen profiles with their history, unless a pipeline uses one.
-    pub fn delete_measurements(&mut self, chosen: impl Fn(&SeriesKey) -> bool) -> Result<()> {
-        for key in self.snapshot.catalog.series.keys().filter(|key| chosen(key)) {
+    /// Deletes the chosen profiles' runs of one kind with their history, unless a pipeline uses one.
+    pub fn delete_runs<R: Run>(&mut self, chosen: impl Fn(&SeriesKey) -> bool) -> Result<()> {
+        let mut left = Vec::new();
+        for (key, series) in &self.snapshot.catalog.series {
+            if !chosen(key) || !R::points(series).has_history {
+                continue;
+            }
             let what = format!("the profile of {key}");
             let users = self.snapshot.catalog.keys_served_by(key);
             self.snapshot.check_unused(&what, |pipeline| {
                 pipeline.stages.iter().any(|stage| users.iter().any(|key| stage.uses(key)))
             })?;
+            let mut series = Series::clone(series);
+            *R::points_mut(&mut series) = Points::default();
+            left.push((key.clone(), series));
         }
-        self.purge(chosen);
+        refit_all(left.iter_mut().map(|(_, series)| series));
+        for (key, series) in left {
+            let all = &mut Arc::make_mut(&mut self.snapshot.catalog).series;
+            match series.has_history() {
+                true => all.insert(key.clone(), Arc::new(series)),
+                false => all.remove(&key),
+            };
+            self.writes.purged.push((key, R::KIND));
+        }
         Ok(())
     }
 
@@ -166,15 +188,6 @@ impl Edit {
         self.snapshot.catalog = self.snapshot.with(rest)?.catalog;
         self.writes.reverted = Some((upload, rest.models.clone()));
         Ok(true)
-    }
-
-    fn purge(&mut self, chosen: impl Fn(&SeriesKey) -> bool) {
-        let keys: Vec<SeriesKey> =
-            self.snapshot.catalog.series.keys().filter(|key| chosen(key)).cloned().collect();
-        for key in &keys {
-            Arc::make_mut(&mut self.snapshot.catalog).series.remove(key);
-        }
-        self.writes.purged.extend(keys);
     }
 
     /// Applies an `If-Match` header.

@@ -4,8 +4,10 @@
 mod document;
 mod dropped;
 mod edit;
+mod oddity;
 mod upload;
 
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 pub use document::{Document, etag};
@@ -13,7 +15,10 @@ pub use edit::{Action, Change, Edit, Writes, to_json};
 pub use upload::{Part, Upload, UploadSummary};
 
 use crate::base::error::{Error, Kind, Result};
-use crate::catalog::{Catalog, Hardware, Measurement, Model, Named, Series, SeriesKey};
+use crate::catalog::{
+    Benchmark, Catalog, Hardware, Measurement, Model, Named, Run, Series, SeriesKey, by_series,
+    refit_all,
+};
 use crate::pipeline::{Estimates, Pipeline, PipelineSpec, StageSpec};
 
 #[derive(Debug, Clone, Default)]
@@ -43,10 +48,10 @@ pub struct News {
     pub revision: i64,
     /// Kind, name, and JSON unless deleted.
     pub documents: Vec<(String, String, Option<String>)>,
-    /// The models whose measurements changed.
+    /// The models whose runs changed.
     pub models: Vec<String>,
-    /// All of their measurements that count: upload and JSON, oldest first.
-    pub parts: Vec<(i64, String)>,
+    /// All of their runs that count: upload, kind and JSON, oldest first.
+    pub parts: Vec<(i64, String, String)>,
 }
 
 impl Snapshot {
@@ -118,24 +123,20 @@ impl Snapshot {
                 _ => PipelineSpec::set(&mut next, name, body.as_deref().map(stored).transpose()?),
             }
         }
-        let mut rebuilt = std::collections::BTreeMap::<SeriesKey, Series>::new();
-        for (upload, parts) in
-            news.parts.chunk_by(|a, b| a.0 == b.0).map(|parts| (parts[0].0, parts))
-        {
-            let runs: Vec<Vec<Measurement>> =
-                parts.iter().map(|part| stored(&part.1)).collect::<Result<_>>()?;
-            for (key, runs) in crate::catalog::by_series(runs.into_iter().flatten().collect()) {
-                rebuilt.entry(key).or_default().absorb(upload, &runs);
-            }
-        }
         if !news.models.is_empty() {
-            let changed: std::collections::HashSet<&String> = news.models.iter().collect();
+            let mut rebuilt = BTreeMap::new();
+            for parts in news.parts.chunk_by(|a, b| a.0 == b.0) {
+                absorb_stored::<Measurement>(parts, &mut rebuilt)?;
+                absorb_stored::<Benchmark>(parts, &mut rebuilt)?;
+            }
+            refit_all(rebuilt.iter_mut().filter_map(|(key, fresh)| {
+                let old = self.catalog.series.get(key);
+                (!old.is_some_and(|old| fresh.keep_fit_of(old))).then_some(fresh)
+            }));
+            let changed: HashSet<&String> = news.models.iter().collect();
             let series = &mut Arc::make_mut(&mut next.catalog).series;
             series.retain(|key, _| !changed.contains(&key.model));
-            for (key, mut fresh) in rebuilt {
-                fresh.refit();
-                series.insert(key, Arc::new(fresh));
-            }
+            series.extend(rebuilt.into_iter().map(|(key, fresh)| (key, Arc::new(fresh))));
         }
         next.forget_joins_unless_catalog_is(&self.catalog);
         Ok(next)
@@ -199,6 +200,21 @@ impl Snapshot {
             names.join(", ")
         )))
     }
+}
+
+/// Lays the runs of one kind, from the stored parts of one upload, over their series.
+fn absorb_stored<R: Run>(
+    parts: &[(i64, String, String)],
+    series: &mut BTreeMap<SeriesKey, Series>,
+) -> Result<()> {
+    let mut runs = Vec::<R>::new();
+    for (_, _, json) in parts.iter().filter(|(_, kind, _)| kind == R::KIND) {
+        runs.append(&mut stored(json)?);
+    }
+    for (key, runs) in by_series(runs) {
+        series.entry(key).or_default().absorb(parts[0].0, &runs);
+    }
+    Ok(())
 }
 
 pub fn stored<T: serde::de::DeserializeOwned>(json: &str) -> Result<T> {

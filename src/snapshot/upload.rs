@@ -1,40 +1,49 @@
-//! The one way in for measurements, whatever their format.
+//! The one way in for measurements and benchmarks, whatever their format.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::dropped::{Dropped, listed};
+use super::dropped::Overlap;
 use super::edit::to_json;
+use super::oddity::oddity;
 use super::{Change, Edit};
-use crate::base::bounds::{MAX_MODELS, MAX_PROFILES, check_rows, check_stored};
+use crate::base::bounds::{
+    MAX_BENCHMARKED_PROFILES, MAX_MODELS, MAX_PROFILE_BENCHMARKS, MAX_PROFILES,
+    MAX_UPLOAD_BENCHMARKED_PROFILES, MAX_UPLOAD_BENCHMARKS, check_rows, check_stored,
+};
 use crate::base::cores::on_all_cores;
 use crate::base::error::{Error, Result};
-use crate::base::numbers::brief;
-use crate::catalog::profile::Profile;
-use crate::catalog::{Catalog, Hardware, Measurement, Model, Series, SeriesKey, by_series};
+use crate::catalog::{
+    Benchmark, Catalog, FITS_WORTH_A_THREAD, Hardware, Measurement, Model, Run, Series, SeriesKey,
+    by_series, refit_all,
+};
 use crate::pipeline::StageSpec;
 
 /// Runs in one stored row, which bounds the work of paging through history.
 const RUNS_PER_PART: usize = 1000;
-const FITS_WORTH_A_THREAD: usize = 256;
-/// Beyond these ratios to a profile in use, a mix-up of files or units is likelier than a change.
-const FASTEST_RATIO: f64 = 0.5;
-const SLOWEST_RATIO: f64 = 10.0;
 
-/// Valid measurements, sorted into their series.
+/// Valid runs, sorted into their series.
 #[derive(Debug)]
 pub struct Upload {
-    series: Vec<(SeriesKey, Vec<Measurement>)>,
+    series: Vec<(SeriesKey, Runs)>,
     /// If they are the rows of files: the names that those have. A program's list only ever adds.
     pub files: Option<Vec<String>>,
+}
+
+/// One upload's runs of one series.
+#[derive(Debug, Default)]
+struct Runs {
+    measurements: Vec<Measurement>,
+    benchmarks: Vec<Benchmark>,
 }
 
 #[derive(Debug)]
 pub struct Part {
     pub key: SeriesKey,
+    pub kind: &'static str,
     pub runs: usize,
     pub json: String,
 }
@@ -44,31 +53,45 @@ pub struct UploadSummary {
     /// The id by which it can be reverted. Null if nothing was stored, because all was current.
     pub upload: Option<i64>,
     pub measurements: usize,
+    pub benchmarks: usize,
     /// How many profiles were fitted anew.
     pub profiles: usize,
-    /// How many measurements no longer count, because their rows have gone from their file.
+    /// How many runs no longer count, because their rows have gone from their file.
     pub withdrawn: usize,
 }
 
 impl Upload {
-    pub fn new(mut runs: Vec<Measurement>) -> Result<Self> {
-        check_rows(runs.len())?;
-        for (index, run) in runs.iter_mut().enumerate() {
-            run.validate().map_err(|error| error.within(format!("measurement {}", index + 1)))?;
-            (run.upload, run.repeats) = (None, None);
-        }
-        check_variety(&runs)?;
-        Ok(Self { series: by_series(runs), files: None })
+    pub fn new(mut measurements: Vec<Measurement>, mut benchmarks: Vec<Benchmark>) -> Result<Self> {
+        check_rows(measurements.len())?;
+        check_in_upload("benchmarks", benchmarks.len(), MAX_UPLOAD_BENCHMARKS)?;
+        admit(&mut measurements)?;
+        admit(&mut benchmarks)?;
+        let series = into_series(measurements, benchmarks);
+        let benchmarked = series.iter().filter(|(_, runs)| !runs.benchmarks.is_empty()).count();
+        check_in_upload("profiles with benchmarks", benchmarked, MAX_UPLOAD_BENCHMARKED_PROFILES)?;
+        Ok(Self { series, files: None })
     }
 }
 
-/// Refuses, before they take memory, more models or profiles than could be stored.
-fn check_variety(runs: &[Measurement]) -> Result<()> {
+fn check_in_upload(what: &str, count: usize, most: usize) -> Result<()> {
+    if count > most {
+        let message = format!("an upload holds at most {most} {what}, not {count}; split it");
+        return Err(Error::invalid(message));
+    }
+    Ok(())
+}
+
+/// Validates the runs. Refuses, before they take memory, more models or profiles than could be
+/// stored.
+fn admit<R: Run>(runs: &mut [R]) -> Result<()> {
+    for (index, run) in runs.iter_mut().enumerate() {
+        run.validate().map_err(|error| error.within(format!("{} {}", R::KIND, index + 1)))?;
+        run.set_upload(None);
+    }
     let (mut models, mut profiles, mut last) = (HashSet::new(), HashSet::new(), None);
-    for run in runs {
-        let key = (&run.model, &run.hardware, &run.input);
+    for key in runs.iter().map(R::names) {
         if last.replace(key) != Some(key) {
-            models.insert(&run.model);
+            models.insert(key.0);
             profiles.insert(key);
             check_stored("models", models.len(), MAX_MODELS)?;
             check_stored("profiles", profiles.len(), MAX_PROFILES)?;
@@ -77,27 +100,66 @@ fn check_variety(runs: &[Measurement]) -> Result<()> {
     Ok(())
 }
 
-/// One series with an upload's runs laid over it.
-struct Fitted {
+fn into_series(
+    measurements: Vec<Measurement>,
+    benchmarks: Vec<Benchmark>,
+) -> Vec<(SeriesKey, Runs)> {
+    let measured = |(key, measurements)| (key, Runs { measurements, ..Runs::default() });
+    let mut series = BTreeMap::from_iter(by_series(measurements).into_iter().map(measured));
+    for (key, runs) in by_series(benchmarks) {
+        series.entry(key).or_default().benchmarks = runs;
+    }
+    series.into_iter().collect()
+}
+
+/// One series with an upload's runs laid over it, and not yet refitted.
+struct Draft {
     key: SeriesKey,
-    series: Arc<Series>,
+    series: Series,
     is_news: bool,
-    oddity: Option<String>,
     parts: Vec<Part>,
 }
 
-impl Fitted {
-    fn of(catalog: &Catalog, upload: i64, key: &SeriesKey, runs: &[Measurement]) -> Self {
-        let mut series = catalog.series.get(key).map(|old| Series::clone(old)).unwrap_or_default();
-        let is_news = series.absorb(upload, runs);
-        let fresh = series.current().filter(|run| run.upload == Some(upload));
-        let oddity = series.profile.as_ref().and_then(|old| oddity(old, fresh));
-        series.refit();
-        let part =
-            |runs: &[Measurement]| Part { key: key.clone(), runs: runs.len(), json: to_json(runs) };
-        let parts = runs.chunks(RUNS_PER_PART).map(part).collect();
-        Self { key: key.clone(), series: Arc::new(series), is_news, oddity, parts }
+impl Draft {
+    fn of(catalog: &Catalog, upload: i64, key: &SeriesKey, runs: &Runs) -> Self {
+        let series = catalog.series.get(key).map(|old| Series::clone(old)).unwrap_or_default();
+        let mut draft = Self { key: key.clone(), series, is_news: false, parts: Vec::new() };
+        draft.absorb(upload, &runs.measurements);
+        draft.absorb(upload, &runs.benchmarks);
+        draft
     }
+
+    fn absorb<R: Run>(&mut self, upload: i64, runs: &[R]) {
+        self.is_news |= self.series.absorb(upload, runs);
+        self.parts.extend(runs.chunks(RUNS_PER_PART).map(|runs| Part {
+            key: self.key.clone(),
+            kind: R::KIND,
+            runs: runs.len(),
+            json: to_json(runs),
+        }));
+    }
+}
+
+/// Refuses more benchmarks than may be stored. What is over a limit already may still shrink.
+fn check_room_for_benchmarks(catalog: &Catalog, drafts: &[Draft]) -> Result<()> {
+    let (mut added, mut emptied) = (0, 0);
+    for Draft { key, series, .. } in drafts {
+        let before = catalog.series.get(key).map_or(0, |old| old.benchmarks().count());
+        let after = series.benchmarks().count();
+        if after > before.max(MAX_PROFILE_BENCHMARKS) {
+            return Err(Error::invalid(format!(
+                "{key} would have {after} benchmarks, and the limit is {MAX_PROFILE_BENCHMARKS}; \
+                 send fewer, or withdraw or delete some"
+            )));
+        }
+        added += usize::from(before == 0 && after > 0);
+        emptied += usize::from(before > 0 && after == 0);
+    }
+    if added <= emptied {
+        return Ok(());
+    }
+    let stored = catalog.series.values().filter(|series| series.has_benchmarks()).count();
+    check_stored("profiles with benchmarks", stored + added - emptied, MAX_BENCHMARKED_PROFILES)
 }
 
 impl Edit {
@@ -108,23 +170,29 @@ impl Edit {
         replace: bool,
         changes: &mut Vec<Change>,
     ) -> Result<UploadSummary> {
-        let id = self.snapshot.revision;
-        let measurements = upload.series.iter().map(|(_, runs)| runs.len()).sum();
-        let catalog = &self.snapshot.catalog;
-        let fit = |(key, runs): &(SeriesKey, Vec<Measurement>)| Fitted::of(catalog, id, key, runs);
-        let mut fitted = match upload.series.len() {
-            ..FITS_WORTH_A_THREAD => upload.series.iter().map(fit).collect(),
-            _ => on_all_cores(&upload.series, fit),
+        let (catalog, id) = (&self.snapshot.catalog, self.snapshot.revision);
+        let draft = |(key, runs): &(SeriesKey, Runs)| Draft::of(catalog, id, key, runs);
+        let mut drafts = match upload.series.len() {
+            ..FITS_WORTH_A_THREAD => upload.series.iter().map(draft).collect(),
+            _ => on_all_cores(&upload.series, draft),
         };
-        for Fitted { key, oddity, .. } in fitted.iter().filter(|_| !replace) {
+        for Draft { key, series, .. } in drafts.iter().filter(|_| !replace) {
+            let oddity = catalog.series.get(key).and_then(|before| oddity(before, series, id));
             oddity.iter().try_for_each(|oddity| self.refuse_if_in_use(key, oddity))?;
         }
-        let withdrawn = self.withdraw(upload, &mut fitted);
-        if !fitted.iter().any(|fitted| fitted.is_news) {
-            return Ok(UploadSummary { upload: None, measurements, profiles: 0, withdrawn });
+        let summary = UploadSummary {
+            measurements: upload.series.iter().map(|(_, runs)| runs.measurements.len()).sum(),
+            benchmarks: upload.series.iter().map(|(_, runs)| runs.benchmarks.len()).sum(),
+            withdrawn: self.withdraw(upload, &mut drafts),
+            ..UploadSummary::default()
+        };
+        if !drafts.iter().any(|draft| draft.is_news) {
+            return Ok(summary);
         }
-        let (profiles, stored) = (fitted.len(), self.snapshot.catalog.series.len());
-        for Fitted { key, series, parts, .. } in fitted {
+        check_room_for_benchmarks(&self.snapshot.catalog, &drafts)?;
+        refit_all(drafts.iter_mut().filter(|draft| draft.is_news).map(|draft| &mut draft.series));
+        let (profiles, stored) = (drafts.len(), self.snapshot.catalog.series.len());
+        for Draft { key, series, parts, .. } in drafts {
             if !self.snapshot.catalog.models.contains_key(&key.model) {
                 changes.push(self.put(&Model { name: key.model.clone(), ..Model::default() })?);
             }
@@ -133,46 +201,37 @@ impl Edit {
                     self.put(&Hardware { name: key.hardware.clone(), ..Hardware::default() })?,
                 );
             }
-            Arc::make_mut(&mut self.snapshot.catalog).series.insert(key, series);
+            Arc::make_mut(&mut self.snapshot.catalog).series.insert(key, Arc::new(series));
             self.writes.parts.extend(parts);
         }
         check_stored("profiles", self.snapshot.catalog.series.len(), MAX_PROFILES.max(stored))?;
-        Ok(UploadSummary { upload: Some(id), measurements, profiles, withdrawn })
+        Ok(UploadSummary { upload: Some(id), profiles, ..summary })
     }
 
     /// Takes back the rows that have gone from the upload's files, as part of the upload, so that
     /// reverting it restores them. Returns how many there were.
-    fn withdraw(&mut self, upload: &Upload, fitted: &mut Vec<Fitted>) -> usize {
+    fn withdraw(&mut self, upload: &Upload, drafts: &mut Vec<Draft>) -> usize {
         let Some(names) = &upload.files else { return 0 };
         let (catalog, id) = (&self.snapshot.catalog, self.snapshot.revision);
-        let after = Vec::from_iter(fitted.iter().map(|fitted| &*fitted.series));
-        let Dropped { withdrawn, doubtful } = Dropped::of(catalog, &upload.series, &after, names);
-        if !doubtful.is_empty() {
-            self.notes.push(format!(
-                "These are not in the file, but still count: {}. If they are wrong, send each \
-                 with `\"withdrawn\": true`.",
-                listed(&doubtful)
-            ));
+        let mut overlap = Overlap::new(catalog, names);
+        for ((key, runs), draft) in upload.series.iter().zip(drafts.iter()) {
+            overlap.add(key, &runs.measurements, &draft.series);
+            overlap.add(key, &runs.benchmarks, &draft.series);
         }
-        if !withdrawn.is_empty() {
-            let note = format!("No longer in the file, and so withdrawn: {}.", listed(&withdrawn));
-            self.notes.push(note);
-        }
-        let withdrawal = |run: &&Measurement| {
-            let SeriesKey { model, hardware, input } = SeriesKey::of(run);
-            let (batch, file, withdrawn) = (run.batch, run.file.clone(), true);
-            Measurement { model, hardware, input, batch, file, withdrawn, ..Measurement::default() }
-        };
-        for (key, mut runs) in by_series(withdrawn.iter().map(withdrawal).collect()) {
+        let measurements = overlap.dropped::<Measurement>().into_withdrawals(&mut self.notes);
+        let benchmarks = overlap.dropped::<Benchmark>().into_withdrawals(&mut self.notes);
+        let count = measurements.len() + benchmarks.len();
+        for (key, mut runs) in into_series(measurements, benchmarks) {
             match upload.series.binary_search_by(|(own, _)| own.cmp(&key)) {
                 Ok(at) => {
-                    runs.extend_from_slice(&upload.series[at].1);
-                    fitted[at] = Fitted::of(catalog, id, &key, &runs);
+                    runs.measurements.extend_from_slice(&upload.series[at].1.measurements);
+                    runs.benchmarks.extend_from_slice(&upload.series[at].1.benchmarks);
+                    drafts[at] = Draft::of(catalog, id, &key, &runs);
                 }
-                Err(_) => fitted.push(Fitted::of(catalog, id, &key, &runs)),
+                Err(_) => drafts.push(Draft::of(catalog, id, &key, &runs)),
             }
         }
-        withdrawn.len()
+        count
     }
 
     fn refuse_if_in_use(&self, key: &SeriesKey, oddity: &str) -> Result<()> {
@@ -188,27 +247,4 @@ impl Edit {
             ))),
         }
     }
-}
-
-/// Describes the first run that is implausible beside the old profile.
-fn oddity<'a>(old: &Profile, mut runs: impl Iterator<Item = &'a Measurement>) -> Option<String> {
-    if old.fit.estimated_batches.len() == old.fit.measured_batches.len() {
-        return None;
-    }
-    runs.find_map(|run| {
-        let new_ms = run.latency_ms.filter(|_| run.error.is_none())?;
-        let nearest = run.batch.clamp(old.fit.min_batch, old.fit.max_batch);
-        let old_ms = old.latency_ms(nearest);
-        // Outside the old range, anything between level and proportional is plausible.
-        let scaled_ms = old_ms * f64::from(run.batch) / f64::from(nearest);
-        let odd = new_ms < FASTEST_RATIO * old_ms.min(scaled_ms)
-            || new_ms > SLOWEST_RATIO * old_ms.max(scaled_ms);
-        odd.then(|| {
-            format!(
-                "now takes {new_ms} ms at batch {}, against {} ms at batch {nearest}",
-                run.batch,
-                brief(old_ms)
-            )
-        })
-    })
 }

@@ -33,17 +33,20 @@ const TABLES: [Table; 9] = [
     },
     Table {
         name: "uploads",
-        columns: "id, created_at, measurements, reverted",
+        columns: "id, created_at, measurements, reverted, benchmarks",
         key: "id",
         weight: 1,
-        restore: "select id, created_at, measurements, reverted from given",
+        // Format 1 had no benchmarks.
+        restore: "select id, created_at, measurements, reverted, coalesce(benchmarks, 0)
+            from given",
     },
     Table {
         name: "measurements",
-        columns: "upload, part, model, hardware, input, runs",
+        columns: "upload, part, model, hardware, input, runs, kind",
         key: "upload, part",
         weight: 40,
-        restore: "select upload, part, model, hardware, input, runs from given",
+        restore: "select upload, part, model, hardware, input, runs, coalesce(kind, 'measurement')
+            from given",
     },
     Table {
         name: "controllers",

@@ -6,7 +6,7 @@ use sqlx::{PgConnection, Postgres};
 
 use super::{ROWS_A_STEP, Store};
 use crate::base::error::Result;
-use crate::catalog::SeriesKey;
+use crate::catalog::{Benchmark, Measurement, Run, SeriesKey};
 use crate::pipeline::PipelineSpec;
 use crate::snapshot::{Document, News, Part, Writes};
 
@@ -23,7 +23,7 @@ impl Store {
         let mut view = self.view().await?;
         let documents = "select kind, name, body from documents where revision > $1";
         let models = "select model from measured_models where revision > $1";
-        let parts = "select upload, runs from measurements
+        let parts = "select upload, kind, runs from measurements
             join measured_models using (model) join uploads on id = upload
             where revision > $1 and not reverted order by upload, part";
         let news = News {
@@ -43,7 +43,7 @@ impl Store {
         let models =
             sqlx::query_scalar("select distinct model from measurements where upload = $1");
         let models: Vec<String> = models.bind(upload).fetch_all(&mut *view).await?;
-        let parts = "select upload, runs from measurements join uploads on id = upload
+        let parts = "select upload, kind, runs from measurements join uploads on id = upload
             where model = any ($1) and upload <> $2 and not reverted order by upload, part";
         let parts = sqlx::query_as(parts).bind(&models).bind(upload).fetch_all(&mut *view).await?;
         view.commit().await?;
@@ -149,29 +149,39 @@ async fn write_parts(
 ) -> Result<()> {
     let [models, hardware, inputs] = columns(parts.iter().map(|part| &part.key));
     let runs: Vec<&str> = parts.iter().map(|part| part.json.as_str()).collect();
-    let insert = "insert into measurements select $1, $2 + part, model, hardware, input, runs
-        from unnest($3::text[], $4::text[], $5::text[], $6::text[])
-        with ordinality as given (model, hardware, input, runs, part)";
-    let query = sqlx::query(insert).bind(upload).bind(written);
-    query.bind(models).bind(hardware).bind(inputs).bind(runs).execute(database).await?;
+    let kinds: Vec<&str> = parts.iter().map(|part| part.kind).collect();
+    let insert = "insert into measurements select $1, $2 + part, model, hardware, input, runs, kind
+        from unnest($3::text[], $4::text[], $5::text[], $6::text[], $7::text[])
+        with ordinality as given (model, hardware, input, runs, kind, part)";
+    let query = sqlx::query(insert).bind(upload).bind(written).bind(models).bind(hardware);
+    query.bind(inputs).bind(runs).bind(kinds).execute(database).await?;
     Ok(())
 }
 
 async fn finish_upload(database: &mut PgConnection, revision: i64, parts: &[Part]) -> Result<()> {
-    let count: i64 = parts.iter().map(|part| part.runs as i64).sum();
-    let upload = sqlx::query("insert into uploads (id, measurements) values ($1, $2)");
-    upload.bind(revision).bind(count).execute(&mut *database).await?;
+    let [measurements, benchmarks]: [i64; 2] = [Measurement::KIND, Benchmark::KIND].map(|kind| {
+        parts.iter().filter(|part| part.kind == kind).map(|part| part.runs as i64).sum()
+    });
+    let upload =
+        sqlx::query("insert into uploads (id, measurements, benchmarks) values ($1, $2, $3)");
+    upload.bind(revision).bind(measurements).bind(benchmarks).execute(&mut *database).await?;
     let mut models: Vec<&str> = parts.iter().map(|part| part.key.model.as_str()).collect();
     models.dedup();
     mark_changed(database, revision, &models).await
 }
 
-async fn purge(database: &mut PgConnection, revision: i64, keys: &[SeriesKey]) -> Result<()> {
-    let [models, hardware, inputs] = columns(keys.iter());
+async fn purge(
+    database: &mut PgConnection,
+    revision: i64,
+    purged: &[(SeriesKey, &str)],
+) -> Result<()> {
+    let [models, hardware, inputs] = columns(purged.iter().map(|(key, _)| key));
+    let kinds: Vec<&str> = purged.iter().map(|(_, kind)| *kind).collect();
     let delete = "delete from measurements
-        where (model, hardware, input)
-        in (select * from unnest($1::text[], $2::text[], $3::text[]))";
-    sqlx::query(delete).bind(&models).bind(hardware).bind(inputs).execute(&mut *database).await?;
+        where (model, hardware, input, kind)
+        in (select * from unnest($1::text[], $2::text[], $3::text[], $4::text[]))";
+    let query = sqlx::query(delete).bind(&models).bind(hardware).bind(inputs).bind(kinds);
+    query.execute(&mut *database).await?;
     mark_changed(database, revision, &models).await
 }
 

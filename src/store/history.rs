@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use super::Store;
 use crate::base::error::{Error, Result};
-use crate::catalog::Measurement;
+use crate::catalog::Run;
 use crate::snapshot::stored;
 
 #[derive(Debug, Clone, Serialize, ToSchema, sqlx::FromRow)]
@@ -15,6 +15,7 @@ pub struct StoredUpload {
     pub id: i64,
     pub created_at: DateTime<Utc>,
     pub measurements: i64,
+    pub benchmarks: i64,
     /// A reverted upload no longer counts. Its runs can still be listed by its id.
     pub reverted: bool,
 }
@@ -44,19 +45,19 @@ impl Store {
     }
 
     /// At least `least` of the wanted runs from `first` on, if there are that many; oldest first.
-    pub async fn history(
+    pub async fn history<R: Run>(
         &self,
         filter: HistoryFilter<'_>,
-        wanted: impl Fn(&Measurement) -> bool,
+        wanted: impl Fn(&R) -> bool,
         first: Position,
         least: usize,
-    ) -> Result<Vec<(Position, Measurement)>> {
+    ) -> Result<Vec<(Position, R)>> {
         let select = "
             select upload, part, runs from measurements
             where (upload, part) >= ($1, $2) and ($3::int8 is null or upload = $3)
             and (select $3 is not null or not reverted from uploads where id = upload)
             and ($4::text is null or model = $4) and ($5::text is null or hardware = $5)
-            and ($6::text is null or input = $6)
+            and ($6::text is null or input = $6) and kind = $7
             order by upload, part limit 200";
         let mut found = Vec::new();
         let mut next = (first.0, first.1);
@@ -65,7 +66,8 @@ impl Store {
             let query = sqlx::query_as(select).persistent(false);
             let query = query.bind(next.0).bind(next.1).bind(filter.upload);
             let query = query.bind(filter.model).bind(filter.hardware).bind(filter.input);
-            let parts: Vec<(i64, i32, String)> = query.fetch_all(&self.pool()).await?;
+            let parts: Vec<(i64, i32, String)> =
+                query.bind(R::KIND).fetch_all(&self.pool()).await?;
             if parts.is_empty() {
                 break;
             }
@@ -73,12 +75,10 @@ impl Store {
                 if found.len() >= least {
                     break;
                 }
-                for (index, run) in stored::<Vec<Measurement>>(&json)?.into_iter().enumerate() {
+                for (index, mut run) in stored::<Vec<R>>(&json)?.into_iter().enumerate() {
                     if (upload, part, index) >= first && wanted(&run) {
-                        found.push((
-                            (upload, part, index),
-                            Measurement { upload: Some(upload), ..run },
-                        ));
+                        run.set_upload(Some(upload));
+                        found.push(((upload, part, index), run));
                     }
                 }
                 next = (upload, part + 1);

@@ -16,7 +16,7 @@ fn after(uploads: &[&str]) -> (String, bool) {
             let run = run("m", "h", batch.parse().unwrap(), ms.parse().unwrap());
             Measurement { file: name.map(Into::into), ..run }
         };
-        let mut runs = Upload::new(rows.split_whitespace().map(row).collect()).unwrap();
+        let mut runs = Upload::new(rows.split_whitespace().map(row).collect(), Vec::new()).unwrap();
         runs.files = Some(Vec::from_iter(name.map(str::to_owned)));
         let mut edit = Edit::new(&snapshot);
         edit.upload(&runs, false, &mut Vec::new()).unwrap();

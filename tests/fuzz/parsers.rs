@@ -88,7 +88,7 @@ fn measurements(text: &str, format: Format, options: Options) {
     else {
         return;
     };
-    let Ok(upload) = Upload::new(parsed.records) else {
+    let Ok(upload) = Upload::new(parsed.records, Vec::new()) else {
         return assert_eq!(format, Format::Trimtab);
     };
     let mut edit = Edit::new(&Snapshot::default());

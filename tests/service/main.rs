@@ -1,6 +1,7 @@
 //! Black-box tests of the real binary, on DATABASE_URL if it is set and on the embedded Postgres
 //! otherwise.
 
+mod benchmarks;
 mod catalog;
 mod decisions;
 mod gateway;

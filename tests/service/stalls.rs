@@ -86,7 +86,7 @@ async fn a_long_write_lets_others_use_the_embedded_postgres_between_its_steps() 
     let rows: String = (0..200_000).map(|row| format!("m{},l4,1,5\n", row / 1000)).collect();
     let runs = records::measurements(&format!("model,hardware,batch,latency_ms\n{rows}")).unwrap();
     let mut edit = Edit::new(&Snapshot::default());
-    edit.upload(&Upload::new(runs.records).unwrap(), false, &mut Vec::new()).unwrap();
+    edit.upload(&Upload::new(runs.records, Vec::new()).unwrap(), false, &mut Vec::new()).unwrap();
     let (after, writes) = edit.finish();
     let folder = tempfile::TempDir::new().unwrap();
     let (postgres, store) = Embedded::start(folder.path()).await.unwrap();

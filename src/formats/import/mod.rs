@@ -4,8 +4,6 @@ mod model_analyzer;
 mod perf_analyzer;
 mod splitwise;
 
-use std::sync::Arc;
-
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
@@ -84,25 +82,14 @@ pub fn measurements(files: &[(&str, &str)], options: &Options) -> Result<Parsed<
                 Ok(Parsed::default())
             }
         });
-        let parsed =
-            parsed.map_err(|error| if name.is_empty() { error } else { error.within(name) })?;
-        all.append(marked(parsed, name));
+        all.append_file(name, parsed)?;
     }
     if !analyzer_files.is_empty() {
         analyzer_files.sort();
         let (names, texts): (Vec<&str>, Vec<&str>) = analyzer_files.into_iter().unzip();
-        all.append(marked(model_analyzer::read(&texts, options)?, names.join(" ").trim()));
+        all.append_file(names.join(" ").trim(), Ok(model_analyzer::read(&texts, options)?))?;
     }
     Ok(all)
-}
-
-fn marked(mut parsed: Parsed<Measurement>, name: &str) -> Parsed<Measurement> {
-    if name.is_empty() {
-        return parsed;
-    }
-    let file = Some(Arc::from(name));
-    parsed.records.iter_mut().for_each(|run| run.file.clone_from(&file));
-    parsed.of_file(name)
 }
 
 fn detect(text: &str) -> Result<Format> {
@@ -173,8 +160,9 @@ impl Options {
 
 const OTHER_MODEL: &str = "the file has several models, and `model` names another";
 
-fn not_in_file(option: &str) -> Error {
-    Error::field(option, format!("is not in the file; give it as ?{option}= or --{option}"))
+pub(super) fn not_in_file(option: &str) -> Error {
+    let flag = option.replace('_', "-");
+    Error::field(option, format!("is not in the file; give it as ?{option}= or --{flag}"))
 }
 
 fn has_several<'a>(mut names: impl Iterator<Item = &'a str>) -> bool {
