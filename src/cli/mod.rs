@@ -17,7 +17,7 @@ pub enum Command {
     Serve(serve::Arguments),
     /// Store files of hardware, models, measurements and pipelines in one transaction
     Apply(apply::Arguments),
-    /// Measure the batch sizes that a profile lacks, on a live inference server
+    /// Measure what a profile lacks on a live server: batch sizes, or a language model's loads
     Profile(profile::Arguments),
     /// Apply decisions to a Kubernetes cluster's Deployments
     Operate(operate::Arguments),

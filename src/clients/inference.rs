@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use axum::body::Bytes;
-use reqwest::{Method, RequestBuilder, StatusCode, header};
+use reqwest::{Method, RequestBuilder, header};
 use serde_json::Value;
 
-use super::{address, below, http_client, unanswered};
+use super::{address, below, complaint, http_client, unanswered};
 use crate::formats::path_segment;
 
 pub struct InferenceServer {
@@ -73,7 +73,8 @@ impl InferenceServer {
         let (status, body) = (response.status(), response.bytes().await.map_err(unanswered)?);
         if !status.is_success() {
             bail!(
-                "the inference server does not describe the model ({}); check --served-as",
+                "the inference server does not describe the model ({}); check --served-as, or \
+                 give --protocol openai for a language model",
                 complaint(status, &body)
             );
         }
@@ -110,11 +111,4 @@ impl InferenceServer {
             _ => Ok(Err(Failure { message: complaint(status, &body) })),
         }
     }
-}
-
-fn complaint(status: StatusCode, body: &[u8]) -> String {
-    let json: Value = serde_json::from_slice(body).unwrap_or_default();
-    let text = json["error"].as_str().map_or(String::from_utf8_lossy(body), Into::into);
-    let text = text.replace(char::is_control, " ");
-    format!("{status}: {:.900}", text.trim())
 }

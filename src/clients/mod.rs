@@ -2,6 +2,7 @@
 
 pub mod exporter;
 pub mod inference;
+pub mod openai;
 pub mod prometheus;
 pub mod trimtab;
 
@@ -48,6 +49,20 @@ pub fn address(setting: &str, text: &str) -> Result<reqwest::Url> {
     url.ok_or_else(|| {
         Error::field(setting, "must be an address that starts with http:// or https://")
     })
+}
+
+/// A model server's refusal, in its own words.
+fn complaint(status: reqwest::StatusCode, body: &[u8]) -> String {
+    format!("{status}: {}", error_message(body))
+}
+
+/// Triton, then vLLM and llama.cpp, then SGLang each keep the message in another place.
+fn error_message(body: &[u8]) -> String {
+    let json: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+    let places = [&json["error"], &json["error"]["message"], &json["message"]];
+    let message = places.into_iter().find_map(|place| place.as_str());
+    let text = message.map_or(String::from_utf8_lossy(body), Into::into);
+    format!("{:.900}", text.replace(char::is_control, " ").trim())
 }
 
 /// `path` below `base`, whether or not that ends in a slash.

@@ -8,8 +8,9 @@ const LAYERS: &str = "cli api service store kubernetes sources clients snapshot 
                       controller planner simulator pipeline serving catalog engine base";
 
 /// What is above the core, yet only reads text and computes.
-const ALSO_PURE: [&str; 4] = [
+const ALSO_PURE: [&str; 5] = [
     "src/sources/kernels",
+    "src/sources/profiler/sweep.rs",
     "src/sources/telemetry",
     "src/kubernetes/keda.rs",
     "src/kubernetes/kube_state.rs",

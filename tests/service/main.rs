@@ -8,6 +8,7 @@ mod gateway;
 mod http;
 mod kernels;
 mod lifecycle;
+mod openai_profiler;
 mod plans;
 mod profiler;
 mod readings;

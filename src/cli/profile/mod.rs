@@ -1,196 +1,68 @@
-//! `trimtab profile`. Each batch size is stored as soon as it is measured, so a run can be
-//! interrupted and started again.
+//! `trimtab profile`: tells which protocol is meant, and runs its profiler.
 
+mod batches;
+mod language_model;
+mod options;
 mod session;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use anyhow::ensure;
+use clap::Parser;
 
-use anyhow::{Context, ensure};
-
-use super::common::{Connection, read_file};
-use crate::base::numbers::brief;
-use crate::catalog::{Gaps, Grid, Measurement};
-use crate::clients::trimtab::{Trimtab, answer};
-use crate::sources::profiler::padding::{Probe, next_sizes};
-use crate::sources::profiler::samples::{self, Sample};
-use session::Session;
+use super::common::Connection;
+use crate::clients::openai::OpenAiServer;
+use options::{BatchOptions, LanguageOptions, Subject};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A Triton, KServe or MLServer that gets no other traffic, such as http://localhost:8000
+    /// How to talk to the server; by default the other options tell, or else the server does
     #[arg(long)]
-    server: String,
-    /// The model's name in Trimtab
-    #[arg(long)]
-    model: String,
-    /// The hardware that the server runs on
-    #[arg(long)]
-    hardware: String,
-    /// The batch sizes that the profile should have
-    #[arg(long, value_delimiter = ',', default_value = "1,2,4,8,16,32")]
-    batches: Vec<u32>,
-    /// The model's name on the server, if that differs
-    #[arg(long)]
-    served_as: Option<String>,
-    /// JSON inference requests, whose items fill the batches; by default the metadata gives the
-    /// inputs. Give many if lengths vary: as a list, one on each line, or in several files
-    #[arg(long, num_args = 1..)]
-    sample: Vec<PathBuf>,
-    /// The size of input dimensions that the metadata leaves open, such as tokens
-    #[arg(long, conflicts_with = "sample")]
-    length: Option<u32>,
-    /// The input class to store the profile under
-    #[arg(long)]
-    input: Option<String>,
-    /// Also measure sizes that failed before
-    #[arg(long)]
-    retry_failed: bool,
-    /// Accept measurements that differ sharply from a profile in use
-    #[arg(long)]
-    replace: bool,
-    /// The fewest timed requests for each size. Several samples raise this to 100
-    #[arg(long, default_value_t = 20)]
-    min_repeats: usize,
-    /// How long to wait for a stable mean, and for any one answer
-    #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
-    max_seconds: u32,
-    /// A bearer token for the inference server
-    #[arg(long, env = "TRIMTAB_SERVER_TOKEN", hide_env_values = true)]
-    server_token: Option<String>,
-    /// A dcgm-exporter to collect power, utilisation and memory from, such as http://localhost:9400
-    #[arg(long, requires = "gpu")]
-    exporter: Option<String>,
-    /// The UUID of a GPU that the model runs on; may be repeated
-    #[arg(long)]
-    gpu: Vec<String>,
-    /// How often the GPUs' readings are refreshed; each size runs for twice this long
-    #[arg(long, default_value_t = 30, requires = "gpu")]
-    refresh_s: u32,
+    protocol: Option<Protocol>,
+    #[command(flatten)]
+    subject: Subject,
     #[command(flatten)]
     connection: Connection,
+    // Each of these is `None` unless one of its options is given.
+    #[command(flatten)]
+    batch: Option<BatchOptions>,
+    #[command(flatten)]
+    language: Option<LanguageOptions>,
 }
 
-/// A run of the command. The server is left alone until there is something to measure.
-struct Run<'a> {
-    arguments: &'a Arguments,
-    trimtab: &'a Trimtab,
-    samples: &'a [Sample],
-    session: Option<Session<'a>>,
-    done: Vec<Measurement>,
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Protocol {
+    /// Whole batches on Triton, KServe or MLServer
+    OpenInference,
+    /// A language model on vLLM, SGLang or llama.cpp
+    Openai,
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let trimtab = arguments.connection.open()?;
-    let mut samples = Vec::new();
-    for file in &arguments.sample {
-        let numbered = (1..).zip(read_file(file, samples::read)?);
-        samples.extend(
-            numbered.map(|(number, inputs)| {
-                (format!("request {number} of {}", file.display()), inputs)
-            }),
-        );
-    }
-    let mut run = Run {
-        arguments: &arguments,
-        trimtab: &trimtab,
-        samples: &samples,
-        session: None,
-        done: Vec::new(),
+    let Arguments { protocol, subject, connection, batch, language } = arguments;
+    let trimtab = connection.open()?;
+    let token = subject.server_token.as_deref();
+    let server = OpenAiServer::new(&subject.server, subject.served_name(), token)?;
+    let protocol = match protocol {
+        Some(protocol) => protocol,
+        None if language.is_some() => Protocol::Openai,
+        None if batch.is_none() && server.models().await.is_ok() => Protocol::Openai,
+        None => Protocol::OpenInference,
     };
-    let gaps = run.gaps(&arguments.batches).await?;
-    println!(
-        "{} sizes to measure; {} known, {} failed before.",
-        gaps.missing.len(),
-        gaps.known.len(),
-        gaps.failed.len()
-    );
-    if !samples.is_empty() && !gaps.known.is_empty() {
-        println!(
-            "Known sizes are kept, whatever their inputs were. To measure them on these samples, \
-             delete them first, or give another --input."
-        );
+    match protocol {
+        Protocol::OpenInference => {
+            ensure!(language.is_none(), "{MIXED_OPTIONS}");
+            batches::run(&subject, &batch.unwrap_or_else(defaults), &trimtab).await
+        }
+        Protocol::Openai => {
+            ensure!(batch.is_none(), "{MIXED_OPTIONS}");
+            let options = language.unwrap_or_else(defaults);
+            language_model::run(&subject, &options, &server, &trimtab).await
+        }
     }
-    ensure!(
-        !run.fill(&arguments.batches).await?.known.is_empty(),
-        "no size could be measured; put the cause right, and run it again with --retry-failed"
-    );
-    let verdict = run.look_for_padding().await?;
-    run.session.iter().for_each(|session| session.progress.finish_and_clear());
-    verdict.iter().for_each(|verdict| println!("{verdict}"));
-    Ok(())
 }
 
-impl Run<'_> {
-    async fn gaps(&self, batches: &[u32]) -> anyhow::Result<Gaps> {
-        let Arguments { model, hardware, input, retry_failed, .. } = self.arguments;
-        let grid = Grid {
-            models: vec![model.clone()],
-            hardware: vec![hardware.clone()],
-            batches: batches.to_vec(),
-            input: input.clone(),
-            retry_failed: *retry_failed,
-        };
-        answer(self.trimtab.post("/v1/measurements/gaps").json(&grid)).await
-    }
+const MIXED_OPTIONS: &str = "the options for whole batches and for language models do not mix, \
+                             and each needs its own --protocol; --help lists them apart";
 
-    /// Measures those of `batches` that are missing, and returns how they stand then.
-    async fn fill(&mut self, batches: &[u32]) -> anyhow::Result<Gaps> {
-        loop {
-            let gaps = self.gaps(batches).await?;
-            let rules_out = |run: &Measurement, batch: u32| {
-                run.batch == batch || (run.ran_out_of_memory() && run.batch < batch)
-            };
-            let is_left = |batch: &u32| !self.done.iter().any(|run| rules_out(run, *batch));
-            let left = Vec::from_iter(gaps.missing.iter().map(|point| point.batch).filter(is_left));
-            let Some((&batch, &smallest)) = left.first().zip(left.iter().min()) else {
-                return Ok(gaps);
-            };
-            let session = match &mut self.session {
-                Some(session) => session,
-                none => none.insert(
-                    Session::open(self.arguments, self.trimtab, self.samples, smallest).await?,
-                ),
-            };
-            session.progress.set_length((self.done.len() + left.len()) as u64);
-            let run = session.profile(batch, &self.done).await;
-            self.done.push(run.with_context(|| format!("at batch {batch}"))?);
-            session.progress.inc(1);
-        }
-    }
-
-    /// Stored times may be another tool's, or for other inputs, so only this run's are compared.
-    fn timed_ms(&self) -> BTreeMap<u32, f64> {
-        self.done.iter().filter_map(|run| Some((run.batch, run.latency_ms?))).collect()
-    }
-
-    /// If the server pads, the steps are measured too, so that no stage has to be told.
-    async fn look_for_padding(&mut self) -> anyhow::Result<Option<String>> {
-        let unknown = "These sizes cannot show whether the server pads its batches.".to_owned();
-        let Some(probe) = Probe::among(&self.timed_ms()) else {
-            return Ok((!self.done.is_empty()).then_some(unknown));
-        };
-        let Probe { batch, expected_ms } = probe;
-        self.fill(&[batch]).await?;
-        let Some(&latency_ms) = self.timed_ms().get(&batch) else { return Ok(Some(unknown)) };
-        let finding = format!(
-            "batch {batch} takes {} ms, and a straight line gives {}",
-            brief(latency_ms),
-            brief(expected_ms)
-        );
-        if !probe.was_padded(latency_ms) {
-            return Ok(Some(format!("No sign of padding: {finding}.")));
-        }
-        loop {
-            let (sizes, before) = (Vec::from_iter(next_sizes(&self.timed_ms())), self.done.len());
-            if !sizes.is_empty() {
-                self.fill(&sizes).await?;
-            }
-            if self.done.len() == before {
-                return Ok(Some(format!(
-                    "The server pads: {finding}. Its steps are measured too."
-                )));
-            }
-        }
-    }
+fn defaults<Options: Parser>() -> Options {
+    Options::parse_from(["profile"])
 }

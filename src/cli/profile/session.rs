@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use chrono::Utc;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use rand::SeedableRng;
 use serde_json::Value;
 
-use super::Arguments;
+use super::options::{BatchOptions, Subject};
 use crate::base::numbers::brief;
 use crate::catalog::{Measurement, Window};
 use crate::cli::common::print_notes;
@@ -18,11 +18,14 @@ use crate::clients::trimtab::{Trimtab, answer, send};
 use crate::formats;
 use crate::simulator::Random;
 use crate::sources::profiler::samples::{Sample, Samples};
-use crate::sources::profiler::{Effort, Inputs, REPEATS_FOR_A_P99, distortions, measure};
+use crate::sources::profiler::{
+    Effort, Inputs, REPEATS_FOR_A_P99, distortions, measure, progress_bar,
+};
 use crate::sources::telemetry::dcgm;
 
 pub struct Session<'a> {
-    arguments: &'a Arguments,
+    subject: &'a Subject,
+    options: &'a BatchOptions,
     trimtab: &'a Trimtab,
     server: InferenceServer,
     inputs: Inputs,
@@ -35,21 +38,21 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     /// Checks the server with a batch of `smallest`.
     pub async fn open(
-        arguments: &'a Arguments,
+        subject: &'a Subject,
+        options: &'a BatchOptions,
         trimtab: &'a Trimtab,
         given: &[Sample],
         smallest: u32,
     ) -> anyhow::Result<Self> {
-        let name = arguments.served_as.as_ref().unwrap_or(&arguments.model);
-        let timeout = Duration::from_secs(arguments.max_seconds.into());
-        let server =
-            InferenceServer::new(&arguments.server, name, arguments.server_token.clone(), timeout)?;
+        let timeout = Duration::from_secs(options.max_seconds.into());
+        let token = subject.server_token.clone();
+        let server = InferenceServer::new(&subject.server, subject.served_name(), token, timeout)?;
         let metadata = server.metadata().await;
         let (mut inputs, metadata) = match given.first() {
             Some((_, first)) => (first.clone(), metadata.unwrap_or_default()),
             None => {
                 let metadata = metadata?;
-                (Inputs::from_metadata(&metadata, arguments.length)?, metadata)
+                (Inputs::from_metadata(&metadata, options.length)?, metadata)
             }
         };
         inputs.check_dimensions(&metadata)?;
@@ -57,15 +60,14 @@ impl<'a> Session<'a> {
             inputs.send_halves_as_bytes(&metadata);
         }
         let samples = (given.len() > 1).then(|| Samples::new(&inputs, given)).transpose()?;
-        let exporter = arguments
+        let exporter = options
             .exporter
             .as_deref()
             .map(|url| Exporter::new(url, crate::clients::http_client()));
-        let style =
-            ProgressStyle::with_template("{spinner} [{bar:30}] {pos}/{len} {prefix}: {msg}")?;
-        let progress = ProgressBar::no_length().with_style(style.progress_chars("=> "));
+        let progress = progress_bar()?;
         let exporter = exporter.transpose()?;
-        let session = Self { arguments, trimtab, server, inputs, samples, exporter, progress };
+        let session =
+            Self { subject, options, trimtab, server, inputs, samples, exporter, progress };
         session.check_gpus().await?;
         session.progress.set_message("looking for a cache and for a wait");
         distortions::check(&session.server, &session.inputs, smallest).await?;
@@ -77,7 +79,7 @@ impl<'a> Session<'a> {
         let Some(exporter) = &self.exporter else { return Ok(()) };
         let scrape = exporter.scrape().await.context("cannot read the exporter")?;
         let known = dcgm::read(&formats::text(&scrape)?, Utc::now())?.labels;
-        if let Some(gpu) = self.arguments.gpu.iter().find(|gpu| !known.contains_key(*gpu)) {
+        if let Some(gpu) = self.options.gpu.iter().find(|gpu| !known.contains_key(*gpu)) {
             bail!(
                 "the exporter has no GPU `{gpu}`, only {}",
                 Vec::from_iter(known.into_keys()).join(", ")
@@ -88,15 +90,15 @@ impl<'a> Session<'a> {
 
     fn effort(&self) -> Effort {
         // A reading may be as old as one refresh, so only those after it show this batch size.
-        let refresh_s = if self.arguments.gpu.is_empty() { 0 } else { self.arguments.refresh_s };
+        let refresh_s = if self.options.gpu.is_empty() { 0 } else { self.options.refresh_s };
         let refresh = Duration::from_secs(refresh_s.into());
         // With varying inputs, the p99 matters as much as the mean.
         let for_the_spread = if self.samples.is_some() { REPEATS_FOR_A_P99 } else { 0 };
         Effort {
             warm_up: refresh.max(Duration::from_millis(500)),
-            least_repeats: self.arguments.min_repeats.max(for_the_spread),
+            least_repeats: self.options.min_repeats.max(for_the_spread),
             least_time: refresh.max(Duration::from_secs(1)),
-            most_time: refresh.max(Duration::from_secs(self.arguments.max_seconds.into())),
+            most_time: refresh.max(Duration::from_secs(self.options.max_seconds.into())),
         }
     }
 
@@ -112,7 +114,8 @@ impl<'a> Session<'a> {
             outcome = measure(&self.server, next_request, self.effort(), &self.progress) => outcome?,
             Err(error) = self.relay_telemetry() => return Err(error),
         };
-        let Arguments { model, hardware, input, gpu, replace, .. } = self.arguments;
+        let Subject { model, hardware, .. } = self.subject;
+        let BatchOptions { input, gpu, replace, .. } = self.options;
         let (model, hardware, input, now) =
             (model.clone(), hardware.clone(), input.clone(), Utc::now());
         let mut run = Measurement {

@@ -1,14 +1,17 @@
-//! Measures one batch size on a live server, one request at a time so that nothing queues.
+//! Measures a live server. Here, one batch size, one request at a time so that nothing queues.
+//! `sweep` and `closed_loop` are for language models.
 
+pub mod closed_loop;
 pub mod distortions;
 mod inputs;
 pub mod padding;
 pub mod samples;
+pub mod sweep;
 
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
-use indicatif::ProgressBar;
+use indicatif::{ProgressBar, ProgressStyle};
 
 pub use inputs::Inputs;
 
@@ -38,6 +41,11 @@ pub struct Timed {
     pub is_stable: bool,
     /// When the warm-up ended.
     pub started_at: DateTime<Utc>,
+}
+
+pub fn progress_bar() -> anyhow::Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{spinner} [{bar:30}] {pos}/{len} {prefix}: {msg}")?;
+    Ok(ProgressBar::no_length().with_style(style.progress_chars("=> ")))
 }
 
 pub async fn measure(
