@@ -1,6 +1,7 @@
 //! The benchmarks behind docs/benchmarks.md. Speeds are only printed; a miss of any other target
 //! fails the run.
 
+mod benchmark_files;
 mod data;
 mod fits;
 mod real_gpu;
@@ -24,6 +25,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum Part {
+    BenchmarkFiles,
     Fits,
     Steady,
     Wide,
@@ -73,6 +75,7 @@ fn main() -> ExitCode {
     let Arguments { parts, data, python, cases, seed, bench } = Arguments::parse();
     let parts = if parts.is_empty() && bench { Part::value_variants() } else { &parts };
     let run = |part: &&Part| match part {
+        Part::BenchmarkFiles => data.as_deref().is_none_or(benchmark_files::run),
         Part::Fits => fits::run(data.as_deref()),
         Part::Steady => steady::run(data.as_deref(), cases),
         Part::Wide => wide::run(cases),

@@ -17,15 +17,18 @@ use crate::store::HistoryFilter;
 
 /// Upload benchmarks
 ///
-/// Takes a JSON array, or CSV with the same names as columns. Several files go as a form:
-/// `curl -F a=@first.json -F b=@second.json`. The upload is stored whole or not at all, and the
-/// profiles are fitted before the answer. New models and hardware are created.
+/// Takes a JSON array, CSV with the same names as columns, or the results of `vllm bench serve`,
+/// SGLang, GuideLLM, AIPerf or inference-perf, for which `rows` says which runs were used and why
+/// not the others. Several files go as a form: `curl -F a=@first.json -F b=@second.json`. The
+/// upload is stored whole or not at all, and the profiles are fitted before the answer. New models
+/// and hardware are created.
 #[utoipa::path(
     post, path = "/v1/benchmarks", tag = "benchmarks", params(ApplyOptions, benchmarks::Options),
     request_body(content(
         (Vec<Benchmark> = "application/json"),
         (String = "text/csv",
-            example = "model,hardware,concurrency,prompt_tokens,output_tokens,ttft_mean_ms,tpot_mean_ms\n\
+            example = "model,hardware,concurrency,prompt_tokens,output_tokens,\
+                       ttft_mean_ms,tpot_mean_ms\n\
                        writer,l4,1,512,128,95,31\nwriter,l4,8,512,128,240,38\n"),
     )),
     responses((status = CREATED, body = Applied),

@@ -9,7 +9,7 @@ use crate::base::error::{Error, Result};
 const MOST_MARKS: [(u8, usize, &str); 2] =
     [(b'{', 2 * MAX_UPLOAD_ROWS + 1, "objects"), (b',', 16 * MAX_UPLOAD_ROWS, "values")];
 
-pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+pub(super) fn check_size(text: &str) -> Result<()> {
     for (mark, most, what) in MOST_MARKS {
         if text.len() > most && text.bytes().filter(|&byte| byte == mark).count() > most {
             return Err(Error::invalid(format!(
@@ -18,6 +18,11 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
             )));
         }
     }
+    Ok(())
+}
+
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+    check_size(text)?;
     // Tracking the path is slow, so only text that fails is read that way.
     serde_json::from_str(text).map_err(|plain| {
         match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(

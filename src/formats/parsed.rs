@@ -19,13 +19,13 @@ pub struct Parsed<T> {
     pub read: Vec<FileReading>,
 }
 
-/// How one table was read.
+/// How one file was read.
 #[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct FileReading {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
     pub format: &'static str,
-    /// Those that were used, in lower case with `_` between words.
+    /// Those that were used, in lower case with `_` between words. None for JSON.
     pub columns: Vec<String>,
     /// The unit that its times were taken to have.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -48,10 +48,12 @@ impl<T> Default for Parsed<T> {
 /// Rows that were used, or skipped, for one reason.
 #[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct Rows {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
     pub used: bool,
     pub reason: &'static str,
     pub count: usize,
-    /// The first hundred.
+    /// The first hundred. For GuideLLM's JSON, the places of the runs in the report.
     pub lines: Vec<u64>,
 }
 
@@ -99,6 +101,7 @@ impl<T> Parsed<T> {
     /// Marks it as read from this file.
     pub fn of_file(mut self, name: &str) -> Self {
         self.read.iter_mut().for_each(|reading| reading.file = Some(name.to_owned()));
+        self.rows.iter_mut().for_each(|rows| rows.file = Some(name.to_owned()));
         self
     }
 
@@ -112,7 +115,7 @@ impl<T> Parsed<T> {
 
     fn account(&mut self, used: bool, line: u64, reason: &'static str) {
         let Some(rows) = self.rows.iter_mut().find(|rows| rows.reason == reason) else {
-            return self.rows.push(Rows { used, reason, count: 1, lines: vec![line] });
+            return self.rows.push(Rows { file: None, used, reason, count: 1, lines: vec![line] });
         };
         rows.count += 1;
         if rows.lines.len() < 100 {

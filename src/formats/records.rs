@@ -1,4 +1,4 @@
-//! Measurements, benchmarks, hardware and models as CSV, with the column names of their JSON fields.
+//! Measurements, benchmarks, hardware and models as CSV, with their JSON fields as columns.
 
 use super::{Parsed, Row, Table};
 use crate::base::bounds::{MAX_UPLOAD_BENCHMARKS, MAX_UPLOAD_ROWS, check_name};
@@ -135,16 +135,18 @@ pub fn benchmarks(text: &str) -> Result<Parsed<Benchmark>> {
         };
         let times = benchmark.times_mut().into_iter().flatten();
         for (time, name) in times.zip(Benchmark::TIME_FIELDS.as_flattened()) {
-            *time = row.named_number(name)?;
+            *time = row.quantity(column(name), "ms")?;
         }
         benchmark.validate().map(|()| benchmark)
     })?;
     Ok(parsed(&table, records, "benchmarks", Some("milliseconds")))
 }
 
-/// A row with no `load` has a concurrency. If it has a rate, validation asks for the `load`.
 fn load(row: &Row) -> Result<Load> {
     match row.named("load").map(str::to_lowercase).as_deref() {
+        None if row.named("rate_rps").is_some() => {
+            Err(Error::field("load", "must be `poisson` or `constant` for a row with a rate"))
+        }
         None | Some("concurrency") => Ok(Load::Concurrency),
         Some("poisson") => Ok(Load::Poisson),
         Some("constant") => Ok(Load::Constant),

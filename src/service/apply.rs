@@ -29,7 +29,7 @@ pub struct Applied {
     pub changes: Vec<Change>,
     /// What was passed over, and what a pipeline still lacks.
     pub notes: Vec<String>,
-    /// How each table was read.
+    /// How each table, or other tool's file, was read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub read: Vec<FileReading>,
     /// For another tool's file: which rows were used or skipped, and why.

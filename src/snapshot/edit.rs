@@ -151,7 +151,7 @@ impl Edit {
         Ok(())
     }
 
-    /// Deletes the chosen profiles' runs of one kind with their history, unless a pipeline uses one.
+    /// Deletes one kind of run from the chosen profiles, with its history, unless one is in use.
     pub fn delete_runs<R: Run>(&mut self, chosen: impl Fn(&SeriesKey) -> bool) -> Result<()> {
         let mut left = Vec::new();
         for (key, series) in &self.snapshot.catalog.series {

@@ -1,6 +1,7 @@
 //! Tests of the pure core. None needs a database.
 
 mod behaviours;
+mod benchmark_files;
 mod benchmarks;
 mod brute_force;
 mod edits;

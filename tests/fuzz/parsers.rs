@@ -9,7 +9,7 @@ use chrono::DateTime;
 use rand::SeedableRng;
 use trimtab::formats::import::{self, Format, Options};
 use trimtab::formats::manifest::Manifest;
-use trimtab::formats::{self, backup, prometheus, promql, records, trace};
+use trimtab::formats::{self, backup, benchmarks, prometheus, promql, records, trace};
 use trimtab::simulator::Random;
 use trimtab::snapshot::{Edit, Snapshot, Upload};
 use trimtab::sources::kernels::{Key, ascend, autotvm};
@@ -44,6 +44,9 @@ fn read(text: &str) {
         }
         "model_analyzer" => measurements(text, Format::ModelAnalyzer, analyzer),
         "splitwise" => measurements(text, Format::Splitwise, Options::default()),
+        "benchmarks" | "vllm" | "sglang" | "guidellm" | "aiperf" | "inference_perf" => {
+            load_generator(text);
+        }
         "trace" => {
             let all = trace::Options { series: Some("*"), ..trace::Options::default() };
             let as_rates = trace::Options { rows_are: Some(trace::RowsAre::Rates), ..all };
@@ -99,6 +102,19 @@ fn measurements(text: &str, format: Format, options: Options) {
         let knots = profile.curve.knots();
         assert!(knots.iter().all(|knot| knot.1.latency_ms.is_finite() && knot.1.latency_ms > 0.0));
         assert!(knots.is_sorted_by(|a, b| a.1.latency_ms <= b.1.latency_ms));
+    }
+}
+
+/// The format is told from the text, so the parser's name only chooses the seeds.
+fn load_generator(text: &str) {
+    let files = Vec::from_iter(text.split('\x0c').map(|file| ("", file)));
+    let (model, hardware) = (Some("m".to_owned()), Some("h".to_owned()));
+    if PARSER.as_str() == "benchmarks" {
+        return drop(benchmarks::read(&files, &benchmarks::Options::default()));
+    }
+    let options = benchmarks::Options { model, hardware, ..benchmarks::Options::default() };
+    for run in benchmarks::read(&files, &options).into_iter().flat_map(|parsed| parsed.records) {
+        run.validate().expect("what a reader accepts is valid");
     }
 }
 

@@ -101,3 +101,42 @@ async fn a_sharp_change_to_benchmarks_in_use_needs_replace() {
     server.delete("/v1/benchmarks?model=m").await.refused(409, "`p`");
     server.post("/v1/benchmarks?replace=true", &in_seconds).await.ok();
 }
+
+#[tokio::test]
+async fn a_load_generators_file_is_stored_with_an_account_of_its_runs() {
+    let server = Server::on(&Database::new());
+    let file = include_str!("../files/vllm.jsonl");
+    server.post("/v1/benchmarks", file).await.refused(422, "?hardware= or --hardware");
+    server.post("/v1/measurements", file).await.refused(422, "POST them to /v1/benchmarks");
+    let applied =
+        server.post("/v1/benchmarks?model=m&hardware=h&max_sequences=64", file).await.ok();
+    assert_eq!(applied["read"][0]["format"], "vllm");
+    assert_eq!(
+        (&applied["rows"][1]["used"], &applied["rows"][1]["lines"]),
+        (&json!(false), &json!([3]))
+    );
+    assert_eq!(applied["preview"][0]["max_sequences"], 64);
+    assert_eq!(tpots(&server, "model=m").await, [48.0, 29.5]);
+}
+
+#[tokio::test]
+async fn apply_tells_load_generators_files_from_resources_and_tables() {
+    let server = Server::on(&Database::new());
+    let files = "examples/demo.yaml tests/files/vllm.jsonl tests/files/sglang.jsonl \
+                 tests/files/guidellm.json tests/files/guidellm.csv tests/files/aiperf.json \
+                 tests/files/inference_perf.json";
+    let command = format!("apply {files} --model m --hardware h --kv-tokens 50000");
+    let apply = |more| server.succeeds(&Vec::from_iter(command.split(' ').chain(more)));
+    let said = apply(Some("--dry-run"));
+    assert!(said.contains("vllm.jsonl: 1 skipped (line 3): over 5% of its requests"), "{said}");
+    assert!(said.contains("m on h at concurrency 16 with 512 tokens in and 128 out"), "{said}");
+    apply(None);
+    let stored = server.all("/v1/benchmarks?model=m&hardware=h").await;
+    assert_eq!(stored.len(), 9);
+    assert!(stored.iter().all(|run| run["kv_tokens"] == 50000));
+    assert!(apply(None).contains("benchmarks: unchanged"));
+
+    assert!(server.succeeds(&["apply", "tests/files/benchmarks.csv"]).contains("3 benchmarks"));
+    let misplaced = server.command(&["apply", "examples/demo.yaml", "--kv-tokens", "9"]);
+    assert!(String::from_utf8_lossy(&misplaced.stderr).contains("none of the files holds any"));
+}

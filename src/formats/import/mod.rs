@@ -7,7 +7,7 @@ mod splitwise;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Parsed, Table, json, records};
+use super::{Parsed, Table, benchmarks, json, records};
 use crate::base::bounds::check_count;
 use crate::base::error::{Error, Result};
 use crate::catalog::Measurement;
@@ -33,13 +33,13 @@ pub enum Format {
 #[into_params(parameter_in = Query)]
 pub struct Options {
     /// The tool that wrote the file; by default its header tells
-    #[arg(long)]
+    #[arg(skip)]
     #[param(inline)]
     pub format: Option<Format>,
     /// The model's name; in a file of several models, the one to take
     #[arg(long)]
     pub model: Option<String>,
-    /// The hardware that an analyzer ran on
+    /// The hardware that the tool ran against
     #[arg(long)]
     pub hardware: Option<String>,
     /// The input class that an analyzer ran with
@@ -70,7 +70,7 @@ pub fn measurements(files: &[(&str, &str)], options: &Options) -> Result<Parsed<
     let (mut all, mut analyzer_files) = (Parsed::default(), Vec::new());
     for &(name, text) in files {
         let format = options.format.map_or_else(|| detect(text), Ok)?;
-        let parsed = options.check_fit(format).and_then(|()| match format {
+        let parsed = match format {
             Format::Trimtab if json::starts_as_json(text) => {
                 json::parse::<Vec<_>>(text).map(Parsed::from)
             }
@@ -81,6 +81,14 @@ pub fn measurements(files: &[(&str, &str)], options: &Options) -> Result<Parsed<
                 analyzer_files.push((name, text));
                 Ok(Parsed::default())
             }
+        };
+        // A file that cannot be read has no format for the options to fit.
+        let parsed = parsed.and_then(|parsed| options.check_fit(format).map(|()| parsed));
+        let parsed = parsed.map_err(|error| match benchmarks::are_in(text) {
+            Ok(true) => Error::invalid(
+                "these are benchmarks of a language model; POST them to /v1/benchmarks",
+            ),
+            _ => error,
         });
         all.append_file(name, parsed)?;
     }
@@ -121,8 +129,7 @@ impl Options {
             ("config", &self.config),
             ("batch", &batch),
         ];
-        let given = given.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
-        given.fold(file.to_owned(), |whole, (name, value)| format!("{whole} {name}={value}"))
+        name_with(file, &given)
     }
 
     /// An option that the format would ignore is a misunderstanding, so it is refused.
@@ -151,21 +158,35 @@ impl Options {
 
     /// The name to store a row's model under, or None if another model is wanted.
     fn model_for<'a>(&'a self, in_row: &'a str, file_has_several: bool) -> Option<&'a str> {
-        match self.model.as_deref() {
-            None => Some(in_row),
-            Some(wanted) => (!file_has_several || wanted == in_row).then_some(wanted),
-        }
+        model_for(&self.model, in_row, file_has_several)
     }
 }
 
-const OTHER_MODEL: &str = "the file has several models, and `model` names another";
+pub(super) fn model_for<'a>(
+    wanted: &'a Option<String>,
+    in_row: &'a str,
+    file_has_several: bool,
+) -> Option<&'a str> {
+    match wanted.as_deref() {
+        None => Some(in_row),
+        Some(wanted) => (!file_has_several || wanted == in_row).then_some(wanted),
+    }
+}
+
+/// A file's name, followed by the options that are given.
+pub(super) fn name_with(file: &str, options: &[(&str, &Option<String>)]) -> String {
+    let given = options.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+    given.fold(file.to_owned(), |whole, (name, value)| format!("{whole} {name}={value}"))
+}
+
+pub(super) const OTHER_MODEL: &str = "the file has several models, and `model` names another";
 
 pub(super) fn not_in_file(option: &str) -> Error {
     let flag = option.replace('_', "-");
     Error::field(option, format!("is not in the file; give it as ?{option}= or --{flag}"))
 }
 
-fn has_several<'a>(mut names: impl Iterator<Item = &'a str>) -> bool {
+pub(super) fn has_several<'a>(mut names: impl Iterator<Item = &'a str>) -> bool {
     names.next().is_some_and(|first| names.any(|name| name != first))
 }
 
