@@ -4,6 +4,7 @@
 mod benchmark_files;
 mod data;
 mod fits;
+mod llm;
 mod real_gpu;
 mod refit;
 mod replays;
@@ -30,6 +31,7 @@ enum Part {
     Steady,
     Wide,
     RealGpu,
+    Llm,
     Solver,
     Replays,
     Variations,
@@ -81,6 +83,7 @@ fn main() -> ExitCode {
         Part::Wide => wide::run(cases),
         Part::Refit => refit::run(),
         Part::RealGpu => data.as_deref().is_none_or(real_gpu::run),
+        Part::Llm => llm::run(data.as_deref()),
         Part::Replays => replays::run(data.as_deref(), seed),
         Part::Variations => replays::run_variations(data.as_deref()),
         Part::Solver => solver::run(data.as_deref(), python.as_deref()),

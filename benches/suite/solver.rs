@@ -124,7 +124,7 @@ fn knapsack(case: &Case) -> Value {
     };
     let stages: Vec<Vec<_>> =
         problem.stages().iter().map(|stage| stage.menu.iter().map(option).collect()).collect();
-    json!({"stages": stages, "limits": [problem.slo().limit_ms, problem.limits().min_accuracy.map_or(0.0, |floor| -floor.ln())]})
+    json!({"stages": stages, "limits": [problem.slo().limit_ms(), problem.limits().min_accuracy.map_or(0.0, |floor| -floor.ln())]})
 }
 
 /// `(objective, seconds)` for each case.

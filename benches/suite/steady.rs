@@ -34,7 +34,7 @@ impl Trial {
             simulate(pipeline, &allocations, rate_rps, requests, 1, Cancel::never()).unwrap()
         };
         let mut result = simulated(200_000);
-        if result.latency_ms > 0.9 * problem.slo().limit_ms {
+        if result.latency_ms > 0.9 * problem.slo().limit_ms() {
             // A close call deserves a longer look.
             result = simulated((8e6 / pipeline.graph.items_per_request()) as usize);
         }
@@ -43,7 +43,7 @@ impl Trial {
     }
 
     fn holds(&self) -> bool {
-        self.simulated_ms <= SAMPLING_ALLOWANCE * self.plan.slo_ms
+        self.simulated_ms <= SAMPLING_ALLOWANCE * self.plan.slo_ms.unwrap()
     }
 
     fn error(&self) -> f64 {
@@ -54,8 +54,10 @@ impl Trial {
 /// Prints the figures, and returns the median prediction error.
 fn report(title: &str, trials: &[Trial]) -> f64 {
     let held = trials.iter().filter(|trial| trial.holds()).count();
-    let worst =
-        trials.iter().map(|trial| trial.simulated_ms / trial.plan.slo_ms).fold(0.0, f64::max);
+    let worst = trials
+        .iter()
+        .map(|trial| trial.simulated_ms / trial.plan.slo_ms.unwrap())
+        .fold(0.0, f64::max);
     let typical = median(trials.iter().map(|trial| trial.error().abs())).unwrap();
     let mut errors: Vec<f64> = trials.iter().map(|trial| 100.0 * trial.error()).collect();
     let [low, high] = [0.05, 0.95].map(|share| quantile(&mut errors, share).unwrap());
@@ -70,7 +72,8 @@ fn report(title: &str, trials: &[Trial]) -> f64 {
         println!("  power error: median {middle:.1}%, worst {most:.1}%");
     }
     for trial in trials.iter().filter(|trial| !trial.holds()) {
-        let Plan { percentile, slo_ms, rate_rps, stages, .. } = &trial.plan;
+        let Plan { percentile, rate_rps, stages, .. } = &trial.plan;
+        let slo_ms = trial.plan.slo_ms.unwrap();
         println!(
             "  missed: p{percentile} of {:.1} ms against {slo_ms:.1}, at {rate_rps:.0} a second",
             trial.simulated_ms

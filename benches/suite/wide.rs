@@ -48,14 +48,14 @@ impl Case {
     /// A thousand late requests, and three hundred times the SLO.
     fn usual_requests(&self) -> f64 {
         let slo = self.problem.slo();
-        let requests = 1000.0 / slo.tail() + 0.3 * self.problem.rate_rps() * slo.limit_ms;
+        let requests = 1000.0 / slo.tail() + 0.3 * self.problem.rate_rps() * slo.limit_ms();
         requests.min(self.most_requests())
     }
 
     /// A close call deserves a longer look, whichever way it went.
     fn planned_ms(&self) -> f64 {
         let first_ms = self.simulated_ms(&self.planned, self.usual_requests());
-        if first_ms < 0.97 * self.problem.slo().limit_ms {
+        if first_ms < 0.97 * self.problem.slo().limit_ms() {
             return first_ms;
         }
         self.simulated_ms(&self.planned, 3.0 * self.most_requests())
@@ -73,7 +73,8 @@ impl Case {
             while enough > too_few + 1 + enough / 200 {
                 let trial = enough.saturating_sub(step).max(u32::midpoint(too_few, enough));
                 sized[index].main.replicas = trial;
-                if self.simulated_ms(&sized, self.usual_requests()) <= self.problem.slo().limit_ms {
+                if self.simulated_ms(&sized, self.usual_requests()) <= self.problem.slo().limit_ms()
+                {
                     (enough, step) = (trial, 3 * step);
                 } else {
                     too_few = trial;
@@ -94,14 +95,15 @@ pub fn run(count: u64) -> bool {
     let results = with_progress(&cases, |case| (case.planned_ms(), case.sized_by_simulation()));
     for (case, (simulated_ms, sized)) in cases.iter().zip(results) {
         let plan = Plan::of(&case.problem, &case.planned);
-        worst = worst.max(simulated_ms / plan.slo_ms);
+        let slo_ms = case.problem.slo().limit_ms();
+        worst = worst.max(simulated_ms / slo_ms);
         errors.push((plan.latency_ms.unwrap() / simulated_ms - 1.0).abs());
         log_ratios.push((cost(&case.planned) / cost(&sized)).ln());
-        if simulated_ms <= SAMPLING_ALLOWANCE * plan.slo_ms {
+        if simulated_ms <= SAMPLING_ALLOWANCE * slo_ms {
             held += 1;
             continue;
         }
-        let (Plan { percentile, slo_ms, .. }, queueing) = (&plan, case.problem.queueing());
+        let (Plan { percentile, .. }, queueing) = (&plan, case.problem.queueing());
         println!(
             "  seed {}, {queueing:?}: p{percentile} of {simulated_ms:.1} ms against {slo_ms:.1}",
             case.seed

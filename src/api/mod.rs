@@ -7,6 +7,7 @@ mod dashboard;
 mod decisions;
 mod documents;
 mod edge;
+mod engines;
 mod estimates;
 mod extract;
 mod hardware;
@@ -18,6 +19,7 @@ mod metrics;
 mod models;
 mod pipelines;
 mod plans;
+mod predictions;
 mod problem;
 mod profiles;
 mod replays;
@@ -75,6 +77,7 @@ fn route_table() -> OpenApiRouter<App> {
             benchmarks::upload_benchmarks,
             benchmarks::delete_benchmarks
         ))
+        .routes(routes!(predictions::predict_benchmarks))
         .routes(routes!(uploads::list_uploads))
         .routes(routes!(uploads::get_upload))
         .routes(routes!(uploads::revert_upload))

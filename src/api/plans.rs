@@ -10,12 +10,13 @@ use super::extract::{Body, Params};
 use super::problem::Answer;
 use crate::base::bounds::{RATE_RPS, check_range};
 use crate::base::cancel::Cancel;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::limits::Limits;
+use crate::base::reason::Reason;
 use crate::pipeline::{Objective, PipelineSpec, Queueing, SloSpec};
 use crate::planner::{self, Breakpoints, Budget, Evaluation, Frontier, Pin, Plan, Problem};
 use crate::service::Lane;
-use crate::snapshot::Document;
+use crate::snapshot::{Document, Snapshot};
 
 const DEFAULT_SIMULATED_REQUESTS: usize = 500_000;
 
@@ -26,7 +27,8 @@ pub struct PlanQuery {
     /// Requests a second offered at the pipeline's entry.
     #[param(example = 600, minimum = 0)]
     rate_rps: f64,
-    /// Also say why each stage's next more accurate variant lost.
+    /// Also say why each stage's next more accurate variant lost, and whether disaggregating
+    /// language models would pay.
     explain: Option<bool>,
     /// Use only what the stages' `targets` can run, as live decisions do.
     deployed: Option<bool>,
@@ -46,30 +48,50 @@ pub async fn plan(
     Path(name): Path<String>,
     Params(query): Params<PlanQuery>,
 ) -> Answer<Json<Plan>> {
-    let problem = problem(&app, &name, query.rate_rps, query.deployed)?;
+    let problem = problem(&app, &name, query.rate_rps, query.deployed).await?;
     check_range("rate_rps", query.rate_rps, RATE_RPS)?;
     let explain = query.explain == Some(true);
     if !explain && let Some(plan) = planner::quick_plan(&problem) {
         return Ok(Json(plan));
     }
-    Ok(app.executor.run(Lane::Solves, move || Ok(solve(&problem, explain))).await?)
+    let snapshot = app.snapshot();
+    let job = move || {
+        let mut plan = solve(&problem, explain);
+        if explain {
+            plan.add_reasons(splitting(&snapshot, &snapshot.entry(&name)?.spec, &plan));
+        }
+        Ok(Json(plan))
+    };
+    Ok(app.executor.run(Lane::Solves, job).await?)
 }
 
-fn problem(app: &App, name: &str, rate_rps: f64, deployed: Option<bool>) -> Result<Problem> {
+async fn problem(app: &App, name: &str, rate_rps: f64, deployed: Option<bool>) -> Result<Problem> {
     Ok(match deployed {
         Some(true) => {
             Problem::new(&app.snapshot().resolved_for_decisions(name)?, rate_rps).deployed()
         }
-        _ => Problem::new(&app.snapshot().resolved(name)?, rate_rps),
+        _ => Problem::new(&app.resolved(name).await?, rate_rps),
     })
 }
 
-fn solve(problem: &Problem, explain: bool) -> Json<Plan> {
+fn solve(problem: &Problem, explain: bool) -> Plan {
     let mut plan = planner::plan(problem);
     if explain && plan.feasible {
         plan.add_reasons(planner::why_variants_lost(problem, &plan, &mut Budget::full()));
     }
-    Json(plan)
+    plan
+}
+
+/// Compares a plan with the best that has its language models split, or if they are, joined. None
+/// where there is no such pipeline.
+fn splitting(snapshot: &Snapshot, spec: &PipelineSpec, plan: &Plan) -> Option<Reason> {
+    let is_split = spec.stages.iter().any(|stage| stage.disaggregate);
+    let other = spec.clone().disaggregated(!is_split);
+    if other == *spec || other.validate().is_err() {
+        return None;
+    }
+    let other = Problem::new(&snapshot.resolve_afresh(&other).ok()?, plan.rate_rps);
+    Some(planner::whether_splitting_pays(plan, &other, &mut Budget::full()))
 }
 
 /// A plan under other terms. Each field that is given replaces the pipeline's own.
@@ -86,6 +108,8 @@ pub struct WhatIf {
     objective: Option<Objective>,
     limits: Option<Limits>,
     queueing: Option<Queueing>,
+    /// For every language-model stage.
+    disaggregate: Option<bool>,
     #[serde(default)]
     explain: bool,
     /// Use only what the stages' `targets` can run, as live decisions do.
@@ -104,7 +128,13 @@ pub async fn plan_what_if(
     Body(terms): Body<WhatIf>,
 ) -> Answer<Json<Plan>> {
     let snapshot = app.snapshot();
-    let stored = PipelineSpec::clone(&snapshot.entry(&name)?.spec);
+    let mut stored = PipelineSpec::clone(&snapshot.entry(&name)?.spec);
+    if let Some(is_split) = terms.disaggregate {
+        if !stored.has_a_language_model() {
+            return Err(Error::field("disaggregate", "needs a stage with `lengths`").into());
+        }
+        stored = stored.disaggregated(is_split);
+    }
     let changed = PipelineSpec {
         slo: terms.slo.unwrap_or(stored.slo),
         objective: terms.objective.unwrap_or(stored.objective),
@@ -120,7 +150,11 @@ pub async fn plan_what_if(
             false => Problem::new(&snapshot.resolve_afresh(&changed)?, terms.rate_rps),
         };
         let pinned = planner::pinned(&problem, &terms.stages)?;
-        Ok(solve(&pinned, terms.explain))
+        let mut plan = solve(&pinned, terms.explain);
+        if terms.explain && terms.stages.is_empty() {
+            plan.add_reasons(splitting(&snapshot, &changed, &plan));
+        }
+        Ok(Json(plan))
     };
     Ok(app.executor.run(Lane::Solves, job).await?)
 }
@@ -169,7 +203,7 @@ pub async fn evaluate(
 ) -> Answer<Json<Evaluation>> {
     let Configuration { rate_rps, stages, method, requests, seed } = given;
     check_range("rate_rps", rate_rps, RATE_RPS)?;
-    let problem = problem(&app, &name, rate_rps, None)?;
+    let problem = problem(&app, &name, rate_rps, None).await?;
     let allocations = planner::given(&problem, &stages)?;
     let requests = requests.unwrap_or(DEFAULT_SIMULATED_REQUESTS);
     let evaluation = match method {
@@ -210,7 +244,7 @@ pub async fn frontier(
     Params(Rate { rate_rps, deployed }): Params<Rate>,
 ) -> Answer<Json<Frontier>> {
     check_range("rate_rps", rate_rps, RATE_RPS)?;
-    let problem = problem(&app, &name, rate_rps, deployed)?;
+    let problem = problem(&app, &name, rate_rps, deployed).await?;
     let solve = move || Ok(Json(planner::frontier(&problem, &mut Budget::full())));
     Ok(app.executor.run(Lane::Solves, solve).await?)
 }
@@ -241,7 +275,7 @@ pub async fn breakpoints(
     let from_rps = range.from_rps.unwrap_or(0.0);
     check_range("from_rps", from_rps, RATE_RPS)?;
     check_range("to_rps", range.to_rps, from_rps..=*RATE_RPS.end())?;
-    let problem = problem(&app, &name, from_rps, None)?;
+    let problem = problem(&app, &name, from_rps, None).await?;
     let solve = move || Ok(Json(planner::breakpoints(&problem, range.to_rps, &mut Budget::full())));
     Ok(app.executor.run(Lane::Solves, solve).await?)
 }

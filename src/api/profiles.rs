@@ -1,19 +1,25 @@
 //! /v1/models/{name}/profiles
 
+use std::sync::Arc;
+
 use axum::extract::{Path, State};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::App;
+use super::engines::EngineView;
 use super::extract::Params;
 use super::problem::Answer;
 use super::respond::{Page, Pages, Paging, Tagged};
 use crate::base::error::{Error, Kind, Result};
+use crate::catalog::engine_profile::EngineProfile;
 use crate::catalog::profile::{CurvePoint, Fit, Profile};
-use crate::catalog::{Model, SeriesKey};
+use crate::catalog::{Catalog, Model, SeriesKey};
+use crate::service::Lane;
 use crate::snapshot::Document;
 
-/// The fitted latency curve of a model on a hardware.
+/// What is fitted for a model on a hardware: a latency curve from its measurements, an engine from
+/// its benchmarks, or both.
 #[derive(Debug, Serialize, ToSchema)]
 #[schema(as = Profile)]
 pub struct ProfileView {
@@ -23,23 +29,35 @@ pub struct ProfileView {
     /// The newest upload that it rests on.
     version: i64,
     curve: Vec<CurvePoint>,
-    fit: Fit,
+    /// Null without measurements.
+    fit: Option<Fit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    engine: Option<EngineView>,
 }
 
 impl ProfileView {
-    fn new(key: &SeriesKey, profile: &Profile, batches: Option<Vec<u32>>) -> Result<Self> {
+    /// None if there is neither.
+    fn new(
+        key: &SeriesKey,
+        profile: Option<&Profile>,
+        engine: Option<&EngineProfile>,
+    ) -> Option<Self> {
         let SeriesKey { model, hardware, input } = key.clone();
-        let batches = batches.unwrap_or_else(|| profile.usual_batches());
-        let curve = batches.into_iter().map(|batch| profile.point(batch)).collect::<Result<_>>()?;
-        Ok(Self {
+        let curve = profile.map(|profile| curve(profile, &profile.usual_batches()));
+        Some(Self {
             model,
             hardware,
             input,
-            version: profile.version,
-            curve,
-            fit: profile.fit.clone(),
+            version: profile.map(|one| one.version).max(engine.map(|one| one.version))?,
+            curve: curve.transpose().ok()?.unwrap_or_default(),
+            fit: profile.map(|profile| profile.fit.clone()),
+            engine: engine.map(EngineView::from),
         })
     }
+}
+
+fn curve(profile: &Profile, batches: &[u32]) -> Result<Vec<CurvePoint>> {
+    batches.iter().map(|&batch| profile.point(batch)).collect()
 }
 
 /// List a model's profiles
@@ -59,7 +77,10 @@ pub async fn list_profiles(
     let views = snapshot.catalog.series_of(&name).filter_map(|(key, series)| {
         let position = Some((key.hardware.clone(), key.input.clone()))
             .filter(|at| Some(at) >= paging.first.as_ref())?;
-        Some((position, ProfileView::new(key, series.profile.as_ref()?, None).ok()?))
+        Some((
+            position,
+            ProfileView::new(key, series.profile.as_deref(), series.engine.as_deref())?,
+        ))
     });
     Ok(paging.page(views))
 }
@@ -97,17 +118,34 @@ pub async fn get_profile(
     let batches = batches
         .map_err(|_| Error::field("batches", "must be whole numbers separated by commas"))?;
     let key = SeriesKey { model, hardware, input: question.input };
-    let snapshot = app.snapshot();
-    let Some(profile) =
-        snapshot.catalog.series.get(&key).and_then(|series| series.profile.as_ref())
+    let catalog = Arc::clone(&app.snapshot().catalog);
+    let series = catalog.series.get(&key).cloned().unwrap_or_default();
+    let mut engine = series.engine.clone();
+    if engine.is_none() && series.profile.is_none() && key.input.is_none() {
+        // Seeding one from phase timings is a fit.
+        let (catalog, key) = (Arc::clone(&catalog), key.clone());
+        let seed =
+            move || Ok(catalog.engines_to_plan_with(&key.model, |name| name == key.hardware).pop());
+        engine = app.executor.run(Lane::Solves, seed).await?.map(|(_, engine)| engine);
+    }
+    let Some(mut view) = ProfileView::new(&key, series.profile.as_deref(), engine.as_deref())
     else {
-        let profiled =
-            snapshot.catalog.series_of(&key.model).filter(|(_, series)| series.profile.is_some());
-        let others: Vec<String> =
-            profiled.take(10).map(|(key, _)| format!("; there is one for {key}")).collect();
-        let message =
-            format!("{key} has no successful measurement, and so no profile{}", others.concat());
-        return Err(Error::new(Kind::NotFound, message).into());
+        return Err(no_profile(&catalog, &key).into());
     };
-    Ok(Tagged(ProfileView::new(&key, profile, batches)?))
+    if let Some(batches) = batches {
+        let complaint = "needs measurements; for a language model, ask for predictions instead";
+        let profile = series.profile.as_ref().ok_or_else(|| Error::field("batches", complaint))?;
+        view.curve = curve(profile, &batches)?;
+    }
+    Ok(Tagged(view))
+}
+
+fn no_profile(catalog: &Catalog, key: &SeriesKey) -> Error {
+    let all = catalog.series_of(&key.model);
+    let profiled = all.filter(|(_, series)| series.profile.is_some() || series.engine.is_some());
+    let others =
+        Vec::from_iter(profiled.take(10).map(|(key, _)| format!("; there is one for {key}")));
+    let message =
+        format!("{key} has no successful measurement, and so no profile{}", others.concat());
+    Error::new(Kind::NotFound, message)
 }

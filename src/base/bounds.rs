@@ -30,11 +30,17 @@ pub const MAX_PATHS: usize = 128;
 pub const MAX_LISTED_PLANS: usize = 200;
 /// Combinations of variant, hardware and batch size in one pipeline.
 pub const MAX_CONFIGURATIONS: usize = 100_000;
+/// Those of language-model stages, each of which is simulated.
+pub const MAX_ENGINE_CONFIGURATIONS: usize = 512;
+/// Combinations of the variants of disaggregated stages, each of which is a search of its own.
+pub const MAX_SPLIT_VARIANTS: usize = 64;
 pub const MAX_BATCH: u32 = 65_536;
 pub const MAX_REPLICAS: u32 = 10_000;
 /// In one prompt or output.
 pub const MAX_TOKENS: u32 = 2_000_000;
 pub const MAX_SAMPLED_LENGTHS: usize = 100_000;
+/// The benchmarks that one request may ask to have predicted.
+pub const MAX_PREDICTIONS: usize = 1_000;
 /// The concurrency of a benchmark.
 pub const MAX_CLIENTS: u32 = 16_384;
 

@@ -86,6 +86,8 @@ pub enum Limit {
     MaxReplicas,
     ReplicaRate,
     Latency,
+    FirstToken,
+    PerToken,
     StageLatency,
 }
 
@@ -101,6 +103,8 @@ impl Limit {
             Self::MaxReplicas => "max_replicas",
             Self::ReplicaRate => "min_replica_rps",
             Self::Latency => "slo.latency_ms",
+            Self::FirstToken => "slo.ttft_ms",
+            Self::PerToken => "slo.tpot_ms",
             Self::StageLatency => "max_latency_ms",
         }
     }

@@ -2,6 +2,7 @@
 
 mod benchmark;
 mod benchmark_run;
+pub mod engine_profile;
 mod gaps;
 mod hardware;
 pub mod measurement;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use crate::base::error::{Error, Result};
 pub use benchmark::{Benchmark, Load};
+use engine_profile::EngineProfile;
 pub use gaps::{Gaps, Grid, GridPoint};
 pub use hardware::Hardware;
 pub use measurement::{Measurement, Window};
@@ -54,12 +56,31 @@ impl Catalog {
             let Some(lender) = &borrower.same_as else { continue };
             for (key, series) in own().filter(|(key, _)| key.hardware == *lender) {
                 let key = SeriesKey { hardware: borrower.name.clone(), ..key.clone() };
-                if all.get(&key).is_none_or(|own| own.profile.is_none()) {
+                if all.get(&key).is_none_or(|own| own.profile.is_none() && own.engine.is_none()) {
                     all.insert(key, series);
                 }
             }
         }
         all
+    }
+
+    /// The model's engine on each hardware: from benchmarks, or else seeded from phase timings.
+    pub fn engines_to_plan_with(
+        &self,
+        model: &str,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Vec<(String, Arc<EngineProfile>)> {
+        let mut all = Vec::from_iter(self.series_to_plan_with(model));
+        all.retain(|(key, _)| is_wanted(&key.hardware));
+        let engine = |classes: &[(SeriesKey, &Series)]| {
+            let seeded = || {
+                let runs = classes.iter().flat_map(|(_, series)| series.current());
+                EngineProfile::fit(engine_profile::seeds(runs).iter(), true)
+            };
+            let fitted = classes.iter().find_map(|(_, series)| series.engine.clone());
+            Some((classes[0].0.hardware.clone(), fitted.or_else(seeded)?))
+        };
+        all.chunk_by(|a, b| a.0.hardware == b.0.hardware).filter_map(engine).collect()
     }
 
     /// The keys under which a stage would plan with this series: its own, and its borrowers'.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Benchmark, Measurement, Points, Run};
 use crate::base::cores::for_each_on_all_cores;
+use crate::catalog::engine_profile::EngineProfile;
 use crate::catalog::profile::Profile;
 
 /// Measurements fit in microseconds, so a few are done before a thread has started.
@@ -55,6 +56,8 @@ pub struct Series {
     pub(super) benchmarks: Points<Benchmark>,
     /// Absent while no usable measurement has succeeded.
     pub profile: Option<Arc<Profile>>,
+    /// Absent without benchmarks.
+    pub engine: Option<Arc<EngineProfile>>,
 }
 
 impl Series {
@@ -94,6 +97,7 @@ impl Series {
 
     pub fn refit(&mut self) {
         self.profile = Profile::fit(self.current()).map(Arc::new);
+        self.engine = EngineProfile::fit(self.benchmarks(), false);
     }
 }
 

@@ -39,7 +39,7 @@ impl Cliff {
             let holding_rps = config.server.highest_rate(
                 replicas,
                 &problem.stages()[index].unit_workload,
-                0.9 * problem.slo().limit_ms,
+                0.9 * problem.slo().limit_ms(),
             );
             if holding_rps > 0.0 {
                 f64::from(replicas) * config.server.capacity_rps() / holding_rps - 1.0

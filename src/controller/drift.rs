@@ -22,7 +22,7 @@ pub struct Drift {
 
 impl Drift {
     pub fn record(&mut self, offer: &Offer, ratio: f64, now: f64) {
-        let basis = Some((offer.hardware.name.clone(), offer.profile.version));
+        let basis = Some((offer.hardware.name.clone(), offer.profile.version()));
         if self.basis.as_ref().is_none_or(|(hardware, _)| *hardware != offer.hardware.name) {
             *self = Self { updated_at: now - 5.0, ..Self::default() };
         }
@@ -40,7 +40,7 @@ impl Drift {
     pub fn correction(&self, stage: &Stage) -> Option<(&str, f64)> {
         let (hardware, version) = self.basis.as_ref().filter(|_| self.applied != 0.0)?;
         let is_basis =
-            |offer: &Offer| offer.hardware.name == *hardware && offer.profile.version == *version;
+            |offer: &Offer| offer.hardware.name == *hardware && offer.profile.version() == *version;
         stage
             .offers
             .iter()

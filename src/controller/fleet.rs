@@ -75,7 +75,7 @@ impl Pool {
     /// None if the pipeline no longer has this variant on this hardware.
     pub fn config(&self, stage: &Stage, model: &str) -> Option<Config> {
         let offer = stage.offer(model, &self.hardware)?;
-        Some(Config::new(offer, (*self.batches.get(model)?).min(offer.profile.fit.max_batch)))
+        Some(Config::new(offer, (*self.batches.get(model)?).min(offer.profile.max_batch())))
     }
 
     /// Asks for `replicas`. New ones are due at `due`; the newest are the first to go.

@@ -83,8 +83,9 @@ pub fn widen_batches(problem: &Problem, allocations: &mut [Allocation]) {
 
 /// What one replica carries within the stage's share of the SLO.
 fn alone_rps(problem: &Problem, index: usize, config: &Config) -> f64 {
-    let weight =
-        |stage: &Stage| stage.offers.iter().map(|offer| offer.fastest_ms()).fold(0.0, f64::max);
+    let weight = |stage: &Stage| {
+        stage.offers.iter().map(|offer| offer.profile.fastest_ms()).fold(0.0, f64::max)
+    };
     let longest = |path: &Vec<usize>| {
         path.iter().map(|&on| weight(&problem.pipeline().stages[on])).sum::<f64>()
     };
@@ -99,7 +100,7 @@ fn alone_rps(problem: &Problem, index: usize, config: &Config) -> f64 {
     let stage = &problem.pipeline().stages[index];
     let share = weight(stage) / total;
     // Queueing stages are seldom slow together, so each may have more than its share.
-    let within_ms = (problem.slo().limit_ms
+    let within_ms = (problem.slo().limit_ms()
         * if problem.queueing() == Queueing::None { share } else { share.sqrt() })
     .min(problem.stages()[index].max_latency_ms);
     config.server.highest_rate(1, &problem.stages()[index].unit_workload, within_ms)

@@ -154,7 +154,7 @@ impl Rollout<'_> {
         let enough = self.problem.replicas_within(
             index,
             &config,
-            share_ms.unwrap_or(self.problem.slo().limit_ms),
+            share_ms.unwrap_or(self.problem.slo().limit_ms()),
         );
         if enough > old.replicas {
             self.changes.push(Reason::OldPoolInUse {

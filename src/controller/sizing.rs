@@ -352,7 +352,7 @@ fn runs_already(fleet: &Fleet, allocation: &Allocation) -> bool {
         let batch = pool
             .batches
             .get(config.model())
-            .map(|&batch| batch.min(config.offer.profile.fit.max_batch));
+            .map(|&batch| batch.min(config.offer.profile.max_batch()));
         pool.model == config.model()
             && pool.hardware == config.hardware()
             && batch == Some(config.batch)

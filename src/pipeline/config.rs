@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use super::OfferProfile;
 use crate::base::limits::{GpuLimit, Limits, Resource};
 use crate::base::reason::Reason;
 use crate::base::resources::Resources;
 use crate::catalog::Hardware;
 use crate::catalog::measurement::over_phases;
-use crate::catalog::profile::{Profile, interpolate};
-use crate::serving::{Batched, Server};
+use crate::catalog::profile::interpolate;
+use crate::engine::Occupancy;
+use crate::serving::{Prediction, Server, Workload};
 
 /// A variant on a hardware, with all that planning needs to know of the pair.
 #[derive(Debug, Clone)]
@@ -20,15 +22,10 @@ pub struct Offer {
     pub hardware: Arc<Hardware>,
     /// What one idle replica uses.
     pub resources: Resources,
-    pub profile: Arc<Profile>,
+    pub profile: OfferProfile,
 }
 
 impl Offer {
-    /// The latency of its smallest batch.
-    pub fn fastest_ms(&self) -> f64 {
-        self.profile.latency_ms(1)
-    }
-
     pub fn cost_per_hour(&self) -> f64 {
         self.resources.cost_per_hour
     }
@@ -48,22 +45,39 @@ impl Offer {
 
     /// What one replica draws when it runs batches of `mean_batch` for `busy` of the time.
     pub fn watts(&self, busy: f64, mean_batch: f64) -> Option<f64> {
-        let Self { hardware, profile, .. } = self;
-        let by_phase = || {
-            let prompt_share = interpolate(&profile.prompt_share, mean_batch);
-            over_phases(prompt_share, hardware.prompt_power_w, hardware.token_power_w)
+        self.watts_at(&Occupancy { busy, sequences: mean_batch, ..Occupancy::default() })
+    }
+
+    /// Power that was measured comes first, then the hardware's by phase, then its busy power.
+    pub fn watts_at(&self, occupancy: &Occupancy) -> Option<f64> {
+        let (hardware, idle_w) = (&self.hardware, self.hardware.idle_power_w?);
+        let (measured, prompt_share) = match &self.profile {
+            OfferProfile::Batched(profile) => (
+                interpolate(&profile.power_w, occupancy.sequences),
+                interpolate(&profile.prompt_share, occupancy.sequences),
+            ),
+            OfferProfile::Continuous(model) => {
+                (model.profile.active_watts(occupancy.fill, idle_w), Some(occupancy.prompt_share))
+            }
         };
-        let active =
-            interpolate(&profile.power_w, mean_batch).or_else(by_phase).or(hardware.busy_power_w)?;
-        Some(hardware.standing_watts()? + busy * (active - hardware.idle_power_w?).max(0.0))
+        let by_phase = over_phases(prompt_share, hardware.prompt_power_w, hardware.token_power_w);
+        let active = measured.or(by_phase).or(hardware.busy_power_w)?;
+        Some(hardware.standing_watts()? + occupancy.busy * (active - idle_w).max(0.0))
     }
 
     /// The most that one replica draws, as far as is known.
     pub fn peak_watts(&self) -> f64 {
         let hardware = &self.hardware;
         let constants = hardware.working_power_w().into_iter().filter_map(|(_, watts)| watts);
-        let all = constants.chain(self.profile.power_w.iter().map(|point| point.1));
-        all.chain(hardware.idle_power_w).fold(0.0, f64::max)
+        let measured = match &self.profile {
+            OfferProfile::Batched(profile) => {
+                profile.power_w.iter().map(|at| at.1).reduce(f64::max)
+            }
+            OfferProfile::Continuous(model) => {
+                model.profile.peak_watts(hardware.idle_power_w.unwrap_or(0.0))
+            }
+        };
+        constants.chain(measured).chain(hardware.idle_power_w).fold(0.0, f64::max)
             + hardware.server_idle_power_w.unwrap_or(0.0)
     }
 }
@@ -77,8 +91,20 @@ pub struct Config {
 
 impl Config {
     pub fn new(offer: &Arc<Offer>, batch: u32) -> Self {
-        let server = Server::Batched(Batched::new(&offer.profile, batch));
-        Self { offer: Arc::clone(offer), batch, server }
+        Self { offer: Arc::clone(offer), batch, server: offer.profile.server(batch) }
+    }
+
+    /// What each replica draws. `prediction` is for these replicas and this workload.
+    pub fn watts(
+        &self,
+        replicas: u32,
+        workload: &Workload,
+        prediction: &Prediction,
+    ) -> Option<f64> {
+        match self.server.continuous() {
+            Some(server) => self.offer.watts_at(&server.steady_state(replicas, workload).1),
+            None => self.offer.watts(prediction.busy, prediction.mean_batch),
+        }
     }
 
     pub fn model(&self) -> &str {

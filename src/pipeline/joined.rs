@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{AccuracyMethod, Actuation, Graph, Objective, Offer, Queueing, Slo, Stage};
+use super::{AccuracyMethod, Actuation, Graph, Objective, Offer, Queueing, Route, Slo, Stage};
 use crate::base::error::{Error, Result};
 use crate::base::limits::Limits;
 use crate::base::numbers::tidy;
@@ -21,6 +21,7 @@ pub struct Pipeline {
     pub actuation: Actuation,
     pub namespace: Option<String>,
     pub graph: Arc<Graph>,
+    pub routes: Vec<Route>,
     pub stages: Vec<Stage>,
     /// Every price is a whole multiple of this, or it is zero.
     pub price_step: f64,
@@ -38,6 +39,10 @@ impl Pipeline {
         let mut slowed = self.clone();
         slowed.stages[stage] = self.stages[stage].with_slowdown(hardware, factor);
         Arc::new(slowed)
+    }
+
+    pub fn has_a_language_model(&self) -> bool {
+        self.stages.iter().any(|stage| stage.spec.is_a_language_model())
     }
 
     /// Any offer on this hardware, for its price and size.

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Batches, Goal, Offer, Padding, PipelineSpec, StageSpec};
+use super::{Goal, Offer, OfferProfile, Padding, PipelineSpec, StageSpec};
 use crate::base::error::{Error, Result};
 use crate::base::reason::{Omission, Reason};
 use crate::catalog::profile::Profile;
 use crate::catalog::{Catalog, Series, SeriesKey, plain_name};
+use crate::engine::Role;
+use crate::serving::{LanguageModel, Traffic};
 
 /// Whether measurements marked as estimates may be used.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,6 +20,7 @@ pub enum Estimates {
 pub(super) struct Offers<'a> {
     pub pipeline: &'a PipelineSpec,
     pub stage: &'a StageSpec,
+    pub role: Option<Role>,
     pub catalog: &'a Catalog,
     pub estimates: Estimates,
 }
@@ -25,8 +28,13 @@ pub(super) struct Offers<'a> {
 impl StageSpec {
     /// Whether the stage may plan with this profile.
     pub fn uses(&self, key: &SeriesKey) -> bool {
-        let allowed = self.hardware.as_ref().is_none_or(|names| names.contains(&key.hardware));
-        allowed && key.input == self.input && self.variants.contains(&key.model)
+        // Measurements of any input class can seed a language model's profile.
+        let has_its_input = key.input == self.input || self.is_a_language_model();
+        self.allows(&key.hardware) && has_its_input && self.variants.contains(&key.model)
+    }
+
+    fn allows(&self, hardware: &str) -> bool {
+        self.hardware.as_ref().is_none_or(|names| names.iter().any(|name| name == hardware))
     }
 }
 
@@ -36,6 +44,10 @@ impl Offers<'_> {
         let accuracies = self.accuracies(rated_stages)?;
         let mut offers = Vec::new();
         let mut gaps = Vec::new();
+        let cached_share = self.stage.cached_share.unwrap_or(0.0);
+        let traffic =
+            self.stage.lengths.as_ref().map(|lengths| Traffic::new(lengths, cached_share));
+        let traffic = traffic.map(Arc::new);
         for (model, &accuracy) in self.stage.variants.iter().zip(&accuracies) {
             let counted = match self.pipeline.normalize_accuracy {
                 true => Some(rank(accuracy, &accuracies)),
@@ -43,29 +55,28 @@ impl Offers<'_> {
             };
             let method = self.pipeline.accuracy_method;
             let score = counted.map_or(0.0, |counted| method.score(counted, rated_stages));
-            let mut profiled = false;
-            let all = self.catalog.series_to_plan_with(model);
-            for (key, series) in all.iter().filter(|(key, _)| self.stage.uses(key)) {
-                let Some(profile) = self.profile(series) else { continue };
-                profiled = true;
-                let hardware = self.catalog.hardware_to_plan_with(&key.hardware);
-                match hardware.resources() {
-                    Some(resources) => {
-                        let model = model.clone();
-                        offers.push(Arc::new(Offer {
-                            model,
-                            accuracy,
-                            score,
-                            hardware,
-                            resources,
-                            profile,
-                        }));
-                    }
-                    None => gaps.push(self.no_price(&key.hardware)),
-                }
-            }
-            if !profiled {
-                gaps.push(self.no_profile(model));
+            // A disaggregated stage's accuracy counts once, in its decode pool.
+            let (accuracy, score) =
+                if self.role == Some(Role::Prefill) { (None, 0.0) } else { (accuracy, score) };
+            let profiles = match &traffic {
+                Some(traffic) => self.engine_profiles(model, traffic, &mut gaps),
+                None => self.batch_profiles(model, &mut gaps),
+            };
+            for (name, profile) in profiles {
+                let hardware = self.catalog.hardware_to_plan_with(&name);
+                let Some(resources) = hardware.resources() else {
+                    gaps.push(self.no_price(&name));
+                    continue;
+                };
+                let model = model.clone();
+                offers.push(Arc::new(Offer {
+                    model,
+                    accuracy,
+                    score,
+                    hardware,
+                    resources,
+                    profile,
+                }));
             }
         }
         gaps.sort_by_cached_key(Omission::to_string);
@@ -76,8 +87,52 @@ impl Offers<'_> {
         }
         // A gap beside usable offers is no error: one new upload must not stop a live pipeline.
         let note = |omission| Reason::LeftOut { stage: self.stage.name.clone(), omission };
-        notes.extend(gaps.into_iter().map(note));
+        if self.role != Some(Role::Prefill) {
+            notes.extend(gaps.into_iter().map(note));
+        }
         Ok(offers)
+    }
+
+    /// By hardware. What is lacking goes to `gaps`.
+    fn batch_profiles(&self, model: &str, gaps: &mut Vec<Omission>) -> Vec<(String, OfferProfile)> {
+        let all = self.catalog.series_to_plan_with(model).into_iter();
+        let found = Vec::from_iter(all.filter(|(key, _)| self.stage.uses(key)).filter_map(
+            |(key, series)| Some((key.hardware, OfferProfile::Batched(self.profile(series)?))),
+        ));
+        gaps.extend(found.is_empty().then(|| self.no_profile(model)));
+        found
+    }
+
+    /// The same for a language model.
+    fn engine_profiles(
+        &self,
+        model: &str,
+        traffic: &Arc<Traffic>,
+        gaps: &mut Vec<Omission>,
+    ) -> Vec<(String, OfferProfile)> {
+        let mut engines = self.catalog.engines_to_plan_with(model, |name| self.stage.allows(name));
+        engines.retain(|(_, engine)| !engine.estimated || self.estimates == Estimates::Allowed);
+        gaps.extend(engines.is_empty().then(|| Omission::Benchmark { model: model.to_owned() }));
+        let request_tokens = traffic.quantile(0.99, |tokens| tokens.prompt + tokens.output);
+        let mut found = Vec::new();
+        for (hardware, profile) in engines {
+            match profile.limits().kv_tokens {
+                Some(kv_tokens) if f64::from(kv_tokens) < request_tokens => {
+                    let model = model.to_owned();
+                    gaps.push(Omission::KvCache { model, hardware, kv_tokens, request_tokens });
+                }
+                _ => {
+                    let served = LanguageModel {
+                        profile,
+                        traffic: Arc::clone(traffic),
+                        role: self.role,
+                        transfer_token_ms: self.stage.transfer_token_ms,
+                    };
+                    found.push((hardware, OfferProfile::Continuous(Arc::new(served))));
+                }
+            }
+        }
+        found
     }
 
     fn profile(&self, series: &Series) -> Option<Arc<Profile>> {
@@ -127,6 +182,9 @@ impl Offers<'_> {
     }
 
     fn no_profile(&self, model: &str) -> Omission {
+        if self.catalog.series_of(model).any(|(_, series)| series.engine.is_some()) {
+            return Omission::Lengths { model: model.to_owned() };
+        }
         let mut measured_inputs: Vec<String> =
             self.catalog.series_of(model).filter_map(|(key, _)| key.input.clone()).collect();
         measured_inputs.sort_unstable();
@@ -147,18 +205,5 @@ fn rank(accuracy: Option<f64>, all: &[Option<f64>]) -> f64 {
     match distinct.iter().position(|&other| Some(other) == accuracy) {
         Some(position) if distinct.len() > 1 => position as f64 / (distinct.len() - 1) as f64,
         _ => 1.0,
-    }
-}
-
-pub(super) fn batch_sizes(stage: &StageSpec, profile: &Profile) -> Vec<u32> {
-    match &stage.batches {
-        None => profile.usual_batches(),
-        Some(Batches::Rule(_)) => profile.fit.measured_batches.clone(),
-        Some(Batches::Listed(listed)) => {
-            let mut covered: Vec<u32> =
-                listed.iter().copied().filter(|&batch| profile.covers(batch)).collect();
-            covered.sort_unstable();
-            covered
-        }
     }
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::offers::{Offers, batch_sizes};
+use super::offers::Offers;
 use super::{
-    Actuation, Config, Estimates, Graph, Menu, Metric, Offer, Pipeline, PipelineSpec, Slo, Stage,
-    StageSpec,
+    Actuation, Config, Estimates, Graph, Menu, Metric, Offer, Pipeline, PipelineSpec, Route, Slo,
+    Stage, StageSpec, roles,
 };
-use crate::base::bounds::MAX_CONFIGURATIONS;
+use crate::base::bounds::{MAX_CONFIGURATIONS, MAX_ENGINE_CONFIGURATIONS};
 use crate::base::error::{Error, Result};
 use crate::base::numbers::mean;
 use crate::base::reason::Reason;
@@ -16,31 +16,32 @@ use crate::serving::{Upstream, Workload};
 
 impl Pipeline {
     pub fn new(spec: &PipelineSpec, catalog: &Catalog, estimates: Estimates) -> Result<Arc<Self>> {
-        let graph = Graph::new(&spec.stages)?;
+        let (graph, parts) = roles::split(&spec.stages)?;
         let mut notes = Vec::new();
         let mut stages = Vec::new();
         let mut room = MAX_CONFIGURATIONS;
-        for (index, stage) in spec.stages.iter().enumerate() {
+        for (index, (stage, role)) in parts.into_iter().enumerate() {
             let in_stage = |error: Error| error.within(format!("stage `{}`", stage.name));
-            let offers = Offers { pipeline: spec, stage, catalog, estimates }
+            let offers = Offers { pipeline: spec, stage, role, catalog, estimates }
                 .gather(&mut notes)
                 .map_err(in_stage)?;
             let menu = menu(stage, &offers, room).map_err(in_stage)?;
             room -= menu.len();
             stages.push(Stage {
                 spec: Arc::new(stage.clone()),
+                role,
                 offers: offers.into(),
                 menu,
                 replica_rps_short: None,
-                unit_workload: unit_workload(spec, &graph, index),
+                unit_workload: unit_workload(spec, stage, &graph, index),
             });
         }
-        let derived_slo =
-            || spec.slo.factor.unwrap_or(1.0) * stages.iter().map(base_latency_ms).sum::<f64>();
+        check_engines_are_few(&stages)?;
+        let derived_ms = |factor| factor * stages.iter().map(base_latency_ms).sum::<f64>();
+        let latency_ms = spec.slo.latency_ms.or_else(|| spec.slo.factor.map(derived_ms));
         let mut resolved = Self {
             slo: Slo {
-                metric: Metric::EndToEnd,
-                limit_ms: spec.slo.latency_ms.unwrap_or_else(derived_slo),
+                limits_ms: [latency_ms, spec.slo.ttft_ms, spec.slo.tpot_ms],
                 percentile: spec.slo.percentile,
             },
             objective: spec.objective,
@@ -50,6 +51,7 @@ impl Pipeline {
             queueing: spec.queueing,
             actuation: Actuation::of(spec),
             namespace: spec.kubernetes.as_ref().map(|given| given.namespace.clone()),
+            routes: Route::all(&graph, &stages),
             graph: Arc::new(graph),
             price_step: price_step(&stages),
             stages,
@@ -64,13 +66,16 @@ impl Pipeline {
     /// Tells each stage of the bursts that those before it can send, directly or through others.
     fn pass_bursts_on(&mut self) {
         // By the rate at the entry, because a branch gets bursts that form on all the traffic.
+        let slo_ms = self.slo.of(Metric::EndToEnd).unwrap_or(f64::INFINITY);
         let mut received = vec![Upstream::NONE; self.stages.len()];
         for &index in &self.graph.order {
-            let Stage { menu, unit_workload: unit, .. } = &mut self.stages[index];
+            let Stage { spec, menu, unit_workload: unit, .. } = &mut self.stages[index];
             let servers = menu.iter().map(|config| &config.server);
-            let usable = servers.filter(|server| server.floor_ms() <= self.slo.limit_ms);
+            let usable = servers.filter(|server| server.floor_ms() <= slo_ms);
             let own = usable.map(|server| server.bursts(unit)).fold(Upstream::NONE, Upstream::max);
-            let sent = own.by_rate_times(unit.group / unit.items_rps).max(received[index]);
+            // A language model lets its requests go one by one, however they came.
+            let passed = if spec.is_a_language_model() { Upstream::NONE } else { received[index] };
+            let sent = own.by_rate_times(unit.group / unit.items_rps).max(passed);
             unit.upstream = received[index].by_rate_times(unit.items_rps);
             for &child in &self.graph.nodes[index].children {
                 received[child] = received[child].max(sent);
@@ -104,7 +109,8 @@ impl Pipeline {
     fn hold_to_cheapest_hardware(&mut self, index: usize) {
         let stage = &self.stages[index];
         let Some(wanted_rps) = stage.spec.min_replica_rps else { return };
-        let within_ms = stage.spec.max_latency_ms.unwrap_or(f64::INFINITY).min(self.slo.limit_ms);
+        let limits_ms = stage.spec.max_latency_ms.into_iter().chain(self.slo.of(Metric::EndToEnd));
+        let within_ms = limits_ms.fold(f64::INFINITY, f64::min);
         let workload = stage.unit_workload;
         let carried = |config: &Config| config.server.highest_rate(1, &workload, within_ms);
         let mut kept = Vec::new();
@@ -139,7 +145,7 @@ fn menu(stage: &StageSpec, offers: &[Arc<Offer>], room: usize) -> Result<Menu> {
     let mut configs = Vec::new();
     for offer in offers {
         configs.extend(
-            batch_sizes(stage, &offer.profile).into_iter().map(|batch| Config::new(offer, batch)),
+            offer.profile.batch_sizes(stage).into_iter().map(|batch| Config::new(offer, batch)),
         );
         if configs.len() > room {
             return Err(Error::invalid(format!(
@@ -150,6 +156,17 @@ fn menu(stage: &StageSpec, offers: &[Arc<Offer>], room: usize) -> Result<Menu> {
     }
     let complaint = "lists no size within a variant's measured range; measure one first";
     Menu::new(configs).ok_or_else(|| Error::field("batches", complaint))
+}
+
+fn check_engines_are_few(stages: &[Stage]) -> Result<()> {
+    let engines = stages.iter().filter(|stage| stage.spec.is_a_language_model());
+    if engines.map(|stage| stage.menu.len()).sum::<usize>() <= MAX_ENGINE_CONFIGURATIONS {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "the language-model stages have more than {MAX_ENGINE_CONFIGURATIONS} combinations of \
+         variant, hardware and limit on sequences; narrow `hardware` or `batches`"
+    )))
 }
 
 fn price_step(stages: &[Stage]) -> f64 {
@@ -167,13 +184,13 @@ fn price_step(stages: &[Stage]) -> f64 {
     divisor / UNITS
 }
 
-fn unit_workload(spec: &PipelineSpec, graph: &Graph, index: usize) -> Workload {
+fn unit_workload(spec: &PipelineSpec, stage: &StageSpec, graph: &Graph, index: usize) -> Workload {
     let node = &graph.nodes[index];
     Workload {
         items_rps: node.items_per_request,
         group: node.group,
         queueing: spec.queueing,
-        batch_wait_ms: spec.stages[index].batch_wait_ms,
+        batch_wait_ms: stage.batch_wait_ms,
         tail: (1.0 - spec.slo.percentile / 100.0) / graph.width(index),
         upstream: Upstream::NONE,
         path_stages: graph.stages_through(index),
@@ -184,7 +201,7 @@ fn unit_workload(spec: &PipelineSpec, graph: &Graph, index: usize) -> Workload {
 /// The variants' mean latency at their smallest batch on their fastest hardware.
 fn base_latency_ms(stage: &Stage) -> f64 {
     let fastest = |variant: &[Arc<Offer>]| {
-        variant.iter().map(|offer| offer.fastest_ms()).fold(f64::INFINITY, f64::min)
+        variant.iter().map(|offer| offer.profile.fastest_ms()).fold(f64::INFINITY, f64::min)
     };
     mean(stage.offers.chunk_by(|a, b| a.model == b.model).map(fastest)).unwrap_or(0.0)
 }

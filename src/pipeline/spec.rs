@@ -50,18 +50,39 @@ pub struct PipelineSpec {
     pub stages: Vec<StageSpec>,
 }
 
-/// The end-to-end latency to hold. Give either `latency_ms` or `factor`.
+impl PipelineSpec {
+    pub fn has_a_language_model(&self) -> bool {
+        self.stages.iter().any(StageSpec::is_a_language_model)
+    }
+
+    /// With each of its language-model stages disaggregated, or with none.
+    pub fn disaggregated(mut self, is_split: bool) -> Self {
+        for stage in self.stages.iter_mut().filter(|stage| stage.is_a_language_model()) {
+            stage.disaggregate = is_split;
+        }
+        self
+    }
+}
+
+/// The latencies to hold: any of `latency_ms` or `factor`, `ttft_ms` and `tpot_ms`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[serde(expecting = "struct Slo")]
 #[schema(as = Slo)]
 pub struct SloSpec {
+    /// End to end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub latency_ms: Option<f64>,
     /// That many times the sum, over stages, of the variants' mean latency at their smallest
     /// batch on their fastest hardware.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub factor: Option<f64>,
+    /// From the pipeline's entry to the first token of its last language model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ttft_ms: Option<f64>,
+    /// A request's mean gap between tokens, in each language model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tpot_ms: Option<f64>,
     #[serde(default = "default_percentile")]
     #[schema(default = 99, minimum = 50, maximum = 99.99)]
     pub percentile: f64,

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use super::{Config, Menu, Offer, StageSpec};
+use crate::engine::Role;
 use crate::serving::Workload;
 
 #[derive(Debug, Clone)]
 pub struct Stage {
     pub spec: Arc<StageSpec>,
+    /// A disaggregated stage is two in a row, with one spec.
+    pub role: Option<Role>,
     /// Every priced and profiled pair that the stage allows, by variant.
     pub offers: Arc<[Arc<Offer>]>,
     pub menu: Menu,
@@ -27,7 +30,7 @@ impl Stage {
         match self.spec.target_for(&offer.model, &offer.hardware.name) {
             None if !self.spec.targets.is_empty() => Vec::new(),
             Some(target) if !target.is_adjustable() => {
-                vec![Config::new(offer, target.batch.min(offer.profile.fit.max_batch))]
+                vec![Config::new(offer, target.batch.min(offer.profile.max_batch()))]
             }
             _ => self.menu.of(&offer.model, &offer.hardware.name).cloned().collect(),
         }
@@ -42,7 +45,7 @@ impl Stage {
             if offer.hardware.name != hardware {
                 return Arc::clone(offer);
             }
-            let profile = Arc::new(offer.profile.slowed(factor));
+            let profile = offer.profile.slowed(factor);
             Arc::new(Offer { profile, ..Offer::clone(offer) })
         };
         let stage = Self { offers: self.offers.iter().map(slowed).collect(), ..self.clone() };

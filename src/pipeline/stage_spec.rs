@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{PoolKey, StageQueries, Target};
+use crate::engine::Lengths;
 
 /// One step of a pipeline, with the variants that can do it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -26,6 +27,8 @@ pub struct StageSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hardware: Option<Vec<String>>,
     /// The batch sizes it may use: by default the measured ones and the powers of two between.
+    /// For a language model they are limits on the sequences that run at once: by default those
+    /// of its benchmarks, and a half, a quarter and an eighth.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batches: Option<Batches>,
     #[serde(default, skip_serializing_if = "Padding::is_none")]
@@ -33,6 +36,19 @@ pub struct StageSpec {
     /// The input class whose profiles it uses.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<String>,
+    /// Makes it a language-model stage, which is planned from benchmarks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lengths: Option<Lengths>,
+    /// The share of prompt tokens that the prefix cache holds. 0 by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cached_share: Option<f64>,
+    /// Runs prompts and outputs in separate pools, each with its own hardware and count.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub disaggregate: bool,
+    /// What handing the KV cache from one pool to the other takes for each prompt token. By
+    /// default it is that of a 200 Gbit/s link, estimated from the profile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transfer_token_ms: Option<f64>,
     /// An SLO of its own, at the pipeline's percentile.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_latency_ms: Option<f64>,
@@ -120,6 +136,10 @@ pub enum Switching {
 }
 
 impl StageSpec {
+    pub fn is_a_language_model(&self) -> bool {
+        self.lengths.is_some()
+    }
+
     pub fn target_for(&self, model: &str, hardware: &str) -> Option<&Target> {
         self.targets.iter().find(|target| target.hardware == hardware && target.serves(model))
     }

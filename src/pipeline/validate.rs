@@ -29,6 +29,7 @@ impl PipelineSpec {
                 .validate(scaler)
                 .map_err(|error| error.within(format!("stage `{}`", stage.name)))?;
         }
+        self.validate_language_models()?;
         self.queries.iter().try_for_each(Queries::validate)?;
         self.kubernetes.iter().try_for_each(|kubernetes| kubernetes.validate(&self.stages))?;
         Graph::new(&self.stages).map(drop)
@@ -37,9 +38,24 @@ impl PipelineSpec {
 
 impl SloSpec {
     fn validate(&self) -> Result<()> {
-        if self.latency_ms.is_some() == self.factor.is_some() {
-            return Err(Error::field("slo", "needs either `latency_ms` or `factor`, and not both"));
+        let has_another = self.ttft_ms.or(self.tpot_ms).is_some();
+        match (self.latency_ms, self.factor) {
+            (Some(_), Some(_)) => {
+                return Err(Error::field(
+                    "slo",
+                    "needs either `latency_ms` or `factor`, and not both",
+                ));
+            }
+            (None, None) if !has_another => {
+                return Err(Error::field(
+                    "slo",
+                    "needs `latency_ms`, `factor`, `ttft_ms` or `tpot_ms`",
+                ));
+            }
+            _ => {}
         }
+        check_range("slo.ttft_ms", self.ttft_ms, LATENCY_MS)?;
+        check_range("slo.tpot_ms", self.tpot_ms, LATENCY_MS)?;
         check_range("slo.latency_ms", self.latency_ms, LATENCY_MS)?;
         check_range("slo.factor", self.factor, 0.01..=1e6)?;
         check_range("slo.percentile", self.percentile, 50.0..=99.99)
@@ -93,6 +109,7 @@ impl StageSpec {
         if let Some(input) = &self.input {
             check_name("input", input)?;
         }
+        self.validate_language_model()?;
         self.queries.iter().try_for_each(StageQueries::validate)?;
         check_range("fanout", self.fanout, 0.0001..=10_000.0)?;
         check_range("max_latency_ms", self.max_latency_ms, LATENCY_MS)?;

@@ -3,6 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 use crate::base::limits::Resource;
+use crate::pipeline::Route;
 
 /// Every attribute adds up over stages, and less is better.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -10,6 +11,9 @@ pub enum Attribute {
     Mean,
     /// The tail latency less the mean.
     Excess,
+    /// The same two until a language model's first token.
+    FirstMean,
+    FirstExcess,
     /// Minus the accuracy score.
     AccuracyLoss,
     Cost,
@@ -17,6 +21,16 @@ pub enum Attribute {
     Gpus,
     Power,
     Batch,
+}
+
+impl Attribute {
+    /// The mean and the excess that a stage adds to a route. None if it is not on it.
+    pub fn on_route(route: &Route, stage: usize) -> Option<[Self; 2]> {
+        if route.ends_at_first_token_of(stage) {
+            return Some([Self::FirstMean, Self::FirstExcess]);
+        }
+        route.stages.contains(&stage).then_some([Self::Mean, Self::Excess])
+    }
 }
 
 impl From<Resource<'_>> for Attribute {
@@ -31,7 +45,7 @@ impl From<Resource<'_>> for Attribute {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Attributes([f64; 8]);
+pub struct Attributes([f64; 10]);
 
 impl Index<Attribute> for Attributes {
     type Output = f64;
@@ -56,8 +70,8 @@ impl Attributes {
 
     pub fn dot(&self, other: &Self) -> f64 {
         // Summed as a tree, so that the compiler can use vector instructions.
-        let p: [f64; 8] = std::array::from_fn(|at| self.0[at] * other.0[at]);
-        ((p[0] + p[2]) + (p[4] + p[6])) + ((p[1] + p[3]) + (p[5] + p[7]))
+        let p: [f64; 10] = std::array::from_fn(|at| self.0[at] * other.0[at]);
+        ((p[0] + p[2]) + (p[4] + p[6]) + p[8]) + ((p[1] + p[3]) + (p[5] + p[7]) + p[9])
     }
 
     pub fn add_scaled(&mut self, other: &Self, factor: f64) {

@@ -7,8 +7,8 @@
 use super::attributes::{Attribute, Attributes};
 use super::problem::Problem;
 use crate::base::limits::Resource;
-use crate::pipeline::{Config, Queueing};
-use crate::serving::{Latency, Workload};
+use crate::pipeline::{Config, Metric, Queueing};
+use crate::serving::{Latency, TokenTimes, Workload};
 
 /// Once the budget is spent, the counts that are tried are this part of a count apart.
 const SAMPLED_STRIDE: u32 = 4;
@@ -38,15 +38,55 @@ impl Candidate {
         self.known != Known::Predicted
     }
 
-    fn latency(&self) -> Latency {
-        let mean_ms = self.attributes[Attribute::Mean];
-        Latency { mean_ms, tail_ms: mean_ms + self.attributes[Attribute::Excess] }
+    /// Without the time per token, which does not add up over stages.
+    pub fn latency(&self) -> Latency {
+        let [mean_ms, first_mean_ms] =
+            [Attribute::Mean, Attribute::FirstMean].map(|at| self.attributes[at]);
+        let first_tail_ms = first_mean_ms + self.attributes[Attribute::FirstExcess];
+        let tokens = TokenTimes { first_mean_ms, first_tail_ms, per_token_ms: 0.0 };
+        Latency { mean_ms, tail_ms: mean_ms + self.attributes[Attribute::Excess], tokens }
     }
 
     fn with_latency(mut self, known: Known, latency: Latency) -> Self {
+        let first = latency.to_first_token();
         self.attributes[Attribute::Mean] = latency.mean_ms;
         self.attributes[Attribute::Excess] = latency.tail_ms - latency.mean_ms;
+        self.attributes[Attribute::FirstMean] = first.mean_ms;
+        self.attributes[Attribute::FirstExcess] = first.tail_ms - first.mean_ms;
         Self { known, ..self }
+    }
+}
+
+/// What the other stages leave of each SLO, at best, or the stage's own SLO.
+#[derive(Debug, Clone, Copy)]
+struct Allowance {
+    whole_ms: f64,
+    first_token_ms: f64,
+    per_token_ms: f64,
+}
+
+impl Allowance {
+    fn new(problem: &Problem, stage: usize, floors: &[Latency]) -> Self {
+        let slo = problem.slo();
+        let mut left = [problem.stages()[stage].max_latency_ms, f64::INFINITY];
+        for route in problem.pipeline().routes.iter().filter(|route| route.stages.contains(&stage))
+        {
+            let Some(limit_ms) = slo.of(route.metric) else { continue };
+            let others = route.stages.iter().filter(|&&other| other != stage);
+            let taken_ms: f64 = others.map(|&on| route.part_of(on, floors[on]).mean_ms).sum();
+            let left_ms = &mut left[usize::from(route.ends_at_first_token_of(stage))];
+            *left_ms = left_ms.min(limit_ms * (1.0 + 1e-9) - taken_ms);
+        }
+        let per_token_ms = slo.of(Metric::PerToken).unwrap_or(f64::INFINITY);
+        let [whole_ms, first_token_ms, per_token_ms] =
+            [left[0], left[1], per_token_ms].map(|most_ms| most_ms * (1.0 + 1e-9));
+        Self { whole_ms, first_token_ms, per_token_ms }
+    }
+
+    fn admits(&self, latency: Latency) -> bool {
+        latency.tail_ms <= self.whole_ms
+            && latency.tokens.first_tail_ms <= self.first_token_ms
+            && latency.tokens.per_token_ms <= self.per_token_ms
     }
 }
 
@@ -56,8 +96,7 @@ pub struct Candidates<'a> {
     pub list: Vec<Candidate>,
     workload: Workload,
     max_replicas: u32,
-    /// What the other stages leave of the SLO, at best, or the stage's own SLO.
-    max_latency_ms: f64,
+    allowance: Allowance,
     needs_power: bool,
     /// Predictions made, which count against the search's budget.
     pub predictions: u64,
@@ -77,26 +116,20 @@ pub struct Hints {
 
 impl<'a> Candidates<'a> {
     pub fn for_each_stage(problem: &'a Problem, hints: Hints) -> Vec<Self> {
-        let mut floors = Vec::new();
+        let floors = problem.least_latencies();
         let mut best_scores = Vec::new();
         for stage in &problem.pipeline().stages {
-            let offers = || stage.offers.iter();
-            floors.push(offers().map(|offer| offer.fastest_ms()).fold(f64::MAX, f64::min));
-            best_scores.push(offers().map(|offer| offer.score).fold(f64::MIN, f64::max));
+            best_scores.push(stage.offers.iter().map(|offer| offer.score).fold(f64::MIN, f64::max));
         }
         let spare_score = best_scores.iter().sum::<f64>() - hints.min_score + 1e-9;
         let stage_candidates = |index: usize| {
             let stage = &problem.stages()[index];
-            let paths = problem.pipeline().graph.paths.iter().filter(|path| path.contains(&index));
-            let longest =
-                paths.map(|path| path.iter().map(|&on| floors[on]).sum()).fold(0.0, f64::max);
-            let slo_left_ms = problem.slo().limit_ms - longest + floors[index];
             let mut candidates = Self {
                 configs: &stage.menu,
                 list: Vec::with_capacity(stage.menu.len()),
                 workload: problem.workload(index),
                 max_replicas: stage.max_replicas,
-                max_latency_ms: stage.max_latency_ms.min(slo_left_ms) * (1.0 + 1e-9),
+                allowance: Allowance::new(problem, index, &floors),
                 needs_power: problem.needs_power(),
                 predictions: 0,
                 most_predictions: hints.most_predictions,
@@ -111,17 +144,15 @@ impl<'a> Candidates<'a> {
     fn fill(&mut self, least_replicas: u32, min_score: f64, replicas_are_free: bool) {
         let queues = self.workload.queueing != Queueing::None;
         for (index, config) in self.configs.iter().enumerate() {
-            let floor_ms = config.server.least_latency_ms(self.workload.queueing);
-            if floor_ms > self.max_latency_ms || config.offer.score < min_score {
+            let floor = config.server.least_latency(&self.workload);
+            if !self.allowance.admits(floor) || config.offer.score < min_score {
                 continue;
             }
-            let replicas =
-                self.workload.fewest_replicas(config.server.capacity_rps()).max(least_replicas);
+            let replicas = config.server.fewest_replicas(&self.workload).max(least_replicas);
             if replicas > self.max_replicas {
                 continue;
             }
             let (index, most) = (index as u32, self.max_replicas);
-            let floor = Latency { mean_ms: floor_ms, tail_ms: floor_ms };
             if queues {
                 let most_is_best = replicas_are_free
                     && config.server.more_replicas_never_hurt(replicas, &self.workload);
@@ -144,6 +175,7 @@ impl<'a> Candidates<'a> {
         self.list.last().is_some_and(|last| {
             let offer = |of: &Candidate| &self.configs[of.config as usize].offer;
             last.replicas <= candidate.replicas
+                && last.latency().tail_ms <= candidate.latency().tail_ms
                 && std::sync::Arc::ptr_eq(offer(last), offer(candidate))
         })
     }
@@ -188,13 +220,14 @@ impl<'a> Candidates<'a> {
         // Once nothing waits, more replicas can gain nothing but a lower power.
         let is_floor = |tail_ms: f64| tail_ms <= config.server.floor_ms() * (1.0 + 1e-9);
         let more_are_useless = !self.needs_power
+            && config.server.continuous().is_none()
             && is_floor(bound.tail_ms)
             && is_floor(config.server.predict(middle, &self.workload).tail_ms);
         if middle < open.up_to && !more_are_useless {
             let more = candidate(config, open.config, middle + 1, open.up_to);
             self.list.push(more.with_latency(open.known, open.latency()));
         }
-        if bound.tail_ms <= self.max_latency_ms {
+        if self.allowance.admits(bound) {
             self.list.push(Candidate { up_to: middle, ..open }.with_latency(Known::Bound, bound));
         }
     }
@@ -202,12 +235,12 @@ impl<'a> Candidates<'a> {
     fn predict(&mut self, single: Candidate) {
         let config = &self.configs[single.config as usize];
         let prediction = config.server.predict(single.replicas, &self.workload);
-        if prediction.tail_ms > self.max_latency_ms {
+        if !self.allowance.admits(prediction.latency()) {
             return;
         }
         let mut predicted = single.with_latency(Known::Predicted, prediction.latency());
         if self.needs_power {
-            let watts = config.offer.watts(prediction.busy, prediction.mean_batch).unwrap_or(0.0);
+            let watts = config.watts(single.replicas, &self.workload, &prediction).unwrap_or(0.0);
             predicted.attributes[Attribute::Power] = f64::from(single.replicas) * watts;
         }
         self.list.push(predicted);

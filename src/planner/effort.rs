@@ -33,7 +33,7 @@ pub fn best_effort(problem: &Problem, budget: &mut Budget) -> Vec<Allocation> {
 
 /// Keeps every limit. Gives up latency first, and then load.
 fn within_limits(problem: &Problem, budget: &mut Budget) -> Option<Vec<Allocation>> {
-    let (rate_rps, slo_ms) = (problem.rate_rps(), problem.slo().limit_ms);
+    let (rate_rps, slo_ms) = (problem.rate_rps(), problem.slo().limit_ms());
     let relaxed = problem.without_slo().without_stage_slos();
     let unqueued = relaxed.without_queueing();
     if problem.fastest_path_ms() > slo_ms {
@@ -67,10 +67,10 @@ pub fn least_latency(problem: &Problem, budget: &mut Budget) -> Option<Solution>
         )
     };
     let mut too_tight_ms = problem.fastest_path_ms();
-    if let Some(solution) = fitting(too_tight_ms.min(problem.slo().limit_ms)) {
+    if let Some(solution) = fitting(too_tight_ms.min(problem.slo().limit_ms())) {
         return Some(solution);
     }
-    let mut best = fitting(problem.slo().limit_ms)?;
+    let mut best = fitting(problem.slo().limit_ms())?;
     while best.latency_ms > too_tight_ms * 1.001 {
         let middle_ms = (best.latency_ms * too_tight_ms).sqrt();
         match fitting(middle_ms) {
@@ -83,6 +83,15 @@ pub fn least_latency(problem: &Problem, budget: &mut Budget) -> Option<Solution>
 
 /// For limits that not even the fewest replicas keep to.
 fn smallest(problem: &Problem) -> Vec<Allocation> {
+    if let Some(problems) = problem.by_shared_variant() {
+        let cost = |allocations: &Vec<Allocation>| {
+            allocations.iter().map(|one| one.resources().cost_per_hour).sum::<f64>()
+        };
+        let cheapest = problems.iter().map(smallest).min_by(|a, b| cost(a).total_cmp(&cost(b)));
+        if let Some(allocations) = cheapest {
+            return allocations;
+        }
+    }
     let order = |a: &&Config, b: &&Config| {
         let by_price = a.offer.cost_per_hour().total_cmp(&b.offer.cost_per_hour());
         by_price.then(b.server.capacity_rps().total_cmp(&a.server.capacity_rps()))

@@ -41,6 +41,10 @@ fn choose_fastest_batches(problem: &Problem, allocations: &mut [Allocation]) {
         let AllocatedPool { config: found, replicas, .. } = allocations[index].main.clone();
         let menu = problem.stages()[index].menu.iter();
         let sizes = menu.filter(|config| Arc::ptr_eq(&config.offer, &found.offer));
+        if found.server.continuous().is_some() {
+            prefer_a_measured_limit(problem, allocations, index, sizes);
+            continue;
+        }
         let timed = Vec::from_iter(
             sizes.map(|config| (config, problem.predict(index, config, replicas).tail_ms)),
         );
@@ -53,6 +57,22 @@ fn choose_fastest_batches(problem: &Problem, allocations: &mut [Allocation]) {
         let chosen = fast.find(fits).unwrap_or(&found);
         allocations[index].main.config = chosen.clone();
     }
+}
+
+/// A limit on sequences that benchmarks ran with is surer than one that is only simulated.
+fn prefer_a_measured_limit<'a>(
+    problem: &Problem,
+    allocations: &mut [Allocation],
+    index: usize,
+    limits: impl DoubleEndedIterator<Item = &'a Config>,
+) {
+    let found = allocations[index].main.config.clone();
+    let mut measured = limits.filter(|config| config.offer.profile.is_measured(config.batch));
+    let chosen = measured.rfind(|&config| {
+        allocations[index].main.config = config.clone();
+        holds(problem, allocations)
+    });
+    allocations[index].main.config = chosen.unwrap_or(&found).clone();
 }
 
 fn most_accurate(search: Search, budget: &mut Budget) -> Option<Solution> {

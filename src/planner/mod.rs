@@ -9,23 +9,26 @@ mod budget;
 mod candidates;
 mod cap;
 mod effort;
+mod evidence;
 mod explain;
 mod goals;
 mod outcome;
 mod problem;
 mod report;
 mod search;
+mod stage_report;
 
 pub use budget::Budget;
 pub use effort::best_effort;
 pub use explain::breakpoints::{Breakpoints, breakpoints};
 pub use explain::frontier::{Frontier, frontier};
-pub use explain::variants::why_variants_lost;
+pub use explain::variants::{whether_splitting_pays, why_variants_lost};
 pub use explain::what_if::{Evaluation, Pin, given, pinned};
 pub use outcome::{Infeasible, Outcome, solve};
 pub use problem::{Problem, StageTerms};
-pub use report::{Plan, StagePlan, highest_rate, holds};
+pub use report::{Plan, highest_rate, holds};
 pub use search::Solution;
+pub use stage_report::{StagePlan, TokenFigures};
 
 use crate::base::reason::Reason;
 use crate::pipeline::Goal;
@@ -57,6 +60,7 @@ pub fn quick_plan(problem: &Problem) -> Option<Plan> {
     };
     let mut menus = problem.stages().iter().flat_map(|stage| stage.menu.iter());
     if size > MOST_QUICK_CONFIGS
+        || problem.pipeline().has_a_language_model()
         || !problem.stages().iter().all(is_plain)
         || menus.any(|config| config.batch > LARGEST_QUICK_BATCH)
     {

@@ -4,8 +4,13 @@ use std::sync::Arc;
 
 use crate::base::bounds::LATENCY_MS;
 use crate::base::limits::Limits;
-use crate::pipeline::{Config, Goal, Menu, Objective, Pipeline, Slo, Stage};
-use crate::serving::{Prediction, Queueing, Workload};
+use crate::base::numbers::at_most;
+use crate::engine::Role;
+use crate::pipeline::{Allocation, Config, Goal, Menu, Objective, Pipeline, Slo, Stage};
+use crate::serving::{Latency, Prediction, Queueing, Workload};
+
+/// Out of reach yet finite, as the search divides by it.
+pub(super) const NO_LIMIT_MS: f64 = 100.0 * *LATENCY_MS.end();
 
 /// A pipeline at one rate. Its terms start as the pipeline's own, and a what-if question is a copy
 /// with some of them changed. Copies share all that they do not change.
@@ -93,23 +98,70 @@ impl Problem {
         config.server.predict(replicas, &self.workload(stage))
     }
 
+    /// One for each stage.
+    pub fn latencies(&self, allocations: &[Allocation]) -> Vec<Latency> {
+        let latency = |(stage, Allocation { main, .. }): (usize, &Allocation)| {
+            self.predict(stage, &main.config, main.replicas).latency()
+        };
+        allocations.iter().enumerate().map(latency).collect()
+    }
+
+    /// Whether they keep to the pipeline's SLO and to the stages' own.
+    pub(super) fn is_met_by(&self, latencies: &[Latency]) -> bool {
+        let mut stages = self.stages.iter().zip(latencies);
+        at_most(self.slo.reached_ms(&self.pipeline.routes, latencies), self.slo.limit_ms())
+            && stages.all(|(stage, latency)| at_most(latency.tail_ms, stage.max_latency_ms))
+    }
+
     /// The fewest replicas that keep a stage within `latency_ms`, or else its maximum.
     pub fn replicas_within(&self, stage: usize, config: &Config, latency_ms: f64) -> u32 {
         let (server, workload) = (&config.server, self.workload(stage));
         // A latency that this configuration can never reach is no reason to run the maximum.
         let latency_ms = latency_ms.max(2.0 * server.full_batch_ms().min(2.0 * server.floor_ms()));
         let most = self.stages[stage].max_replicas;
-        let mut counts = workload.fewest_replicas(server.capacity_rps())..most;
+        let mut counts = server.fewest_replicas(&workload)..most;
         counts.find(|&count| server.predict(count, &workload).tail_ms <= latency_ms).unwrap_or(most)
     }
 
-    /// The latency of the slowest path when every stage is idle on its fastest configuration.
+    /// For each stage, the least of each figure on any idle configuration.
+    pub fn least_latencies(&self) -> Vec<Latency> {
+        let least = |stage: &StageTerms| {
+            let all =
+                stage.menu.iter().map(|config| config.server.least_latency(&stage.unit_workload));
+            all.fold(Latency::OVERLOADED, Latency::min)
+        };
+        self.stages.iter().map(least).collect()
+    }
+
+    /// The least SLO, as `Slo::limit_ms`, that idle stages on their fastest configurations keep to.
     pub fn fastest_path_ms(&self) -> f64 {
-        let latency = |config: &Config| config.server.least_latency_ms(self.queueing());
-        let fastest =
-            |&stage: &usize| self.stages[stage].menu.iter().map(latency).fold(f64::MAX, f64::min);
-        let paths = self.pipeline.graph.paths.iter();
-        paths.map(|path| path.iter().map(fastest).sum()).fold(0.0, f64::max)
+        self.slo.reached_ms(&self.pipeline.routes, &self.least_latencies())
+    }
+
+    /// Whether each disaggregated stage has a variant that both its pools may run.
+    pub(super) fn has_shared_variants(&self) -> bool {
+        let narrowed = self.by_shared_variant();
+        narrowed.is_none_or(|problems| problems.first().is_some_and(Self::has_shared_variants))
+    }
+
+    /// For each variant that the first stage with a choice could run in both its prefill and its
+    /// decode pool, the problem in which both do. None once no such stage has a choice.
+    pub(super) fn by_shared_variant(&self) -> Option<Vec<Self>> {
+        let has_a_choice = |&prefill: &usize| {
+            let mut configs = self.stages[prefill..][..2].iter().flat_map(|pool| pool.menu.iter());
+            configs.any(|config| config.model() != self.stages[prefill].menu[0].model())
+        };
+        let is_prefill = |&index: &usize| self.pipeline.stages[index].role == Some(Role::Prefill);
+        let prefill = (0..self.stages.len()).filter(is_prefill).find(has_a_choice)?;
+        let running = |model: &String| {
+            let mut narrowed = self.clone();
+            for pool in [prefill, prefill + 1] {
+                let menu = self.stages[pool].menu.filtered(|config| config.model() == model)?;
+                narrowed.set_menu(pool, menu);
+            }
+            Some(narrowed)
+        };
+        Some(self.pipeline.stages[prefill].spec.variants.iter().filter_map(running).collect())
     }
 }
 
@@ -127,14 +179,18 @@ impl Problem {
         Self { limits: Arc::new(limits), ..self.clone() }
     }
 
-    pub fn with_slo_ms(&self, limit_ms: f64) -> Self {
-        Self { slo: Slo { limit_ms, ..self.slo }, ..self.clone() }
+    pub fn with_slo(&self, slo: Slo) -> Self {
+        Self { slo, ..self.clone() }
     }
 
-    /// The stages' own SLOs stay. The limit is out of reach yet finite, as the search divides by
-    /// it.
+    /// Its other limits change in proportion.
+    pub fn with_slo_ms(&self, limit_ms: f64) -> Self {
+        self.with_slo(self.slo.scaled_to(limit_ms))
+    }
+
+    /// The stages' own SLOs stay.
     pub fn without_slo(&self) -> Self {
-        self.with_slo_ms(100.0 * LATENCY_MS.end())
+        self.with_slo_ms(NO_LIMIT_MS)
     }
 
     pub fn without_stage_slos(&self) -> Self {

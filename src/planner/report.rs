@@ -3,14 +3,15 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::evidence::{self, is_covered};
 use super::problem::Problem;
-use crate::base::limits::{Limit, Resource};
-use crate::base::numbers::at_most;
+use super::stage_report::{StagePlan, TokenFigures, finite};
+use crate::base::limits::Limit;
 use crate::base::numbers::{bisect, tidy};
 use crate::base::reason::{Explanation, Reason, Totals};
 use crate::base::resources::Resources;
-use crate::pipeline::{Allocation, Goal, Stage};
-use crate::serving::Prediction;
+use crate::pipeline::{Allocation, Goal, Metric, Stage};
+use crate::serving::Latency;
 
 /// A configuration for one steady rate, and what it will do there.
 #[derive(Debug, Clone, Serialize, ToSchema)]
@@ -20,7 +21,12 @@ pub struct Plan {
     /// Whether it is proven to be the best plan that fits.
     pub optimal: bool,
     pub rate_rps: f64,
-    pub slo_ms: f64,
+    /// The limit on `latency_ms`. Null if the SLO has only the other two.
+    pub slo_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slo_ttft_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slo_tpot_ms: Option<f64>,
     pub percentile: f64,
     /// End to end, at the SLO's percentile. Null when a stage cannot keep up.
     pub latency_ms: Option<f64>,
@@ -40,6 +46,8 @@ pub struct Plan {
     /// Null when a hardware's power is unknown.
     pub power_w: Option<f64>,
     pub joules_per_request: Option<f64>,
+    #[serde(flatten)]
+    pub tokens: TokenFigures,
     /// The value of the `weighted` goal.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub objective: Option<f64>,
@@ -50,53 +58,9 @@ pub struct Plan {
     pub resources: Resources,
 }
 
-#[derive(Debug, Clone, Serialize, ToSchema)]
-pub struct StagePlan {
-    pub name: String,
-    pub model: String,
-    pub hardware: String,
-    pub batch: u32,
-    pub replicas: u32,
-    /// False when the latency at this batch size is fitted or estimated.
-    pub measured: bool,
-    /// Items a second that reach this stage.
-    pub rate_rps: f64,
-    /// This stage alone, queueing included, at the SLO's percentile. Null when it cannot keep up.
-    pub latency_ms: Option<f64>,
-    /// The time for one full batch.
-    pub batch_latency_ms: f64,
-    pub mean_batch: f64,
-    /// Items a second that its replicas serve in full batches.
-    pub capacity_rps: f64,
-    pub utilization: f64,
-    pub accuracy: Option<f64>,
-    pub cost_per_hour: f64,
-    pub cpus: f64,
-    pub gpus: f64,
-    pub power_w: Option<f64>,
-    pub joules_per_request: Option<f64>,
-}
-
-fn predictions(problem: &Problem, allocations: &[Allocation]) -> Vec<Prediction> {
-    let predict = |(index, allocation): (usize, &Allocation)| {
-        problem.predict(index, &allocation.main.config, allocation.main.replicas)
-    };
-    allocations.iter().enumerate().map(predict).collect()
-}
-
-/// Whether the pipeline's SLO and the stages' own hold at this rate.
+/// Whether the pipeline's SLO and the stages' own hold at this rate, on loads that were measured.
 pub fn holds(problem: &Problem, allocations: &[Allocation]) -> bool {
-    meets_slos(problem, &predictions(problem, allocations))
-}
-
-fn latency_ms(problem: &Problem, predictions: &[Prediction]) -> f64 {
-    problem.slo().metric.compose(&problem.pipeline().graph, predictions)
-}
-
-fn meets_slos(problem: &Problem, predictions: &[Prediction]) -> bool {
-    let mut stages = problem.stages().iter().zip(predictions);
-    at_most(latency_ms(problem, predictions), problem.slo().limit_ms)
-        && stages.all(|(stage, prediction)| at_most(prediction.tail_ms, stage.max_latency_ms))
+    is_covered(problem, allocations) && problem.is_met_by(&problem.latencies(allocations))
 }
 
 /// The highest rate at which the SLOs hold. With a batch wait they may fail at low rates too, so
@@ -121,10 +85,8 @@ impl Plan {
     /// Each stage must have one pool: the model has no prediction for a mix.
     pub fn of(problem: &Problem, allocations: &[Allocation]) -> Self {
         debug_assert!(allocations.iter().all(|allocation| allocation.pools().count() == 1));
-        let (rate_rps, predictions) = (problem.rate_rps(), predictions(problem, allocations));
-        let stage_plan =
-            |index| StagePlan::of(problem, index, &allocations[index], &predictions[index]);
-        let stages: Vec<StagePlan> = (0..allocations.len()).map(stage_plan).collect();
+        let (rate_rps, (stages, latencies)) =
+            (problem.rate_rps(), StagePlan::all(problem, allocations));
         let total = |figure: fn(&StagePlan) -> f64| tidy(stages.iter().map(figure).sum());
         let capacity = |index: &usize| capacity_rps(problem, *index, allocations);
         let bottleneck =
@@ -132,23 +94,29 @@ impl Plan {
         let power_w = stages.iter().map(|stage| stage.power_w).sum::<Option<f64>>().map(tidy);
         let offers = allocations.iter().map(|allocation| &*allocation.main.config.offer);
         let idle: Resources = allocations.iter().map(Allocation::resources).sum();
+        let cost_per_hour = total(|stage| stage.cost_per_hour);
+        let [slo_ms, slo_ttft_ms, slo_tpot_ms] =
+            Metric::ALL.map(|of| problem.slo().of(of).map(tidy));
         let mut plan = Self {
             feasible: false,
             optimal: false,
             rate_rps,
-            slo_ms: tidy(problem.slo().limit_ms),
+            slo_ms,
+            slo_ttft_ms,
+            slo_tpot_ms,
             percentile: problem.slo().percentile,
-            latency_ms: finite(latency_ms(problem, &predictions)),
+            latency_ms: finite(Metric::EndToEnd.compose(&problem.pipeline().routes, &latencies)),
             capacity_rps: tidy(capacity(&bottleneck)),
-            utilization: stages[bottleneck].utilization,
+            utilization: finite(rate_rps / capacity(&bottleneck)).unwrap_or(0.0),
             unserved_rps: tidy((rate_rps - capacity(&bottleneck)).max(0.0)),
-            bottleneck: stages[bottleneck].name.clone(),
+            bottleneck: problem.pipeline().stages[bottleneck].name().to_owned(),
             accuracy: problem.pipeline().accuracy_of(offers),
-            cost_per_hour: total(|stage| stage.cost_per_hour),
+            cost_per_hour,
             cpus: total(|stage| stage.cpus),
             gpus: total(|stage| stage.gpus),
             power_w,
             joules_per_request: power_w.and_then(|watts| finite(watts / rate_rps)),
+            tokens: token_figures(problem, &stages, &latencies).priced(cost_per_hour, power_w),
             objective: None,
             reasons: Vec::new(),
             stages,
@@ -156,10 +124,29 @@ impl Plan {
         };
         plan.add_reasons(estimates_used(problem, allocations));
         plan.add_reasons(gpus_without_a_limit(problem, allocations));
-        plan.feasible = meets_slos(problem, &predictions) && plan.broken_limits(problem).is_empty();
+        plan.add_reasons(evidence::reasons(problem, allocations));
+        plan.feasible = problem.is_met_by(&latencies)
+            && is_covered(problem, allocations)
+            && plan.broken_limits(problem).is_empty();
         plan.objective =
             (problem.objective().goal == Goal::Weighted).then(|| plan.weighted_value(problem));
         plan
+    }
+
+    /// One for each stage as it is planned, so two for one that is disaggregated.
+    pub fn pools(&self) -> impl Iterator<Item = &StagePlan> {
+        self.stages.iter().flat_map(|stage| match &stage.pools[..] {
+            [] => std::slice::from_ref(stage),
+            pools => pools,
+        })
+    }
+
+    pub fn time_ms(&self, metric: Metric) -> Option<f64> {
+        match metric {
+            Metric::EndToEnd => self.latency_ms,
+            Metric::FirstToken => self.tokens.ttft_ms,
+            Metric::PerToken => self.tokens.tpot_ms,
+        }
     }
 
     pub fn add_reasons(&mut self, reasons: impl IntoIterator<Item = Reason>) {
@@ -172,7 +159,7 @@ impl Plan {
 
     /// The limits of the pipeline, other than its SLOs, that this plan does not keep to.
     pub fn broken_limits(&self, problem: &Problem) -> Vec<Limit> {
-        let stages = || self.stages.iter().zip(problem.stages());
+        let stages = || self.pools().zip(problem.stages());
         let checks = [
             (Limit::Accuracy, !problem.limits().allows_accuracy(self.accuracy)),
             (Limit::MinReplicas, stages().any(|(plan, stage)| plan.replicas < stage.min_replicas)),
@@ -190,7 +177,7 @@ impl Plan {
 
     fn weighted_value(&self, problem: &Problem) -> f64 {
         let weights = problem.objective();
-        let batches: f64 = self.stages.iter().map(|stage| f64::from(stage.batch)).sum();
+        let batches: f64 = self.pools().map(|stage| f64::from(stage.batch)).sum();
         let reward = weights.accuracy.unwrap_or(0.0) * self.accuracy.unwrap_or(0.0);
         tidy(
             reward
@@ -200,40 +187,20 @@ impl Plan {
     }
 }
 
-impl StagePlan {
-    fn of(
-        problem: &Problem,
-        index: usize,
-        allocation: &Allocation,
-        prediction: &Prediction,
-    ) -> Self {
-        let (config, count) = (&allocation.main.config, f64::from(allocation.main.replicas));
-        let offer = &config.offer;
-        let used = |resource| count * offer.resources.amount(resource);
-        let (rate_rps, items_rps) = (problem.rate_rps(), problem.workload(index).items_rps);
-        let capacity_rps = allocation.capacity_rps();
-        let power_w =
-            offer.watts(prediction.busy, prediction.mean_batch).map(|watts| tidy(count * watts));
-        Self {
-            name: problem.pipeline().stages[index].name().to_owned(),
-            model: offer.model.clone(),
-            hardware: offer.hardware.name.clone(),
-            batch: config.batch,
-            replicas: allocation.main.replicas,
-            measured: offer.profile.is_measured(config.batch),
-            rate_rps: tidy(items_rps),
-            latency_ms: finite(prediction.tail_ms),
-            batch_latency_ms: tidy(config.server.full_batch_ms()),
-            mean_batch: tidy(prediction.mean_batch),
-            capacity_rps: tidy(capacity_rps),
-            utilization: finite(items_rps / capacity_rps).unwrap_or(0.0),
-            accuracy: offer.accuracy,
-            cost_per_hour: tidy(used(Resource::Cost)),
-            cpus: tidy(used(Resource::Cpus)),
-            gpus: tidy(used(Resource::Gpus(None))),
-            power_w,
-            joules_per_request: power_w.and_then(|watts| finite(watts / rate_rps)),
-        }
+fn token_figures(problem: &Problem, stages: &[StagePlan], latencies: &[Latency]) -> TokenFigures {
+    if !problem.pipeline().has_a_language_model() {
+        return TokenFigures::default();
+    }
+    let total = |figure: fn(&TokenFigures) -> Option<f64>| {
+        Some(tidy(stages.iter().filter_map(|stage| figure(&stage.tokens)).sum()))
+    };
+    let composed = |metric: Metric| finite(metric.compose(&problem.pipeline().routes, latencies));
+    TokenFigures {
+        ttft_ms: composed(Metric::FirstToken),
+        tpot_ms: composed(Metric::PerToken),
+        tokens_per_s: total(|stage| stage.tokens_per_s),
+        prompt_tokens_per_s: total(|stage| stage.prompt_tokens_per_s),
+        ..TokenFigures::default()
     }
 }
 
@@ -241,7 +208,7 @@ fn estimates_used(problem: &Problem, allocations: &[Allocation]) -> Vec<Reason> 
     let mut reasons = Vec::new();
     for (stage, allocation) in problem.pipeline().stages.iter().zip(allocations) {
         let config = &allocation.main.config;
-        if !config.offer.profile.fit.estimated_batches.is_empty() {
+        if config.offer.profile.rests_on_an_estimate() {
             reasons.push(Reason::Estimated {
                 stage: stage.name().to_owned(),
                 model: config.model().to_owned(),
@@ -249,6 +216,7 @@ fn estimates_used(problem: &Problem, allocations: &[Allocation]) -> Vec<Reason> 
             });
         }
     }
+    reasons.dedup();
     reasons
 }
 
@@ -257,8 +225,4 @@ fn gpus_without_a_limit(problem: &Problem, allocations: &[Allocation]) -> Vec<Re
         allocation.main.config.offer.note_if_unlimited(stage.name(), problem.limits())
     };
     problem.pipeline().stages.iter().zip(allocations).filter_map(note).collect()
-}
-
-fn finite(value: f64) -> Option<f64> {
-    value.is_finite().then(|| tidy(value))
 }

@@ -31,7 +31,7 @@ pub struct Cluster<'a> {
 
 impl<'a> Cluster<'a> {
     pub fn new(pipeline: &'a Pipeline, seed: u64) -> Self {
-        let simulator = Simulator::new(pipeline, 2.0 * pipeline.slo.limit_ms, seed);
+        let simulator = Simulator::new(pipeline, 2.0 * pipeline.slo.limit_ms(), seed);
         Self {
             pipeline,
             simulator,

@@ -262,7 +262,7 @@ impl<'a> Experiment<'a> {
             let until_ms = if is_last { f64::INFINITY } else { 1000.0 * (now_s + 1.0) };
             for outcome in cluster.simulator.advance(until_ms) {
                 if outcome.born >= 1000.0 * warmup_s as f64
-                    && outcome.latency_ms <= pipeline.slo.limit_ms + 1e-6
+                    && outcome.latency_ms <= pipeline.slo.limit_ms() + 1e-6
                 {
                     met += 1;
                     accuracy += pipeline.accuracy_method.accuracy(outcome.score);

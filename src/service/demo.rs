@@ -1,4 +1,4 @@
-//! `--demo`: a catalog and two pipelines, one of them under a made-up load.
+//! `--demo`: a catalog and three pipelines, one of them under a made-up load.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -19,6 +19,7 @@ use crate::replay::sample_load;
 use crate::simulator::Random;
 
 const DEMO: &str = include_str!("../../examples/demo.yaml");
+const RETRIEVAL: &str = include_str!("../../examples/retrieval.yaml");
 const LIVE: &str = "demo-live";
 const USUAL_RPS: f64 = 500.0;
 const STEP_S: f64 = 4.0;
@@ -29,13 +30,10 @@ impl Service {
     /// Adds only what is missing, so that a user's own figures are never replaced. Call it before
     /// the background tasks start, as they would let the present overtake the history.
     pub async fn start_demo(self: &Arc<Self>) -> Result<()> {
-        let (mut demo, stored) = (Manifest::from_yaml(DEMO)?, self.snapshot());
+        let demo = Manifest::from_yaml(DEMO)?;
         let live = demo.pipelines.iter().find(|pipeline| pipeline.name == LIVE).cloned();
-        demo.hardware.retain(|hardware| !stored.catalog.hardware.contains_key(&hardware.name));
-        demo.models.retain(|model| !stored.catalog.models.contains_key(&model.name));
-        demo.measurements.retain(|run| stored.catalog.series_of(&run.model).next().is_none());
-        demo.pipelines.retain(|pipeline| !stored.pipelines.contains_key(&pipeline.name));
-        self.apply(demo, ApplyOptions::default()).await?;
+        self.add_what_is_missing(demo).await?;
+        self.add_what_is_missing(Manifest::from_yaml(RETRIEVAL)?).await?;
 
         let Some(pipeline) = live else { return Ok(()) };
         let mut cluster =
@@ -51,6 +49,17 @@ impl Service {
             async move { cluster.lock().await.report(seconds(Utc::now())).await }
         });
         Ok(())
+    }
+
+    async fn add_what_is_missing(self: &Arc<Self>, mut demo: Manifest) -> Result<()> {
+        let stored = self.snapshot();
+        let has_no_runs = |model: &str| stored.catalog.series_of(model).next().is_none();
+        demo.hardware.retain(|hardware| !stored.catalog.hardware.contains_key(&hardware.name));
+        demo.models.retain(|model| !stored.catalog.models.contains_key(&model.name));
+        demo.measurements.retain(|run| has_no_runs(&run.model));
+        demo.benchmarks.retain(|run| has_no_runs(&run.model));
+        demo.pipelines.retain(|pipeline| !stored.pipelines.contains_key(&pipeline.name));
+        self.apply(demo, ApplyOptions::default()).await.map(drop)
     }
 }
 

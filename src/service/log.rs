@@ -37,7 +37,7 @@ impl LogEntry {
         let profiles = offers.map(|offer| ProfileVersion {
             model: offer.model.clone(),
             hardware: offer.hardware.name.clone(),
-            version: offer.profile.version,
+            version: offer.profile.version(),
         });
         let observation = if let Event::Observation(observation) = event {
             Some(observation.clone())

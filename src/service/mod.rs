@@ -37,6 +37,7 @@ pub use status::{Stall, Status};
 pub use telemetry::TelemetrySettings;
 
 use crate::base::error::Result;
+use crate::pipeline::Pipeline;
 use crate::snapshot::Snapshot;
 use crate::store::Store;
 
@@ -84,6 +85,16 @@ impl Service {
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshot.load_full()
+    }
+
+    /// The pipeline, joined with the catalog.
+    pub async fn resolved(&self, name: &str) -> Result<Arc<Pipeline>> {
+        let snapshot = self.snapshot();
+        if !snapshot.entry(name)?.is_slow_to_resolve() {
+            return snapshot.resolved(name);
+        }
+        let name = name.to_owned();
+        self.executor.run(Lane::Solves, move || snapshot.resolved(&name)).await
     }
 
     pub async fn refresh(&self) -> Result<()> {

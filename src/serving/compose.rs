@@ -1,7 +1,7 @@
 //! The rule that composes stages along a path: the sum of their means, plus the root of the summed
 //! squares of what each tail exceeds its mean by. Stages are rarely all slow for the same request.
 
-use super::Prediction;
+use super::Latency;
 
 /// Both parts are sums over stages, which is what lets the solver prune on them.
 #[derive(Debug, Clone, Copy, Default)]
@@ -11,7 +11,7 @@ pub struct PathLatency {
 }
 
 impl PathLatency {
-    pub fn of(stages: impl Iterator<Item = Prediction>) -> Self {
+    pub fn of(stages: impl Iterator<Item = Latency>) -> Self {
         let mut path = Self::default();
         for stage in stages {
             path.mean_ms += stage.mean_ms;

@@ -2,12 +2,14 @@
 
 mod batched;
 mod compose;
+mod continuous;
 mod server;
 mod upstream;
 mod workload;
 
 pub use batched::{Batched, Factors};
 pub use compose::{PathLatency, excess_weight, tail_mass};
+pub use continuous::{Continuous, LanguageModel, Traffic};
 pub use server::Server;
 pub use upstream::Upstream;
-pub use workload::{Latency, Prediction, Queueing, Weighting, Workload};
+pub use workload::{Latency, Prediction, Queueing, TokenTimes, Weighting, Workload};

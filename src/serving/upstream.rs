@@ -20,18 +20,22 @@ fn size(index: usize) -> f64 {
     f64::from(2 << index)
 }
 
+/// A batch holds what arrived during the last one, so a size b forms once the mean m of those
+/// arrivals has m + `DEVIATIONS` x root m = b.
+fn mean_burst(size: f64) -> f64 {
+    let root = ((DEVIATIONS.powi(2) + 4.0 * size).sqrt() - DEVIATIONS) / 2.0;
+    root * root
+}
+
 impl Upstream {
     /// For an entry, which gets its requests one by one.
     pub const NONE: Self = Self { largest: 1.0, from_rps: [f32::INFINITY; SIZES] };
 
-    /// For batches of up to `largest` requests, of which so many gather for `time_ms`. A batch holds
-    /// what arrived during the last one, so a size b forms once the mean m of those arrivals has
-    /// m + `DEVIATIONS` x root m = b.
+    /// For batches of up to `largest` requests, of which so many gather for `time_ms`.
     pub(super) fn of_batches(largest: f64, time_ms: impl Fn(f64) -> f64) -> Self {
         let from_rps = std::array::from_fn(|index| {
-            let root = ((DEVIATIONS.powi(2) + 4.0 * size(index)).sqrt() - DEVIATIONS) / 2.0;
             let is_in_reach = size(index) < 2.0 * largest;
-            let rate_rps = 1000.0 * root * root / time_ms(size(index).min(largest));
+            let rate_rps = 1000.0 * mean_burst(size(index)) / time_ms(size(index).min(largest));
             if is_in_reach { rate_rps as f32 } else { f32::INFINITY }
         });
         Self { largest, from_rps }
@@ -45,6 +49,12 @@ impl Upstream {
     /// The same bursts, by a rate that is `factor` times the one so far.
     pub fn by_rate_times(self, factor: f64) -> Self {
         Self { from_rps: self.from_rps.map(|rate_rps| rate_rps * factor as f32), ..self }
+    }
+
+    /// How long the largest burst takes to gather, at a rate of items that come `group` a request.
+    pub(super) fn gathering_ms(&self, items_rps: f64, group: f64) -> f64 {
+        let largest = self.largest_burst(items_rps);
+        if largest < 2.0 { 0.0 } else { 1000.0 * mean_burst(largest) * group / items_rps }
     }
 
     pub(super) fn largest_burst(&self, rate_rps: f64) -> f64 {

@@ -42,27 +42,68 @@ pub struct Prediction {
     pub mean_ms: f64,
     /// The latency at the SLO's percentile; infinite when the stage is overloaded.
     pub tail_ms: f64,
+    pub tokens: TokenTimes,
     /// The share of the time in which a replica runs a batch.
     pub busy: f64,
     pub mean_batch: f64,
 }
 
-/// The two figures of a prediction that latency along a path is made of.
+/// A language model's times within a request. They are zero for other servers.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct TokenTimes {
+    /// Until the first token, in the same two parts as the latency.
+    pub first_mean_ms: f64,
+    pub first_tail_ms: f64,
+    /// A request's mean gap between tokens, at the SLO's percentile.
+    pub per_token_ms: f64,
+}
+
+/// The figures of a prediction that latency along a path is made of.
 #[derive(Debug, Clone, Copy)]
 pub struct Latency {
     pub mean_ms: f64,
     pub tail_ms: f64,
+    pub tokens: TokenTimes,
 }
 
 impl Prediction {
     pub fn latency(self) -> Latency {
-        Latency { mean_ms: self.mean_ms, tail_ms: self.tail_ms }
+        Latency { mean_ms: self.mean_ms, tail_ms: self.tail_ms, tokens: self.tokens }
     }
 }
 
 impl Latency {
+    pub const OVERLOADED: Self = Self {
+        mean_ms: f64::INFINITY,
+        tail_ms: f64::INFINITY,
+        tokens: TokenTimes {
+            first_mean_ms: f64::INFINITY,
+            first_tail_ms: f64::INFINITY,
+            per_token_ms: f64::INFINITY,
+        },
+    };
+
+    pub fn new(mean_ms: f64, tail_ms: f64) -> Self {
+        Self { mean_ms, tail_ms, tokens: TokenTimes::default() }
+    }
+
+    pub fn to_first_token(self) -> Self {
+        Self::new(self.tokens.first_mean_ms, self.tokens.first_tail_ms)
+    }
+
+    /// Applies `combine` to each figure of `self` with the same figure of `other`.
+    pub fn zip(self, other: Self, combine: impl Fn(f64, f64) -> f64) -> Self {
+        let tokens = TokenTimes {
+            first_mean_ms: combine(self.tokens.first_mean_ms, other.tokens.first_mean_ms),
+            first_tail_ms: combine(self.tokens.first_tail_ms, other.tokens.first_tail_ms),
+            per_token_ms: combine(self.tokens.per_token_ms, other.tokens.per_token_ms),
+        };
+        let mean_ms = combine(self.mean_ms, other.mean_ms);
+        Self { mean_ms, tail_ms: combine(self.tail_ms, other.tail_ms), tokens }
+    }
+
     pub fn min(self, other: Self) -> Self {
-        Self { mean_ms: self.mean_ms.min(other.mean_ms), tail_ms: self.tail_ms.min(other.tail_ms) }
+        self.zip(other, f64::min)
     }
 }
 
@@ -74,8 +115,13 @@ impl Workload {
 
     /// The fewest replicas, of this throughput each, that keep up at all.
     pub fn fewest_replicas(&self, throughput_rps: f64) -> u32 {
+        self.replicas_at(throughput_rps * self.max_utilization())
+    }
+
+    /// The fewest replicas of which none gets more than `each_rps`.
+    pub(super) fn replicas_at(&self, each_rps: f64) -> u32 {
         // The allowance stops 100 / (100 / 3) from rounding up to 4.
-        let replicas = self.items_rps / (throughput_rps * self.max_utilization()) - 1e-9;
+        let replicas = self.items_rps / each_rps - 1e-9;
         let whole = replicas as u32;
         let rounded_up = whole.saturating_add(u32::from(f64::from(whole) < replicas));
         rounded_up.max(u32::from(self.items_rps > 0.0))

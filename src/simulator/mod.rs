@@ -3,6 +3,7 @@
 //! No stage pushes back on its parents, so time advances in windows, one stage after another,
 //! with no global event queue.
 
+mod engines;
 mod queue;
 mod requests;
 mod station;
@@ -43,7 +44,7 @@ impl Simulator {
                 .map(|(index, stage)| Station::new(index, shared, stage.spec.batch_wait_ms))
                 .collect(),
             order: pipeline.graph.order.clone(),
-            requests: Requests::new(&pipeline.graph, drop_after_ms),
+            requests: Requests::new(pipeline, drop_after_ms),
             random: Random::seed_from_u64(seed),
         }
     }

@@ -25,7 +25,9 @@ impl Work {
     pub fn new(config: &Config) -> Arc<Self> {
         let offer = &config.offer;
         let extra_watts = |size| Some(offer.watts(1.0, size)? - offer.watts(0.0, size)?);
-        let Server::Batched(server) = &config.server;
+        let Server::Batched(server) = &config.server else {
+            unreachable!("a language model's replicas are engines, and run no batches")
+        };
         let watts_by_size = (1..).map(|size: u32| extra_watts(f64::from(size)).unwrap_or(0.0));
         let by_size = server.service_table().zip(watts_by_size);
         Arc::new(Self { by_size: by_size.collect(), score: offer.score })

@@ -3,13 +3,14 @@
 use rand::RngExt;
 
 use super::Random;
-use crate::pipeline::{Graph, Node};
+use crate::engine::{Role, Served};
+use crate::pipeline::{Node, Pipeline};
 
 /// A request's work for one stage, and when it got there.
 #[derive(Debug, Clone, Copy)]
 pub struct Item {
     pub at: f64,
-    request: u32,
+    pub request: u32,
 }
 
 /// A request that has left the pipeline.
@@ -18,6 +19,8 @@ pub struct Outcome {
     pub born: f64,
     /// Infinite if it was dropped.
     pub latency_ms: f64,
+    /// Zero unless it reached a language model that no other follows.
+    pub ttft_ms: f64,
     /// The sum of the accuracy scores of the stages that served it.
     pub score: f64,
 }
@@ -26,6 +29,7 @@ pub struct Outcome {
 struct Request {
     born: f64,
     ended: f64,
+    ttft_ms: f64,
     score: f64,
     items_left: u32,
 }
@@ -40,11 +44,18 @@ struct Visit {
     /// Its own items that are done, and the latest end among them.
     done: u32,
     ended: f64,
+    /// The worst of its items, at a language model.
+    ttft_ms: f32,
+    tpot_ms: f32,
 }
 
 #[derive(Debug)]
 pub struct Requests {
     nodes: Vec<Node>,
+    /// For each stage: whether the pipeline's first token is its own, and whether it is the decode
+    /// pool of the stage before.
+    gives_first_token: Vec<bool>,
+    decodes: Vec<bool>,
     drop_after_ms: f64,
     in_flight: Vec<Request>,
     /// One for each request and stage.
@@ -63,11 +74,20 @@ pub struct StageTimes {
     /// Requests born before this are not counted.
     pub from: f64,
     pub latencies_ms: Vec<f32>,
+    /// At a language model.
+    pub ttfts_ms: Vec<f32>,
+    pub tpots_ms: Vec<f32>,
+    /// At a decode pool, what each of the requests had spent in its prefill pool.
+    pub prefills_ms: Vec<f32>,
 }
 
 impl Requests {
-    pub fn new(graph: &Graph, drop_after_ms: f64) -> Self {
+    pub fn new(pipeline: &Pipeline, drop_after_ms: f64) -> Self {
+        let Pipeline { graph, routes, stages, .. } = pipeline;
+        let is_first = |stage| routes.iter().any(|route| route.ends_at_first_token_of(stage));
         Self {
+            gives_first_token: (0..stages.len()).map(is_first).collect(),
+            decodes: stages.iter().map(|stage| stage.role == Some(Role::Decode)).collect(),
             nodes: graph.nodes.clone(),
             drop_after_ms,
             in_flight: Vec::new(),
@@ -118,7 +138,8 @@ impl Requests {
                 send(&mut self.inboxes[stage], Item { at: born, request }, items);
             }
         }
-        self.in_flight[request as usize] = Request { born, ended: born, score: 0.0, items_left };
+        self.in_flight[request as usize] =
+            Request { born, ended: born, items_left, ..Request::default() };
         if items_left == 0 {
             self.leave(request);
         }
@@ -132,6 +153,39 @@ impl Requests {
     pub fn drop_item(&mut self, stage: usize, item: Item, now: f64) {
         self.in_flight[item.request as usize].ended = f64::INFINITY;
         self.finish_item(stage, item, now, 0.0);
+    }
+
+    /// Tells a request from others, and is the same in both the pools of a disaggregated stage.
+    pub fn identity(&self, stage: usize, item: Item) -> (u64, usize) {
+        let born = self.in_flight[item.request as usize].born;
+        (born.to_bits(), stage - usize::from(self.decodes[stage]))
+    }
+
+    /// Finishes an item of a language model.
+    pub fn finish_tokens(&mut self, stage: usize, served: &Served, score: f64) {
+        let request = &mut self.in_flight[served.id as usize];
+        if self.gives_first_token[stage] {
+            request.ttft_ms = request.ttft_ms.max(served.first_token - request.born);
+        }
+        let visits = &mut self.visits[served.id as usize * self.nodes.len()..];
+        let prefill_ms = self.decodes[stage].then(|| visits[stage - 1].ttft_ms);
+        let visit = &mut visits[stage];
+        visit.ttft_ms = visit.ttft_ms.max(served.ttft_ms() as f32);
+        visit.tpot_ms = visit.tpot_ms.max(served.tpot_ms().unwrap_or(0.0) as f32);
+        if let Some(times) = self.stage_times.get_mut(stage)
+            && visit.done + 1 == visit.items
+            && request.born >= times.from
+        {
+            times.ttfts_ms.push(visit.ttft_ms);
+            times.tpots_ms.extend((visit.tpot_ms > 0.0).then_some(visit.tpot_ms));
+            times.prefills_ms.extend(prefill_ms);
+        }
+        self.finish_item(
+            stage,
+            Item { at: served.arrived, request: served.id },
+            served.done,
+            score,
+        );
     }
 
     pub fn finish_item(&mut self, stage: usize, item: Item, end: f64, score: f64) {
@@ -162,8 +216,8 @@ impl Requests {
     }
 
     fn leave(&mut self, request: u32) {
-        let Request { born, ended, score, .. } = self.in_flight[request as usize];
-        self.outcomes.push(Outcome { born, latency_ms: ended - born, score });
+        let Request { born, ended, ttft_ms, score, .. } = self.in_flight[request as usize];
+        self.outcomes.push(Outcome { born, latency_ms: ended - born, ttft_ms, score });
         self.free_slots.push(request);
     }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use rand::RngExt;
 
 use super::Random;
+use super::engines::EnginePool;
 use super::queue::{Activity, Context, Queue, Replica, Work};
-use super::requests::Requests;
+use super::requests::{Item, Requests};
 use crate::pipeline::Allocation;
 
 #[derive(Debug)]
@@ -16,6 +17,8 @@ pub struct Station {
     batch_wait_ms: f64,
     /// Never empty.
     pools: Vec<Pool>,
+    /// For a language model, the replicas of each pool. Its queues are then unused.
+    engines: Vec<EnginePool>,
     /// Queues of removed replicas, which finish what they hold.
     draining: Vec<Queue>,
     pub activity: Activity,
@@ -46,7 +49,7 @@ impl Pool {
 }
 
 /// Draws a pool by the shares. With only one, no random number is spent.
-fn any_pool<'a>(pools: &'a mut [Pool], random: &mut Random) -> &'a mut Pool {
+fn any_pool(pools: &[Pool], random: &mut Random) -> usize {
     let mut index = 0;
     if pools.len() > 1 {
         let mut draw: f64 = random.random();
@@ -55,7 +58,7 @@ fn any_pool<'a>(pools: &'a mut [Pool], random: &mut Random) -> &'a mut Pool {
             index += 1;
         }
     }
-    &mut pools[index]
+    index
 }
 
 impl Station {
@@ -66,6 +69,7 @@ impl Station {
             shared,
             batch_wait_ms,
             pools: vec![Pool::new(1.0)],
+            engines: Vec::new(),
             draining: Vec::new(),
             activity: Activity::default(),
         }
@@ -74,6 +78,10 @@ impl Station {
     /// Gives a new station the allocation's pools, ready at once.
     pub(super) fn start(&mut self, allocation: &Allocation) {
         self.pools = allocation.pools().map(|pool| Pool::new(pool.share)).collect();
+        self.engines = allocation.pools().filter_map(EnginePool::new).collect();
+        if !self.engines.is_empty() {
+            return;
+        }
         let mut ids = 0..;
         for (index, pool) in allocation.pools().enumerate() {
             let work = Work::new(&pool.config);
@@ -125,11 +133,51 @@ impl Station {
         let mut inbox = std::mem::take(&mut requests.inboxes[self.stage]);
         inbox.sort_by(|a, b| a.at.total_cmp(&b.at));
         let arrived = inbox.partition_point(|item| item.at < until);
+        match self.engines.is_empty() {
+            true => self.run_batches(&inbox[..arrived], until, requests, random),
+            false => self.run_engines(&inbox[..arrived], until, requests, random),
+        }
+        inbox.drain(..arrived);
+        requests.inboxes[self.stage] = inbox;
+    }
+
+    fn run_engines(
+        &mut self,
+        items: &[Item],
+        until: f64,
+        requests: &mut Requests,
+        random: &mut Random,
+    ) {
+        for group in items.chunk_by(|a, b| a.request == b.request) {
+            for (position, &item) in group.iter().enumerate() {
+                let identity = (requests.identity(self.stage, item), position);
+                self.engines[any_pool(&self.pools, random)].submit(
+                    item,
+                    identity,
+                    self.shared,
+                    random,
+                );
+            }
+        }
+        self.activity = Activity::default();
+        for pool in &mut self.engines {
+            pool.advance(self.stage, until, requests, &mut self.activity);
+        }
+    }
+
+    fn run_batches(
+        &mut self,
+        items: &[Item],
+        until: f64,
+        requests: &mut Requests,
+        random: &mut Random,
+    ) {
         let (stage, batch_wait_ms) = (self.stage, self.batch_wait_ms);
         let mut context =
             Context { stage, batch_wait_ms, requests, random, activity: &mut self.activity };
-        for item in inbox.drain(..arrived) {
-            let queue = any_pool(&mut self.pools, context.random).any_queue(context.random);
+        for &item in items {
+            let pool = any_pool(&self.pools, context.random);
+            let queue = self.pools[pool].any_queue(context.random);
             queue.serve_until(item.at, &mut context);
             queue.waiting.push_back(item);
         }
@@ -145,6 +193,5 @@ impl Station {
                 requests.drop_item(stage, item, until);
             }
         }
-        requests.inboxes[stage] = inbox;
     }
 }

@@ -37,6 +37,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Whether joining it may still take a fit, as a profile seeded from phase timings does.
+    pub fn is_slow_to_resolve(&self) -> bool {
+        self.for_plans.get().is_none() && self.spec.has_a_language_model()
+    }
+
     fn new(spec: Arc<PipelineSpec>) -> Arc<Self> {
         Arc::new(Self { spec, for_plans: OnceLock::new(), for_decisions: OnceLock::new() })
     }
@@ -71,6 +76,12 @@ impl Snapshot {
     }
 
     pub fn resolve_as_live(&self, pipeline: &PipelineSpec) -> Result<Arc<Pipeline>> {
+        if let Some(stage) = pipeline.stages.iter().find(|stage| stage.is_a_language_model()) {
+            return Err(Error::invalid(format!(
+                "stage `{}` is a language model, which has plans but no live decisions or replays",
+                stage.name
+            )));
+        }
         let estimates =
             if pipeline.decide_on_estimates { Estimates::Allowed } else { Estimates::Refused };
         let resolved = Pipeline::new(pipeline, &self.catalog, estimates)?;

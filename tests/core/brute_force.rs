@@ -30,7 +30,7 @@ fn best_of_all(problem: &Problem, chosen: &mut Vec<Allocation>) -> Option<(f64, 
     for config in stage.menu.iter() {
         for replicas in stage.min_replicas..=stage.max_replicas {
             if problem.predict(chosen.len(), config, replicas).tail_ms
-                > problem.slo().limit_ms * 1.001
+                > problem.slo().limit_ms() * 1.001
             {
                 continue;
             }
@@ -140,6 +140,7 @@ fn the_most_accurate_plan_under_a_cost_limit_is_the_best_of_all_choices_of_varia
         let problem = free.with_limits(Limits { max_cost_per_hour, ..Limits::default() });
         let with_variants = |choice: usize| {
             let pin = |task: usize| Pin {
+                role: None,
                 name: format!("s{task}"),
                 model: Some(format!("t{task}-v{}", choice / 3_usize.pow(task as u32) % 3)),
                 hardware: None,

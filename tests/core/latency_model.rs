@@ -33,7 +33,7 @@ fn simulated_ms(problem: &Problem, allocations: &[Allocation]) -> f64 {
 #[track_caller]
 fn assert_plan_holds(problem: &Problem, case: impl std::fmt::Display) -> bool {
     let Some(allocations) = solve(problem, &mut Budget::full()).allocations() else { return false };
-    let (latency_ms, slo_ms) = (simulated_ms(problem, &allocations), problem.slo().limit_ms);
+    let (latency_ms, slo_ms) = (simulated_ms(problem, &allocations), problem.slo().limit_ms());
     assert!(latency_ms <= 1.03 * slo_ms, "{case}: {latency_ms} against {slo_ms}");
     true
 }

@@ -71,7 +71,7 @@ fn each_goal_picks_its_own_plan() {
 
 #[test]
 fn a_derived_slo_is_a_multiple_of_the_mean_fastest_latency() {
-    assert_eq!(plan(json!({"slo": {"factor": 2}}), json!({}), 10.0).slo_ms, 60.0);
+    assert_eq!(plan(json!({"slo": {"factor": 2}}), json!({}), 10.0).slo_ms, Some(60.0));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Catalogs and pipelines for tests and benchmarks: given, or drawn from a seed.
 
+pub mod llm;
 pub mod wide;
 
 use std::sync::Arc;

@@ -137,9 +137,11 @@ impl Sample {
     pub fn errors(&self, factors: &Factors) -> [f64; 5] {
         std::array::from_fn(|at| {
             let predict = |(index, allocation): (usize, &Allocation)| {
-                let Server::Batched(server) = &allocation.main.config.server;
+                let Server::Batched(server) = &allocation.main.config.server else {
+                    unreachable!("the samples run whole batches")
+                };
                 let workload = Workload { tail: TAILS[at], ..self.problem.workload(index) };
-                server.predict_with(factors, allocation.main.replicas, &workload)
+                server.predict_with(factors, allocation.main.replicas, &workload).latency()
             };
             let path = PathLatency::of(self.allocations.iter().enumerate().map(predict));
             (path.total_ms() / self.simulated_ms[at]).ln()

@@ -58,7 +58,7 @@ fn chart(plans: &[Plan], best: &Plan) -> Markup {
 }
 
 fn stage_lines(plan: &Plan) -> Vec<String> {
-    let stages = plan.stages.iter();
+    let stages = plan.pools();
     stages
         .map(|stage| {
             format!(

@@ -33,7 +33,11 @@ pub async fn page(State(app): State<App>, Path(name): Path<String>) -> Shown {
             classes.len() > MOST_CLASSES || classes.values().any(|class| class.len() > MOST_CURVES);
         let body = html! {
             div.heading { h1 { (name) } p.hint { "Accuracy " (figure(model.accuracy)) } }
-            @if classes.is_empty() { p.notice { "It has no successful measurement yet." } }
+            @if snapshot.catalog.series_of(&name).any(|(_, series)| series.engine.is_some()) {
+                p.hint { "It has benchmarks. The API's list of its profiles has their fit." }
+            } @else if classes.is_empty() {
+                p.notice { "It has no successful measurement yet." }
+            }
             @for (input, profiles) in classes.iter().take(MOST_CLASSES) {
                 (class(*input, &profiles[..profiles.len().min(MOST_CURVES)]))
             }

@@ -106,7 +106,7 @@ fn pipeline_list(service: &Service, search: &Search) -> Markup {
                 }
             } }
             (count_line(rows.len(),
-                "There is no such pipeline. `trimtab serve --demo` brings two."))
+                "There is no such pipeline. `trimtab serve --demo` brings some."))
         }
     }
 }

@@ -39,7 +39,7 @@ pub async fn page(
 ) -> Shown {
     let (status, chosen_rps) = (app.status(&name)?, choice?.0.rate_rps);
     check_range("rate_rps", chosen_rps, RATE_RPS)?;
-    let pipeline = app.snapshot().resolved(&name)?;
+    let pipeline = app.resolved(&name).await?;
     // Without the database there is no log, but the rest is still worth seeing.
     let log = app.decision_log(&name, i64::MAX, DRAWN_CHANGES).await.unwrap_or_default();
     let (service, mut load) = (Arc::clone(&app), app.recent_load(&name));
@@ -61,7 +61,9 @@ pub async fn page(
             (outage_notice(&service))
             div.heading {
                 h1 { (name) " " (Health::of(&status)) }
-                a.button href={ (pipeline_url(&name)) "/replay" } { "Replay against the HPA" }
+                @if !pipeline.has_a_language_model() {
+                    a.button href={ (pipeline_url(&name)) "/replay" } { "Replay against the HPA" }
+                }
             }
             @if let Some(stall) = &status.stall { p.notice { (reason_line(&stall.reason())) } }
             (tiles(&pipeline, decision))
@@ -69,7 +71,11 @@ pub async fn page(
                 h2 { "Stages" }
                 (graph::draw(&pipeline, decision.map_or(&[], |decision| &decision.stages),
                     load_rps))
-                (standing(state.standing_reasons(), decision.is_some()))
+                @if pipeline.has_a_language_model() {
+                    p.hint { "A pipeline with a language model has plans, but no live decisions." }
+                } @else {
+                    (standing(state.standing_reasons(), decision.is_some()))
+                }
             }
             @if !changes.is_empty() {
                 (history(&pipeline, &changes, load, now).draw())
@@ -89,7 +95,10 @@ fn tiles(pipeline: &Pipeline, decision: Option<&Decision>) -> Markup {
             (tile("Sized for", figure(decision.and_then(|decision| decision.planned_rps)),
                 "a second"))
             (tile("Cost", figure(decision.map(|decision| decision.cost_per_hour)), "an hour"))
-            (tile(&format!("SLO, p{}", pipeline.slo.percentile), figure(pipeline.slo.limit_ms), "ms"))
+            @for (metric, limit_ms) in pipeline.slo.limits() {
+                @let name = ["SLO", "First token", "Per token"][metric as usize];
+                (tile(&format!("{name}, p{}", pipeline.slo.percentile), figure(limit_ms), "ms"))
+            }
         }
     }
 }

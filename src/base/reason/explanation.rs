@@ -16,6 +16,9 @@ pub struct Explanation {
     /// The nearest value of that field at which the request fits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fits_at: Option<f64>,
+    /// The command for the benchmark that would let plans go further. Set `SERVER_URL` first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_benchmark: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -31,6 +34,10 @@ pub enum Code {
     VariantLost,
     LeftOut,
     Estimated,
+    EvidenceBinds,
+    LengthsNotCovered,
+    LimitsAssumed,
+    Disaggregation,
     ScaledUp,
     ScaledDown,
     Reconfigured,
@@ -49,7 +56,8 @@ pub enum Code {
 
 impl Explanation {
     pub(super) fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), stage: None, limit: None, fits_at: None }
+        let message = message.into();
+        Self { code, message, stage: None, limit: None, fits_at: None, next_benchmark: None }
     }
 
     pub(super) fn at(mut self, stage: String) -> Self {

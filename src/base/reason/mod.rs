@@ -1,11 +1,13 @@
 //! Why a plan or a decision is what it is, as data. `wording` alone turns that into sentences.
 
 mod explanation;
+mod language;
 mod wording;
 
 use chrono::{DateTime, Utc};
 
 pub use explanation::{Code, Explanation};
+pub use language::{LanguageReason, NextBenchmark};
 
 use super::limits::Limit;
 
@@ -22,6 +24,7 @@ pub enum Reason {
 
     // Why no plan fits, or a given one does not.
     SloBelowFastestPath {
+        limit: Limit,
         fastest_ms: f64,
         slo_ms: f64,
     },
@@ -74,6 +77,7 @@ pub enum Reason {
         stage: String,
         hardware: String,
     },
+    Language(LanguageReason),
 
     // Why a decision changed.
     Resized {
@@ -192,9 +196,30 @@ pub struct Totals {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Omission {
     /// `priced_as` is a hardware that has a price, and nearly the same name.
-    Price { hardware: String, priced_as: Option<String> },
+    Price {
+        hardware: String,
+        priced_as: Option<String>,
+    },
     /// `input` is the class that the stage asks for, and `measured_inputs` are the model's.
-    Profile { model: String, input: Option<String>, measured_inputs: Vec<String> },
+    Profile {
+        model: String,
+        input: Option<String>,
+        measured_inputs: Vec<String>,
+    },
+    /// The stage has no `lengths`, and the model has only benchmarks.
+    Lengths {
+        model: String,
+    },
+    /// The stage has `lengths`, and the model has no benchmark.
+    Benchmark {
+        model: String,
+    },
+    KvCache {
+        model: String,
+        hardware: String,
+        kv_tokens: u32,
+        request_tokens: f64,
+    },
 }
 
 /// Why replicas restart with another configuration.

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{Code, Explanation, Motive, Omission, Reason, Totals};
+use crate::base::limits::Limit;
 use crate::base::numbers::{brief, tidy};
 
 impl From<Reason> for Explanation {
@@ -39,10 +40,15 @@ impl From<Reason> for Explanation {
                     "No variant reaches `min_replica_rps`; this is the best plan without it.";
                 Self::new(Code::Infeasible, message)
             }
-            Reason::SloBelowFastestPath { fastest_ms, slo_ms } => {
+            Reason::SloBelowFastestPath { limit, fastest_ms, slo_ms } => {
+                let what = match limit {
+                    Limit::FirstToken => "The fastest first token",
+                    Limit::PerToken => "The fastest time per token",
+                    _ => "The fastest path",
+                };
                 let message = format!(
-                    "The fastest path takes {} ms with no queueing and the SLO is {} ms, so more \
-                     replicas cannot help.",
+                    "{what} takes {} ms with no queueing and the SLO is {} ms, so more replicas \
+                     cannot help.",
                     brief(fastest_ms),
                     brief(slo_ms)
                 );
@@ -54,13 +60,8 @@ impl From<Reason> for Explanation {
                     None => limit.field().to_owned(),
                 };
                 let message = format!("`{field}` is {}; a plan fits at {fits_at}.", tidy(value));
-                Self {
-                    code: Code::LimitBinds,
-                    message,
-                    stage,
-                    limit: Some(field),
-                    fits_at: Some(fits_at),
-                }
+                let binds = Self::new(Code::LimitBinds, message);
+                Self { stage, limit: Some(field), fits_at: Some(fits_at), ..binds }
             }
             Reason::NoSingleCause => {
                 let message =
@@ -123,6 +124,7 @@ impl From<Reason> for Explanation {
                 );
                 Self::new(Code::Unlimited, message).at(stage)
             }
+            Reason::Language(reason) => reason.into(),
             Reason::Resized { stage, from, to, rate_rps } => {
                 let code = if to > from { Code::ScaledUp } else { Code::ScaledDown };
                 let message = format!(
@@ -305,6 +307,20 @@ impl Display for Omission {
                     Some(other) => write!(out, "`{other}` has one, but is spelt differently"),
                     None => write!(out, "give it a `cost_per_hour`"),
                 }
+            }
+            Self::Lengths { model } => {
+                write!(out, "model `{model}` has benchmarks, so its stage needs `lengths`")
+            }
+            Self::Benchmark { model } => {
+                write!(out, "model `{model}` has no benchmark on the stage's hardware, ")?;
+                write!(out, "which a stage with `lengths` needs; add one")
+            }
+            Self::KvCache { model, hardware, kv_tokens, request_tokens } => {
+                write!(
+                    out,
+                    "the KV cache of `{model}` on `{hardware}` holds {kv_tokens} tokens, "
+                )?;
+                write!(out, "and one request in a hundred has {request_tokens} or more")
             }
             Self::Profile { model, input, measured_inputs } => {
                 write!(out, "model `{model}` has no successful measurement ")?;

@@ -1,6 +1,7 @@
 //! A turn with a fresh rate: learn from it, size for it, and switch until the replicas are there.
 
 use super::{FIRST_HOLD_S, Turn};
+use crate::base::numbers::tidy;
 use crate::base::reason::Reason;
 use crate::controller::absorber;
 use crate::controller::cliff::Cliff;
@@ -170,7 +171,7 @@ impl Turn {
             // Up to one SLO's worth of requests is an ordinary queue.
             let waiting =
                 self.state.demand.backlog(stage.name(), self.now) / node.items_per_request;
-            let own = (waiting - rate_rps * problem.slo().limit_ms / 1000.0).max(0.0)
+            let own = (waiting - rate_rps * problem.slo().limit_ms() / 1000.0).max(0.0)
                 / drain_s
                 / rate_rps;
             extras[index] =
@@ -210,11 +211,12 @@ impl Turn {
             (Plan::of(&self.problem.at_rate(rate_rps), &sized), self.problem.fastest_path_ms());
         self.unserved_rps = plan.unserved_rps;
         let is_sized_for_it = self.planned_rps >= Some(rate_rps);
-        if fastest_ms > self.problem.slo().limit_ms {
-            self.standing.push(Reason::SizedForThroughput { fastest_ms, slo_ms: plan.slo_ms });
+        let slo_ms = tidy(self.problem.slo().limit_ms());
+        if fastest_ms > self.problem.slo().limit_ms() {
+            self.standing.push(Reason::SizedForThroughput { fastest_ms, slo_ms });
         } else if is_sized_for_it && plan.unserved_rps > 0.0 {
             self.standing.push(Reason::ShortOfCapacity { unserved_rps: plan.unserved_rps });
-        } else if is_sized_for_it && plan.latency_ms.is_none_or(|ms| ms > 1.001 * plan.slo_ms) {
+        } else if is_sized_for_it && plan.latency_ms.is_none_or(|ms| ms > 1.001 * slo_ms) {
             self.standing.push(Reason::SloOutOfReach);
         }
     }

@@ -4,14 +4,15 @@ use crate::base::bounds::MAX_REPLICAS;
 use crate::base::limits::Limit;
 use crate::base::numbers::{bisect, brief, brief_above, tidy};
 use crate::base::reason::Reason;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Metric, Pipeline};
 use crate::planner::attributes::{Attribute, Attributes};
 use crate::planner::budget::Budget;
 use crate::planner::cap::Cap;
 use crate::planner::effort::least_latency;
-use crate::planner::problem::{Problem, StageTerms};
-use crate::planner::report::{Plan, StagePlan};
+use crate::planner::problem::{NO_LIMIT_MS, Problem, StageTerms};
+use crate::planner::report::Plan;
 use crate::planner::search::Search;
+use crate::planner::stage_report::StagePlan;
 
 pub fn causes(problem: &Problem, budget: &mut Budget) -> Vec<Reason> {
     let caps = Cap::all_of(problem);
@@ -20,11 +21,16 @@ pub fn causes(problem: &Problem, budget: &mut Budget) -> Vec<Reason> {
     reasons.extend((0..caps.len()).filter_map(|index| sensitivity.cap(index)));
     reasons.extend(sensitivity.max_replicas());
     reasons.extend((0..problem.stages().len()).filter_map(|index| sensitivity.stage_slo(index)));
-    reasons.extend(sensitivity.slo());
-    let fastest_ms = problem.fastest_path_ms();
-    if fastest_ms > problem.slo().limit_ms {
-        reasons
-            .insert(0, Reason::SloBelowFastestPath { fastest_ms, slo_ms: problem.slo().limit_ms });
+    let (routes, floors) = (&problem.pipeline().routes, problem.least_latencies());
+    for (metric, slo_ms) in problem.slo().limits() {
+        reasons.extend(sensitivity.slo(metric, slo_ms));
+        let fastest_ms = metric.compose(routes, &floors);
+        if fastest_ms > slo_ms {
+            reasons.insert(
+                0,
+                Reason::SloBelowFastestPath { limit: metric.limit(), fastest_ms, slo_ms },
+            );
+        }
     }
     if reasons.is_empty() {
         reasons.push(Reason::NoSingleCause);
@@ -106,8 +112,7 @@ impl Sensitivity<'_> {
         };
         let Some(mut plan) = with_at_least(MAX_REPLICAS) else { return Vec::new() };
         let mut too_few = 0;
-        let largest =
-            |plan: &Plan| plan.stages.iter().map(|stage| stage.replicas).max().unwrap_or(0);
+        let largest = |plan: &Plan| plan.pools().map(|stage| stage.replicas).max().unwrap_or(0);
         let mut enough = largest(&plan);
         while enough > too_few + 1 {
             let middle = u32::midpoint(too_few, enough);
@@ -116,7 +121,7 @@ impl Sensitivity<'_> {
                 None => too_few = middle,
             }
         }
-        let stages = problem.stages().iter().zip(&plan.stages);
+        let stages = problem.stages().iter().zip(plan.pools());
         let over = stages.filter(|(terms, stage)| stage.replicas > terms.max_replicas);
         let reason = |(terms, stage): (&StageTerms, &StagePlan)| {
             let (allowed, needed) = (terms.max_replicas.into(), stage.replicas.into());
@@ -133,14 +138,22 @@ impl Sensitivity<'_> {
             trial.set_stage_slo_ms(index, latency_ms);
             self.fits(&trial)
         };
-        let enough = fits(f64::INFINITY)?.stages[index].latency_ms?;
+        let enough = fits(f64::INFINITY)?.pools().nth(index)?.latency_ms?;
         let least = bisect(enough, limit, 1e-3, |latency_ms| fits(latency_ms).is_some());
         Some(binds(Limit::StageLatency, Some(stage.name()), limit, brief_above(least)))
     }
 
-    fn slo(&mut self) -> Option<Reason> {
+    /// One limit of the SLO, with the others as they are.
+    fn slo(&mut self, metric: Metric, limit_ms: f64) -> Option<Reason> {
         let problem = self.search.problem;
-        let least_ms = least_latency(&problem.without_slo(), self.budget)?.latency_ms;
-        Some(binds(Limit::Latency, None, problem.slo().limit_ms, brief_above(least_ms)))
+        let least_ms = if problem.slo().limits().count() == 1 {
+            least_latency(&problem.without_slo(), self.budget)?.latency_ms
+        } else {
+            let mut fits =
+                |limit_ms| self.fits(&problem.with_slo(problem.slo().with(metric, limit_ms)));
+            let enough_ms = fits(NO_LIMIT_MS)?.time_ms(metric)?;
+            bisect(enough_ms, limit_ms, 1e-3, |limit_ms| fits(limit_ms).is_some())
+        };
+        Some(binds(metric.limit(), None, limit_ms, brief_above(least_ms)))
     }
 }

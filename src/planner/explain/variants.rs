@@ -1,6 +1,6 @@
-//! Why a more accurate variant was not chosen.
+//! Why a more accurate variant was not chosen, and whether disaggregation would pay.
 
-use crate::base::reason::Reason;
+use crate::base::reason::{LanguageReason, Reason};
 use crate::pipeline::Config;
 use crate::planner::budget::Budget;
 use crate::planner::outcome::{Outcome, solve};
@@ -10,7 +10,7 @@ use crate::planner::report::Plan;
 /// For each stage, what the best plan with its next more accurate variant would give up.
 pub fn why_variants_lost(problem: &Problem, plan: &Plan, budget: &mut Budget) -> Vec<Reason> {
     let mut reasons = Vec::new();
-    for (index, (stage, chosen)) in problem.stages().iter().zip(&plan.stages).enumerate() {
+    for (index, (stage, chosen)) in problem.stages().iter().zip(plan.pools()).enumerate() {
         let better = stage.menu.iter().filter(|config| config.offer.accuracy > chosen.accuracy);
         let by_score = |a: &&Config, b: &&Config| a.offer.score.total_cmp(&b.offer.score);
         let Some(rival) = better.min_by(by_score).map(Config::model) else { continue };
@@ -29,4 +29,14 @@ pub fn why_variants_lost(problem: &Problem, plan: &Plan, budget: &mut Budget) ->
         });
     }
     reasons
+}
+
+/// `other` is the plan's problem with its language models split, or if they are split, joined.
+pub fn whether_splitting_pays(plan: &Plan, other: &Problem, budget: &mut Budget) -> Reason {
+    let best = solve(other, budget).allocations();
+    Reason::Language(LanguageReason::Disaggregation {
+        is_split: plan.pools().any(|pool| pool.role.is_some()),
+        other: best.map(|allocations| Plan::of(other, &allocations).totals()),
+        chosen: plan.feasible.then(|| plan.totals()),
+    })
 }

@@ -8,9 +8,12 @@ use crate::base::cancel::Cancel;
 use crate::base::error::{Error, Result};
 use crate::base::numbers::tidy;
 use crate::base::reason::Reason;
-use crate::pipeline::{Allocation, Config, Menu, Stage};
+use crate::engine::Role;
+use crate::pipeline::{Allocation, Config, Menu, Metric, Stage};
+use crate::planner::evidence::is_covered;
 use crate::planner::problem::{Problem, StageTerms};
 use crate::planner::report::{Plan, highest_rate, holds};
+use crate::planner::stage_report::StagePlan;
 use crate::simulator::{Simulated, simulate};
 
 /// Fixes part of what one stage runs. Pinning `model`, `hardware` and `batch` gives a scale-only
@@ -20,6 +23,9 @@ use crate::simulator::{Simulated, simulate};
 pub struct Pin {
     /// The stage's name.
     pub name: String,
+    /// One pool of a disaggregated stage. By default the pin is for both.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role>,
     pub model: Option<String>,
     pub hardware: Option<String>,
     pub batch: Option<u32>,
@@ -30,20 +36,30 @@ pub struct Pin {
 pub fn pinned(problem: &Problem, pins: &[Pin]) -> Result<Problem> {
     let mut narrowed = problem.clone();
     for (position, pin) in pins.iter().enumerate() {
-        let index = problem
-            .pipeline()
-            .stage_index(&pin.name)
-            .map_err(|error| Error::invalid(error.message))?;
-        if pins[..position].iter().any(|other| other.name == pin.name) {
-            return Err(Error::field("stages", format!("lists `{}` twice", pin.name)));
+        let stages = &problem.pipeline().stages;
+        problem.pipeline().stage_index(&pin.name).map_err(|error| Error::invalid(error.message))?;
+        let in_stage = |error: Error| error.within(format!("stage `{}`", pin.name));
+        if !stages.iter().any(|stage| pin.is_for(stage)) {
+            return Err(in_stage(Error::field("role", "needs a stage that is disaggregated")));
         }
-        pin.apply(&mut narrowed, index)
-            .map_err(|error| error.within(format!("stage `{}`", pin.name)))?;
+        for index in (0..stages.len()).filter(|&index| pin.is_for(&stages[index])) {
+            if pins[..position].iter().any(|other| other.is_for(&stages[index])) {
+                return Err(Error::field("stages", format!("lists `{}` twice", pin.name)));
+            }
+            pin.apply(&mut narrowed, index).map_err(in_stage)?;
+        }
+    }
+    if !narrowed.has_shared_variants() {
+        return Err(Error::field("stages", "gives the two pools of a stage different models"));
     }
     Ok(narrowed)
 }
 
 impl Pin {
+    fn is_for(&self, stage: &Stage) -> bool {
+        self.name == stage.name() && (self.role.is_none() || self.role == stage.role)
+    }
+
     /// Whether the configuration has the model and the hardware that are pinned, if any are.
     pub fn allows(&self, config: &Config) -> bool {
         self.model.as_ref().is_none_or(|model| model == config.model())
@@ -79,7 +95,7 @@ impl Pin {
 pub fn given(problem: &Problem, stages: &[Pin]) -> Result<Vec<Allocation>> {
     let narrowed = pinned(problem, stages)?;
     let allocation = |(stage, terms): (&Stage, &StageTerms)| {
-        let pin = stages.iter().find(|pin| pin.name == stage.name());
+        let pin = stages.iter().find(|pin| pin.is_for(stage));
         match (pin.and_then(|pin| pin.replicas), &terms.menu[..]) {
             (Some(replicas), [config]) => Ok(Allocation::single(config.clone(), replicas)),
             _ => Err(Error::field(
@@ -100,7 +116,7 @@ pub struct Evaluation {
     pub max_rate_rps: f64,
     /// The stages, the one on which another replica raises that rate most coming first.
     pub bottlenecks: Vec<String>,
-    /// Present when simulated; each `latency_ms` and `feasible` then come from the simulation too.
+    /// Present when simulated; each time and `feasible` then come from the simulation too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub simulated: Option<Simulated>,
 }
@@ -113,14 +129,19 @@ impl Evaluation {
             plan.add_reasons([Reason::HoldsOnlyUpTo { rate_rps: max_rate_rps }]);
         }
         plan.add_reasons(plan.broken_limits(problem).into_iter().map(Reason::LimitBroken));
-        let relief = |index: usize| {
+        let relief = |(index, pool): (usize, &StagePlan)| {
             let mut more = allocations.to_vec();
             more[index].main.replicas += 1;
-            (highest_rate(problem, &more), plan.stages[index].utilization, index)
+            (highest_rate(problem, &more), pool.utilization, pool.name.clone())
         };
-        let mut reliefs: Vec<_> = (0..allocations.len()).map(relief).collect();
+        let mut reliefs: Vec<_> = plan.pools().enumerate().map(relief).collect();
         reliefs.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1)));
-        let bottlenecks = reliefs.iter().map(|relief| plan.stages[relief.2].name.clone()).collect();
+        let mut bottlenecks = Vec::new();
+        for (.., name) in reliefs {
+            if !bottlenecks.contains(&name) {
+                bottlenecks.push(name);
+            }
+        }
         Self { plan, max_rate_rps, bottlenecks, simulated: None }
     }
 
@@ -136,18 +157,32 @@ impl Evaluation {
         let mut evaluation = Self::by_model(problem, allocations);
         let plan = &mut evaluation.plan;
         plan.latency_ms = Some(simulated.latency_ms);
-        for (stage, latency_ms) in plan.stages.iter_mut().zip(&simulated.stage_latencies_ms) {
-            stage.latency_ms = *latency_ms;
+        (plan.tokens.ttft_ms, plan.tokens.tpot_ms) = (simulated.ttft_ms, simulated.tpot_ms);
+        let mut times = simulated.stages.iter();
+        for stage in &mut plan.stages {
+            for (pool, times) in stage.pools.iter_mut().zip(&mut times.clone()) {
+                pool.take_times(times.alone);
+            }
+            let last = times.nth(stage.pools.len().saturating_sub(1));
+            last.into_iter().for_each(|times| stage.take_times(times.with_prefill));
         }
-        let keeps_up = plan.unserved_rps == 0.0;
-        let mut stages = plan.stages.iter().zip(problem.stages());
-        let own_slos_hold =
-            stages.all(|(plan, stage)| plan.latency_ms.is_none_or(|ms| ms <= stage.max_latency_ms));
+        let keeps_up = plan.unserved_rps == 0.0 && is_covered(problem, allocations);
+        let own_slos_hold = plan.pools().zip(problem.stages()).all(|(plan, stage)| {
+            plan.latency_ms.is_none_or(|latency_ms| latency_ms <= stage.max_latency_ms)
+        });
+        let is_kept = |(metric, limit_ms): (Metric, f64)| plan.time_ms(metric) <= Some(limit_ms);
         plan.feasible = keeps_up
             && own_slos_hold
-            && simulated.latency_ms <= problem.slo().limit_ms
+            && problem.slo().limits().all(is_kept)
             && plan.broken_limits(problem).is_empty();
         evaluation.simulated = Some(simulated);
         Ok(evaluation)
+    }
+}
+
+impl StagePlan {
+    fn take_times(&mut self, [latency_ms, ttft_ms, tpot_ms]: [Option<f64>; 3]) {
+        (self.latency_ms, self.tokens.ttft_ms, self.tokens.tpot_ms) =
+            (latency_ms, ttft_ms, tpot_ms);
     }
 }

@@ -67,7 +67,7 @@ impl<'a> Layers<'a> {
         gap: f64,
     ) -> Self {
         let first_path = FIRST_CAP + program.caps.len();
-        let first_multiplier = first_path + 2 * program.problem.pipeline().graph.paths.len();
+        let first_multiplier = first_path + 2 * program.routes.len();
         let (multipliers, width) =
             (&bound.multipliers[..], first_multiplier + bound.multipliers.len());
         let allowance = accuracy_allowance(program, bound, gap);
@@ -117,9 +117,11 @@ impl<'a> Layers<'a> {
                         .map(|step| step[REDUCED_COST] + shift * step[first_multiplier + at])
                         .fold(f64::MAX, f64::min);
                 }
-                if let Constraint::Path(_, weights) = &multipliers[at].constraint {
-                    let left =
-                        to_go.excess_weight.powi(2) - weights[stage][Attribute::Excess].powi(2);
+                if let Constraint::Path(path, weights) = &multipliers[at].constraint {
+                    let (route, scale) = program.routes[*path];
+                    let own = Attribute::on_route(route, stage);
+                    let weight = own.map_or(0.0, |[_, excess]| weights[stage][excess] / scale);
+                    let left = to_go.excess_weight.powi(2) - weight.powi(2);
                     to_go.excess_weight = left.max(0.0).sqrt();
                 }
             }
@@ -143,9 +145,11 @@ impl<'a> Layers<'a> {
                 *reduced_cost,
             ]);
             steps.extend(program.caps.iter().map(|cap| cap.used_by(candidate, stage.configs)));
-            let latency = [attributes[Attribute::Mean], tail_mass(attributes[Attribute::Excess])];
-            for path in &program.problem.pipeline().graph.paths {
-                steps.extend(if path.contains(&index) { latency } else { [0.0; 2] });
+            for &(route, scale) in &program.routes {
+                let parts = Attribute::on_route(route, index);
+                let [mean, excess] =
+                    parts.map_or([0.0; 2], |at| at.map(|at| scale * attributes[at]));
+                steps.extend([mean, tail_mass(excess)]);
             }
             steps.extend(
                 self.multipliers
@@ -205,7 +209,7 @@ impl<'a> Layers<'a> {
             return None;
         }
         let longest = self.latencies(sums, &layer.least_rest).fold(0.0, f64::max);
-        let slo_ms = self.program.problem.slo().limit_ms;
+        let slo_ms = self.program.problem.slo().limit_ms();
         (longest <= slo_ms + tolerance(slo_ms)).then_some(longest)
     }
 

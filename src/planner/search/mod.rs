@@ -17,7 +17,8 @@ use super::candidates::{Candidate, Candidates, Hints};
 use super::cap::Cap;
 use super::problem::Problem;
 use crate::base::numbers::tolerance;
-use crate::pipeline::Allocation;
+use crate::pipeline::{Allocation, Metric};
+use crate::serving::Latency;
 use combine::{Found, explore};
 use layers::{Layers, Shortlist};
 use program::Program;
@@ -33,6 +34,7 @@ const LONG_SHORTLIST: usize = 50;
 pub struct Solution {
     pub allocations: Vec<Allocation>,
     pub totals: Attributes,
+    /// As `Slo::reached_ms`.
     pub latency_ms: f64,
 }
 
@@ -50,6 +52,26 @@ impl Search<'_> {
         tie_break: Option<Attributes>,
         budget: &mut Budget,
     ) -> Option<Solution> {
+        let Some(problems) = self.problem.by_shared_variant() else {
+            return self.minimize_freely(objective, tie_break, budget);
+        };
+        let solve = |problem| Search { problem, ..*self }.minimize(objective, tie_break, budget);
+        let better = |a: Solution, b: Solution| {
+            let rank = |weights: Attributes| (weights.dot(&a.totals), weights.dot(&b.totals));
+            let mut ranks = [Some(objective), tie_break].into_iter().flatten().map(rank);
+            let deciding = ranks.find(|(a, b)| (a - b).abs() > tolerance(*b));
+            if deciding.is_some_and(|(a, b)| b < a) { b } else { a }
+        };
+        problems.iter().filter_map(solve).reduce(better)
+    }
+
+    /// Each stage chooses on its own.
+    fn minimize_freely(
+        &self,
+        objective: Attributes,
+        tie_break: Option<Attributes>,
+        budget: &mut Budget,
+    ) -> Option<Solution> {
         let mut stages =
             Candidates::for_each_stage(self.problem, self.hints(objective, tie_break, budget));
         let worst = self.worst(objective, &stages);
@@ -58,11 +80,14 @@ impl Search<'_> {
         } else {
             0.0
         };
+        let slo = self.problem.slo();
+        let routes = self.problem.pipeline().routes.iter();
         let program = Program {
             problem: self.problem,
             objective,
             tie_break,
             caps: self.caps,
+            routes: routes.filter_map(|route| Some((route, slo.scale(route.metric)?))).collect(),
             worst,
             objective_step,
         };
@@ -74,7 +99,14 @@ impl Search<'_> {
             let config = stage.configs[candidate.config as usize].clone();
             allocations.push(Allocation::single(config, candidate.replicas));
         }
-        Some(Solution { allocations, totals, latency_ms: found.latency_ms })
+        let latency_ms = found.latency_ms.max(self.scaled_per_token_ms(&allocations));
+        Some(Solution { allocations, totals, latency_ms })
+    }
+
+    /// Each stage keeps to this limit on its own, so it is no part of the program.
+    fn scaled_per_token_ms(&self, allocations: &[Allocation]) -> f64 {
+        let Some(scale) = self.problem.slo().scale(Metric::PerToken) else { return 0.0 };
+        scale * Metric::PerToken.compose(&[], &self.problem.latencies(allocations))
     }
 
     fn hints(
@@ -181,7 +213,7 @@ fn shortlist(
             index += 1;
         }
     }
-    let tail = |of: &Candidate| of.attributes[Attribute::Mean] + of.attributes[Attribute::Excess];
+    let tail = |of: &Candidate| of.latency().tail_ms;
     let rank = |(reduced_cost, of): &(f64, Candidate)| {
         [*reduced_cost, of.attributes[Attribute::Cost], tail(of), of.attributes[Attribute::Batch]]
     };
@@ -191,8 +223,9 @@ fn shortlist(
     let beats = |a: &Candidate, b: &Candidate| {
         let no_worse =
             |weights: &Attributes| weights.dot(&a.attributes) <= weights.dot(&b.attributes);
-        tail(a) <= tail(b)
-            && a.attributes[Attribute::Mean] <= b.attributes[Attribute::Mean]
+        let is_as_fast = |a: Latency, b: Latency| a.tail_ms <= b.tail_ms && a.mean_ms <= b.mean_ms;
+        is_as_fast(a.latency(), b.latency())
+            && is_as_fast(a.latency().to_first_token(), b.latency().to_first_token())
             && no_worse(&program.objective)
             && program.tie_break.as_ref().is_none_or(no_worse)
             && program

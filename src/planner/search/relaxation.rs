@@ -10,7 +10,7 @@ use std::collections::binary_heap::{BinaryHeap, PeekMut};
 use super::program::Program;
 use super::simplex::{Column, Simplex};
 use crate::base::numbers::tolerance;
-use crate::pipeline::Config;
+use crate::pipeline::{Config, Route};
 use crate::planner::attributes::{Attribute, Attributes};
 use crate::planner::candidates::{Candidate, Candidates};
 use crate::planner::cap::Cap;
@@ -173,20 +173,20 @@ pub fn lower_bound<'a>(program: &'a Program, stages: &mut [Candidates]) -> Optio
 
 impl<'a> Rows<'a> {
     fn new(program: &'a Program, tail_masses: &[f64]) -> Self {
-        let (paths, slo_ms) =
-            (&program.problem.pipeline().graph.paths, program.problem.slo().limit_ms);
+        let (paths, slo_ms) = (&program.routes, program.problem.slo().limit_ms());
         let limits = || program.caps.iter().map(|cap| cap.most).chain(paths.iter().map(|_| slo_ms));
         let scales: Vec<f64> = limits().map(|limit| limit.abs().max(1e-3)).collect();
         let bounds = limits()
             .zip(&scales)
             .map(|(limit, scale)| (limit + tolerance(limit)) / scale)
             .collect();
-        let weights_on = |path: &Vec<usize>| {
-            let total: f64 = path.iter().map(|&stage| tail_masses[stage]).sum();
+        let weights_on = |&(route, scale): &(&Route, f64)| {
+            let total: f64 = route.stages.iter().map(|&stage| tail_masses[stage]).sum();
             let mut weights = vec![Attributes::default(); tail_masses.len()];
-            for &stage in path {
-                weights[stage][Attribute::Mean] = 1.0;
-                weights[stage][Attribute::Excess] = excess_weight(tail_masses[stage] / total);
+            for (stage, weights) in weights.iter_mut().enumerate() {
+                let Some([mean, excess]) = Attribute::on_route(route, stage) else { continue };
+                weights[mean] = scale;
+                weights[excess] = scale * excess_weight(tail_masses[stage] / total);
             }
             weights
         };
@@ -293,11 +293,14 @@ impl<'a> Rows<'a> {
         let caps = self.program.caps.iter().map(|cap| cap.used_by(candidate, stage.configs));
         let paths =
             self.path_weights.iter().map(|weights| weights[index].dot(&candidate.attributes));
+        // Any masses give a true bound. These suit the first route through the stage.
+        let mut on_routes = self.program.routes.iter();
+        let first = on_routes.find_map(|(route, _)| Attribute::on_route(route, index));
         Column {
             stage: index,
             objective: self.program.objective.dot(&candidate.attributes),
             uses: caps.chain(paths).zip(&self.scales).map(|(used, scale)| used / scale).collect(),
-            excess_ms: candidate.attributes[Attribute::Excess],
+            excess_ms: first.map_or(0.0, |[_, excess]| candidate.attributes[excess]),
         }
     }
 }

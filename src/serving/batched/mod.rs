@@ -20,7 +20,7 @@ use std::ops::RangeInclusive;
 pub use factors::Factors;
 pub use server::Batched;
 
-use super::{Latency, Prediction, Queueing, Workload};
+use super::{Latency, Prediction, Queueing, TokenTimes, Workload};
 use crate::base::numbers::bisect;
 use figures::QueueFigures;
 use pool::Pool;
@@ -51,11 +51,12 @@ impl Batched {
         replicas: u32,
         workload: &Workload,
     ) -> Prediction {
-        let mean_batch = f64::from(self.batch);
+        let (mean_batch, tokens) = (f64::from(self.batch), TokenTimes::default());
         if replicas < workload.fewest_replicas(self.capacity_rps) {
             return Prediction {
                 mean_ms: f64::INFINITY,
                 tail_ms: f64::INFINITY,
+                tokens,
                 busy: 1.0,
                 mean_batch,
             };
@@ -67,6 +68,7 @@ impl Batched {
             return Prediction {
                 mean_ms: latency_ms,
                 tail_ms: latency_ms,
+                tokens,
                 busy: utilization,
                 mean_batch,
             };
@@ -80,9 +82,9 @@ impl Batched {
             // They are below it anyway, but for rounding. This makes sure.
             own.no_better_than(&table::of_minorant(self, workload, raised))
         };
-        let Latency { mean_ms, tail_ms } = self.latency(factors, &figures, workload);
+        let Latency { mean_ms, tail_ms, .. } = self.latency(factors, &figures, workload);
         let busy = (figures.busy_ratio * utilization).min(1.0);
-        Prediction { mean_ms, tail_ms, busy, mean_batch: figures.mean_batch }
+        Prediction { mean_ms, tail_ms, tokens, busy, mean_batch: figures.mean_batch }
     }
 
     /// Tables and the pool's formulas never rise with more replicas, so the most give the bound.
@@ -156,7 +158,7 @@ impl Batched {
         }
         let queueing_ms = (tail_ms - self.floor_ms).max(0.0);
         tail_ms += factors.latency_margin * tail_ms.min(MARGIN_FADE * queueing_ms);
-        Latency { mean_ms, tail_ms }
+        Latency::new(mean_ms, tail_ms)
     }
 
     /// A batch reaches the next stage all at once, and its items queue behind each other there. A

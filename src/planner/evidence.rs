@@ -1,0 +1,129 @@
+//! Whether a plan's language models stay within their benchmarks, and which one to run next.
+
+use super::problem::Problem;
+use crate::base::reason::{LanguageReason, NextBenchmark, Reason};
+use crate::catalog::engine_profile::Origin;
+use crate::engine::Role;
+use crate::pipeline::{AllocatedPool, Allocation};
+use crate::serving::Continuous;
+
+/// Lengths count as covered up to this many times outside the range that was run.
+const LENGTH_REACH: f64 = 2.0;
+
+/// A language-model stage of a plan.
+struct Pool<'a> {
+    problem: &'a Problem,
+    index: usize,
+    pool: &'a AllocatedPool,
+    server: &'a Continuous,
+}
+
+fn pools<'a>(
+    problem: &'a Problem,
+    allocations: &'a [Allocation],
+) -> impl Iterator<Item = Pool<'a>> {
+    allocations.iter().enumerate().filter_map(move |(index, Allocation { main: pool, .. })| {
+        Some(Pool { problem, index, pool, server: pool.config.server.continuous()? })
+    })
+}
+
+pub fn is_covered(problem: &Problem, allocations: &[Allocation]) -> bool {
+    pools(problem, allocations).all(|one| one.pool.replicas >= one.fewest_covered())
+}
+
+pub fn reasons(problem: &Problem, allocations: &[Allocation]) -> Vec<Reason> {
+    let mut reasons = Vec::new();
+    for pool in pools(problem, allocations) {
+        let all =
+            [pool.evidence_binds(allocations), pool.lengths_not_covered(), pool.limits_assumed()];
+        for reason in all.into_iter().flatten().map(Reason::Language) {
+            // The two pools of a stage may share a profile.
+            if !reasons.contains(&reason) {
+                reasons.push(reason);
+            }
+        }
+    }
+    reasons
+}
+
+impl Pool<'_> {
+    fn stage(&self) -> String {
+        self.problem.pipeline().stages[self.index].name().to_owned()
+    }
+
+    fn fewest_covered(&self) -> u32 {
+        self.pool.config.server.fewest_replicas(&self.problem.workload(self.index))
+    }
+
+    fn evidence_binds(&self, allocations: &[Allocation]) -> Option<LanguageReason> {
+        let (replicas, terms) = (self.pool.replicas, &self.problem.stages()[self.index]);
+        let is_exceeded = replicas < self.fewest_covered();
+        let one_fewer_might_do = || {
+            let mut fewer = allocations.to_vec();
+            fewer[self.index].main.replicas -= 1;
+            self.problem.is_met_by(&self.problem.latencies(&fewer))
+        };
+        let is_held_up = replicas == self.fewest_covered() && replicas > terms.min_replicas.max(1);
+        let binds =
+            self.server.lacks_evidence() && (is_exceeded || is_held_up && one_fewer_might_do());
+        binds.then(|| LanguageReason::EvidenceBinds {
+            stage: self.stage(),
+            covered_rps: self.server.covered_rps(),
+            is_exceeded,
+            next: self.next_benchmark(self.server.setup().role, self.server.clients_to_try()),
+        })
+    }
+
+    fn lengths_not_covered(&self) -> Option<LanguageReason> {
+        let model = self.server.model();
+        let mut pairs = model.traffic.mean_lengths.into_iter().zip(model.profile.length_ranges());
+        let is_far = |(own, [least, most]): (f64, [f64; 2])| {
+            !(least / LENGTH_REACH..=most * LENGTH_REACH).contains(&own)
+        };
+        let is_its_turn = model.role != Some(Role::Prefill);
+        (is_its_turn && pairs.any(is_far)).then(|| {
+            let mut clients = [vec![1], self.server.clients_to_try()].concat();
+            clients.dedup();
+            LanguageReason::LengthsNotCovered {
+                stage: self.stage(),
+                next: self.next_benchmark(None, clients),
+            }
+        })
+    }
+
+    fn limits_assumed(&self) -> Option<LanguageReason> {
+        let profile = &self.server.model().profile;
+        let (limits, origins) = (profile.limits(), profile.origins);
+        let all = [
+            ("max_sequences", Some(limits.max_sequences), origins.max_sequences),
+            ("max_batch_tokens", Some(limits.max_batch_tokens), origins.max_batch_tokens),
+            ("kv_tokens", limits.kv_tokens, origins.kv_tokens),
+        ];
+        let unstated = all.into_iter().filter(|limit| limit.2 != Origin::Stated);
+        let limits = Vec::from_iter(unstated.map(|(field, value, _)| (field, value)));
+        let (stage, model) = (self.stage(), self.pool.config.model().to_owned());
+        (!limits.is_empty() && !profile.estimated).then_some(LanguageReason::LimitsAssumed {
+            stage,
+            model,
+            limits,
+        })
+    }
+
+    /// A prefill pool is covered by a run that does next to nothing but prompts.
+    fn next_benchmark(&self, role: Option<Role>, clients: Vec<u32>) -> NextBenchmark {
+        let (model, config) = (self.server.model(), &self.pool.config);
+        let [prompt_tokens, output_tokens] =
+            model.traffic.mean_lengths.map(|mean| mean.round() as u32);
+        let is_stated = model.profile.origins.max_sequences == Origin::Stated;
+        NextBenchmark {
+            model: config.model().to_owned(),
+            // For hardware with a `same_as`, this is the one that it borrows from.
+            hardware: model.profile.evidence[0].run.hardware.clone(),
+            prompt_tokens,
+            output_tokens: if role == Some(Role::Prefill) { 2 } else { output_tokens.max(2) },
+            clients,
+            max_sequences: is_stated
+                .then(|| config.batch.max(model.profile.limits().max_sequences)),
+        }
+    }
+}
