@@ -144,11 +144,13 @@ impl Engine {
         let (mut tokens, mut pairs, mut new_context) = (decoding, 0.0, 0);
         while tokens < budget || self.prefilling.is_some() {
             let mut next = self.prefilling.take();
-            if next.is_none() && admits && self.next_fits(self.prefilled.len(), new_context) {
+            let is_under_way = next.is_some();
+            if !is_under_way && admits && self.next_fits(self.prefilled.len(), new_context) {
                 next = self.waiting.pop_front();
             }
             let Some(mut sequence) = next else { break };
-            let room = budget.saturating_sub(tokens).max(sequence.context().div_ceil(MOST_CHUNKS));
+            let least = if is_under_way { sequence.context().div_ceil(MOST_CHUNKS) } else { 1 };
+            let room = budget.saturating_sub(tokens).max(least);
             let chunk = room.min(sequence.context() - sequence.computed);
             tokens += chunk;
             pairs += attention_pairs(sequence.computed, chunk);

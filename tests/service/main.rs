@@ -7,6 +7,7 @@ mod decisions;
 mod gateway;
 mod http;
 mod kernels;
+mod language_models;
 mod lifecycle;
 mod openai_profiler;
 mod plans;

@@ -29,6 +29,7 @@ UNUSUAL_ROLES = {
     "GET /healthz": None,
     "GET /readyz": None,
     "GET /v1/export": "write",
+    "POST /v1/benchmarks/predictions": "read",
     "POST /v1/measurements/gaps": "read",
     "POST /v1/operators/lookups": "read",
     "POST /v1/pipelines/{name}/evaluations": "read",
