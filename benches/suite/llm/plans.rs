@@ -50,7 +50,11 @@ impl Case {
             too_few.map_or(1, |count| count + 1)
         };
         let fewest = self.searched.map_or_else(search, |searched| searched.0);
-        (self.against_slo(replicas, plan.stages[0].batch), f64::from(replicas) / f64::from(fewest))
+        let against_slo = self.against_slo(replicas, plan.stages[0].batch);
+        if against_slo > ALLOWANCE {
+            println!("  missed: {against_slo:.2} times {} on {replicas} replicas", self.slo);
+        }
+        (against_slo, f64::from(replicas) / f64::from(fewest))
     }
 }
 
@@ -98,7 +102,7 @@ fn drawn(seed: u64) -> Case {
         json!({"prompt_tokens": count(300.0, 3000.0), "output_tokens": count(30.0, 300.0)});
     let lengths = serde_json::from_value(lengths).unwrap();
     let flooded = poisson(truth, &lengths, 1e6, 5000, seed);
-    let each_rps = between(random, 0.3, 0.85) * 5e6 / flooded[flooded.len() - 1].done;
+    let each_rps = between(random, 0.4, 0.95) * 5e6 / flooded[flooded.len() - 1].done;
     let percentile = pick(random, &[90.0, 95.0, 99.0]);
     let served = poisson(truth, &lengths, each_rps, REQUESTS, seed);
     let [ttft_ms, tpot_ms, _] = figures(&served, Some(percentile / 100.0));

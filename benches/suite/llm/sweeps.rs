@@ -29,8 +29,9 @@ fn slo_of(run: &Benchmark) -> Value {
     json!({"percentile": percentile, "ttft_ms": ttft_ms, "tpot_ms": tpot_ms})
 }
 
+/// It completed nearly all that it was sent, and the usual request did not queue for seconds.
 fn kept_up(run: &Benchmark) -> bool {
-    run.throughput_rps.unwrap() >= 0.9 * run.rate_rps.unwrap()
+    run.throughput_rps.unwrap() >= 0.9 * run.rate_rps.unwrap() && run.ttft_p50_ms.unwrap() < 1000.0
 }
 
 /// The highest rate that met the SLO which `point` sets, and the next one.

@@ -14,8 +14,8 @@ use crate::catalog::profile::interpolate;
 use crate::engine::{Setup, Tokens};
 
 /// Without a benchmark to go by, the engine is simulated at this much more load than is planned.
-/// A fit is off by about as much, and so are the simulations.
-const LOAD_MARGIN: f64 = 1.02;
+/// A fit's capacity is off by about half of that, and so is a simulation's.
+const LOAD_MARGIN: f64 = 1.03;
 /// As the logarithm of a ratio of lengths. The runs of one sweep differ by up to the first, and
 /// from the second on a run is left to the fit.
 const SAME_LENGTHS: f64 = 0.06;
@@ -71,7 +71,8 @@ impl Calibration {
         near.retain(|one| one.run.regime == Regime::Steady);
         // A run that is slower than one at a higher rate was cold, or disturbed.
         let mut lowest = [[f64::INFINITY; 4]; 3];
-        let anchor = |one: &Neighbour| one.anchor(setup, traffic, speed, &mut lowest);
+        let anchor =
+            |one: &Neighbour| one.anchor(setup, traffic, saturation_rps, speed, &mut lowest);
         let mut anchors = Vec::from_iter(near.iter().rev().map(anchor));
         anchors.reverse();
         Self { speed, anchors }
@@ -179,6 +180,7 @@ impl<'a> Neighbour<'a> {
         &self,
         setup: Setup,
         traffic: &Traffic,
+        saturation_rps: f64,
         speed: f64,
         lowest: &mut [[f64; 4]; 3],
     ) -> Anchor {
@@ -186,8 +188,9 @@ impl<'a> Neighbour<'a> {
         // The very simulation that the ladder runs, so that it passes through what was measured.
         if self.is_the_same && self.run.run.load == Load::Poisson {
             let arrivals = Arrivals::poisson(1.0 - QUANTILES[2]);
+            let utilization = self.rate_rps() / (speed * saturation_rps);
             let mut seen =
-                steady::loaded(setup, &traffic.sample, arrivals, self.rate_rps() / speed);
+                steady::loaded(setup, &traffic.sample, arrivals, utilization, saturation_rps);
             for (metric, statistics) in simulated.iter_mut().enumerate() {
                 let [p50, p90, p99] = QUANTILES.map(|share| seen.quantile_ms(metric, share));
                 *statistics = [seen.mean_ms(metric), p50, p90, p99].map(Some);

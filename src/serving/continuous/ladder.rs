@@ -90,7 +90,7 @@ impl Ladder {
         let (low, high) = (self.position(low_rps), self.position(high_rps));
         let is_narrow = high - low <= HEADROOM_STEP && high_rps <= RATE_STEP * low_rps;
         let is_wide = !is_narrow && high_rps > LEAST_UTILIZATION * self.capacity_rps;
-        is_wide.then(|| -self.capacity_rps * (-low.midpoint(high)).exp_m1())
+        is_wide.then(|| low_rps.midpoint(high_rps))
     }
 }
 

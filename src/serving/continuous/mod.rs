@@ -171,7 +171,9 @@ impl Continuous {
         });
         ladder.at(rate_rps.min(self.top_rps()), |rate_rps| {
             let (setup, sample) = (self.0.setup, &self.0.model.traffic.sample);
-            let observed = steady::loaded(setup, sample, arrivals, rate_rps / calibration.speed);
+            let (utilization, simulated_rps) =
+                (rate_rps / self.capacity_rps(), self.capacity_rps() / calibration.speed);
+            let observed = steady::loaded(setup, sample, arrivals, utilization, simulated_rps);
             self.rung(rate_rps, arrivals, observed)
         })
     }

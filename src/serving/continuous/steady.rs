@@ -11,11 +11,14 @@ use super::traffic::SAMPLE_SIZE;
 use crate::base::numbers::{mean, quantile};
 use crate::engine::{Clients, Engine, Occupancy, Served, Setup, Tokens, least_loaded};
 
-/// With so many, the noise in a p99 is worth about 1% of the rate.
-const REQUESTS: f64 = 24_000.0;
-/// A rarer tail gets enough for this many to be beyond it, up to the most.
+/// A queue at a utilisation u takes about 1 / (1 - u)^2 requests to forget its past. So many times
+/// that leave about 4% of noise in a p99. With a fixed 24,000 requests it was 17% at u = 0.88.
+const RELAXATIONS: f64 = 3_000.0;
+const LEAST_REQUESTS: f64 = 16_000.0;
+/// Past this the noise grows, but it stays worth about 1% of the rate.
+const MOST_REQUESTS: f64 = 160_000.0;
+/// A rare tail gets enough for this many to be beyond it.
 const REQUESTS_IN_THE_TAIL: f64 = 100.0;
-const MOST_REQUESTS: f64 = 250_000.0;
 /// The share of the requests that only fill the engine.
 const WARM_UP: f64 = 0.1;
 /// Each place in a saturated engine is used so many times, so that its ramps do not count.
@@ -76,10 +79,19 @@ pub fn saturation_rps(setup: Setup, sample: &[Tokens]) -> f64 {
     1000.0 * (end.0 - start.0) / (end.1 - start.1)
 }
 
-/// `rate_rps` is each replica's. The random numbers are the same at every rate, so that figures
-/// at nearby rates differ by the rate and not by chance.
-pub fn loaded(setup: Setup, sample: &[Tokens], arrivals: Arrivals, rate_rps: f64) -> Observed {
-    let requests = (REQUESTS_IN_THE_TAIL / arrivals.tail()).clamp(REQUESTS, MOST_REQUESTS) as u32;
+/// Each replica gets `utilization` of its `saturation_rps`. The random numbers are the same at every
+/// rate, so that figures at nearby rates differ by the rate and not by chance.
+pub fn loaded(
+    setup: Setup,
+    sample: &[Tokens],
+    arrivals: Arrivals,
+    utilization: f64,
+    saturation_rps: f64,
+) -> Observed {
+    let needed =
+        (RELAXATIONS / (1.0 - utilization).powi(2)).max(REQUESTS_IN_THE_TAIL / arrivals.tail());
+    let requests = needed.clamp(LEAST_REQUESTS, MOST_REQUESTS) as u32;
+    let rate_rps = utilization * saturation_rps;
     let first_counted = (WARM_UP * f64::from(requests)) as u32;
     let mut engines = vec![Engine::new(setup); arrivals.pool as usize];
     let mut random = Xoshiro256PlusPlus::seed_from_u64(0);
