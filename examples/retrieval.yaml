@@ -29,7 +29,7 @@ pipelines:
       - {name: rerank, variants: [bert-6l, bert-large], fanout: 8}
       - name: answer
         variants: [llama-8b, llama-70b]
-        lengths: {prompt_tokens: {mean: 2000, p99: 5000}, output_tokens: {mean: 512, p99: 1200}}
+        lengths: {prompt_tokens: {mean: 2000, p99: 5000}, output_tokens: {mean: 600, p99: 1500}}
 
 benchmarks:
   - {model: llama-8b, hardware: h100, load: concurrency, concurrency: 1, requests: 208,

@@ -47,7 +47,7 @@ def demo(start_service: StartService) -> Service:
 
 def test_the_demo_shows_its_load_pools_changes_and_frontier(demo: Service, page: Page) -> None:
     page.goto(demo.url)
-    expect(page.get_by_role("row").filter(has_text="No load yet")).to_contain_text("demo")
+    expect(page.get_by_role("row").filter(has_text="No load yet")).to_have_count(2)
     page.get_by_role("link", name="demo-live").click()
     expect(page.locator(".node")).to_have_count(2)
     expect(page.locator(".node.bottleneck")).to_have_count(1)

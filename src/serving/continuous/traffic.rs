@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use rand::SeedableRng;
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-use crate::base::numbers::{mean, quantile};
+use crate::base::numbers::quantile;
 use crate::engine::{Lengths, Tokens};
 
 /// Enough for the tail of the lengths to show at a p99.9.
@@ -26,10 +26,7 @@ impl Traffic {
         let sample = lengths.deal(SAMPLE_SIZE, &mut Xoshiro256PlusPlus::seed_from_u64(0));
         let mut hasher = DefaultHasher::new();
         (&sample, cached_share.to_bits()).hash(&mut hasher);
-        let mean_of = |length: fn(&Tokens) -> u32| {
-            mean(sample.iter().map(length).map(f64::from)).unwrap_or(1.0)
-        };
-        let mean_lengths = [mean_of(|tokens| tokens.prompt), mean_of(|tokens| tokens.output)];
+        let mean_lengths = [lengths.mean_prompt(), lengths.mean_output()];
         Self { sample, cached_share, mean_lengths, fingerprint: hasher.finish() }
     }
 
