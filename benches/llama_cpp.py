@@ -28,9 +28,11 @@ from service.harness import Service, serve
 
 HARDWARE = "one-core"
 # Steps of several milliseconds, beside which the time in HTTP is small.
-LAYERS, WIDTH = 8, 512
-# Prefill and decoding each take about half of such a request.
-PROMPT_TOKENS, OUTPUT_TOKENS = 96, 32
+LAYERS, WIDTH = 4, 512
+# Prefill and decoding each take about half of such a request. The profiler's shortest prompt is an
+# eighth of this. Keep that at 32 or more: llama.cpp runs fewer tokens without BLAS, so that 31 take
+# longer than 33, which no step time that rises with its tokens can fit.
+PROMPT_TOKENS, OUTPUT_TOKENS = 256, 32
 LENGTH_SPREAD = 0.5
 PERCENTILES = (50, 90, 99)
 METRICS = ("ttft_ms", "tpot_ms")
@@ -144,8 +146,8 @@ def main() -> None:
         default=[0.4, 0.7],
         help="as shares of the highest measured throughput",
     )
-    parser.add_argument("--requests", type=int, default=400, help="at each load")
-    parser.add_argument("--rounds", type=int, default=6, help="of `trimtab profile`")
+    parser.add_argument("--requests", type=int, default=600, help="at each load")
+    parser.add_argument("--rounds", type=int, default=12, help="of `trimtab profile`")
     arguments = parser.parse_args()
     with llama_server(LAYERS, WIDTH) as url, serve() as trimtab:
         trimtab.send("PUT", f"/v1/hardware/{HARDWARE}", {"cost_per_hour": 0.05, "cpus": 1})

@@ -3,6 +3,7 @@
 Random weights write nonsense, but take as long as trained ones and need no download.
 """
 
+import os
 import socket
 import subprocess
 import tempfile
@@ -19,7 +20,7 @@ MODEL = "random-llama"
 # The server's limits: sequences at once, tokens in one step, and tokens in one sequence.
 SEQUENCES = 8
 BATCH_TOKENS = 512
-CONTEXT_TOKENS = 1024
+CONTEXT_TOKENS = 2048
 
 HEAD_WIDTH = 64
 # The profiler's prompts have token ids up to 10,000.
@@ -54,8 +55,9 @@ def write_model(file: Path, layers: int, width: int) -> None:
     tokens = add_vocabulary(writer)
     random = numpy.random.default_rng(0)
 
-    def weights(rows: int, columns: int) -> numpy.typing.NDArray[numpy.float16]:
-        return random.normal(0, columns**-0.5, (rows, columns)).astype(numpy.float16)
+    # Single precision: a generic build of llama.cpp converts halves slowly.
+    def weights(rows: int, columns: int) -> numpy.typing.NDArray[numpy.float32]:
+        return random.normal(0, columns**-0.5, (rows, columns)).astype(numpy.float32)
 
     ones = numpy.ones(width, numpy.float32)
     # Only words score, as trained weights would have it: stray bytes are not valid UTF-8.
@@ -65,7 +67,7 @@ def write_model(file: Path, layers: int, width: int) -> None:
     writer.add_tensor("output_norm.weight", ones)
     writer.add_tensor("output.weight", output)
     for layer in range(layers):
-        tensors: dict[str, numpy.typing.NDArray[numpy.floating]] = {
+        tensors = {
             **dict.fromkeys(["attn_norm", "ffn_norm"], ones),
             **{f"attn_{part}": weights(width, width) for part in ("q", "k", "v", "output")},
             **{f"ffn_{part}": weights(3 * width, width) for part in ("gate", "up")},
@@ -106,7 +108,8 @@ def llama_server(layers: int, width: int) -> Iterator[str]:
             f"--batch-size {BATCH_TOKENS} --no-cache-prompt --cache-ram 0"
         )
         command = ["llama-server", "--model", str(model), *options.split()]
-        with subprocess.Popen(command, stdout=log, stderr=log) as process:
+        env = os.environ | {"MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        with subprocess.Popen(command, env=env, stdout=log, stderr=log) as process:
             try:
                 url, deadline = f"http://127.0.0.1:{port}", time.monotonic() + START_TIMEOUT_S
                 while not is_ready(url):

@@ -44,13 +44,13 @@ def test_it_chooses_runs_that_fit_the_context_and_repeats_none(
 @pytest.mark.parametrize(
     ("lengths", "cause"),
     [
-        ("--prompt-tokens 1500 --output-tokens 8", "exceeds the available context"),
-        ("--prompt-tokens 8 --output-tokens 2400", "the server wrote"),
+        ("--prompt-tokens 5000 --output-tokens 8", "exceeds the available context"),
+        ("--prompt-tokens 8 --output-tokens 5000", "the server wrote"),
     ],
 )
 def test_lengths_past_the_real_context_store_nothing(
     lengths: str, cause: str, service: Service, llama_url: str
 ) -> None:
-    done = profile(service, llama_url, f"{lengths} --concurrency 1 --context-tokens 8000")
+    done = profile(service, llama_url, f"{lengths} --concurrency 1 --context-tokens 9000")
     assert cause in done.stderr
     assert service.get("/v1/benchmarks").json()["items"] == []
