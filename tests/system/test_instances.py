@@ -70,7 +70,7 @@ def test_four_that_start_at_once_load_the_demo_once(
         cleanup.callback(instance.stop)
     for instance in instances:
         instance.wait_until_listening()
-        assert len(instance.get("/v1/uploads").json()["items"]) == 1
+        assert len(instance.get("/v1/uploads").json()["items"]) == 2  # One for each file.
     all_answer(instances, "/v1/pipelines/demo-live/decision")
 
 
