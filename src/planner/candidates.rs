@@ -215,7 +215,8 @@ impl<'a> Candidates<'a> {
         }
         // The best count is usually near the start of the range.
         let middle = open.replicas + (open.replicas / 2).min((open.up_to - open.replicas) / 2);
-        let bound = config.server.bound(open.replicas..=middle, &self.workload);
+        let of_use = |latency| self.allowance.admits(latency);
+        let bound = config.server.bound(open.replicas..=middle, &self.workload, &of_use);
 
         // Once nothing waits, more replicas can gain nothing but a lower power.
         let is_floor = |tail_ms: f64| tail_ms <= config.server.floor_ms() * (1.0 + 1e-9);

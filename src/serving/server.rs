@@ -68,10 +68,16 @@ impl Server {
 
     /// No count in `replicas` is predicted a lower mean or a lower tail. The solver's pruning rests
     /// on this. All the counts must keep up with the workload.
-    pub fn bound(&self, replicas: RangeInclusive<u32>, workload: &Workload) -> Latency {
+    /// It may stop working on a bound that is already too high to be `of_use`.
+    pub fn bound(
+        &self,
+        replicas: RangeInclusive<u32>,
+        workload: &Workload,
+        of_use: &dyn Fn(Latency) -> bool,
+    ) -> Latency {
         match self {
             Self::Batched(server) => server.bound(replicas, workload),
-            Self::Continuous(server) => server.bound(replicas, workload),
+            Self::Continuous(server) => server.bound(replicas, workload, of_use),
         }
     }
 

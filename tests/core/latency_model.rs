@@ -215,7 +215,7 @@ fn check_bounds(config: &Config, workload: &Workload) {
         Vec::from_iter(counts.iter().map(|&count| server.predict(count, workload).latency()));
     for (to, &most) in counts.iter().enumerate() {
         let from = to / 2;
-        let bound = server.bound(counts[from]..=most, workload);
+        let bound = server.bound(counts[from]..=most, workload, &|_| true);
         let is_true = predicted[from..=to].iter().all(|&latency| is_at_most(bound, latency));
         assert!(is_true, "{bound:?} up to {most} at batch {}: {workload:?}", config.batch);
         assert!(bound.mean_ms >= server.floor_ms() * (1.0 - 1e-9), "{bound:?}: {workload:?}");

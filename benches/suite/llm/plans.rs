@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use trimtab::base::numbers::{mean, median};
 use trimtab::catalog::Benchmark;
 use trimtab::engine::{EngineLimits, Lengths, Setup};
-use trimtab::planner;
+use trimtab::planner::{self, Problem};
 
 use super::data::{error_pct, problem, rows, sample};
 use crate::world::llm::{any_engine, benchmarks, figures, poisson};
@@ -18,9 +18,9 @@ const REQUESTS: usize = 200_000;
 const ALLOWANCE: f64 = 1.05;
 const SAMPLED_LENGTHS: usize = 2000;
 
-struct Case {
+pub struct Case {
     truth: Setup,
-    runs: Vec<Benchmark>,
+    pub runs: Vec<Benchmark>,
     lengths: Lengths,
     slo: Value,
     rate_rps: f64,
@@ -29,6 +29,10 @@ struct Case {
 }
 
 impl Case {
+    pub fn problem(&self) -> Problem {
+        problem(&self.runs, &self.lengths, self.slo.clone(), self.rate_rps)
+    }
+
     /// The worse of its two percentiles against their limits.
     fn against_slo(&self, replicas: u32, max_sequences: u32) -> f64 {
         let setup =
@@ -42,8 +46,7 @@ impl Case {
 
     /// How near the plan comes to the SLO, and its replicas against the fewest that hold.
     fn judge(&self) -> (f64, f64) {
-        let plan =
-            planner::plan(&problem(&self.runs, &self.lengths, self.slo.clone(), self.rate_rps));
+        let plan = planner::plan(&self.problem());
         let (replicas, usual) = (plan.stages[0].replicas, self.truth.limits.max_sequences);
         let search = || {
             let too_few = (1..2 * replicas).rfind(|&count| self.against_slo(count, usual) > 1.0);
@@ -92,7 +95,7 @@ fn published(folder: &Path) -> Vec<Case> {
 }
 
 /// The SLO is what the engine gives at a drawn share of the throughput that it saturates at.
-fn drawn(seed: u64) -> Case {
+pub fn drawn(seed: u64) -> Case {
     let (truth, random) = (any_engine(seed / 3), &mut seeded(seed));
     let mut count = |least, most| {
         let mean = between(random, least, most);

@@ -8,11 +8,12 @@ use trimtab::catalog::Benchmark;
 use trimtab::engine::Lengths;
 use trimtab::planner;
 
-use super::data::{fit, problem};
-use crate::world::llm::{any_engine, benchmarks, engine, poisson};
+use super::data::fit;
+use super::plans::drawn;
+use crate::world::llm::{engine, poisson};
 use crate::world::{between, seeded};
 
-const ENGINES: u64 = 10;
+const ENGINES: usize = 30;
 const LATER_PLANS: usize = 100;
 
 fn milliseconds<T>(work: impl FnOnce() -> T) -> f64 {
@@ -34,29 +35,29 @@ pub fn run() {
     let factor = 1000.0 * count as f64 / rate_rps / took_ms;
     println!("one replica at {rate_rps} requests a second: {factor:.0} times real time");
 
-    let [mut fits, mut blind_fits, mut firsts, mut laters] = [const { Vec::new() }; 4];
-    for seed in 100..100 + ENGINES {
-        let random = &mut seeded(seed);
-        let runs = benchmarks("m", "h", any_engine(seed), &[1, 4, 16, 64, 128]);
+    let [mut fits, mut blind_fits, mut firsts, mut agains, mut laters] = [const { Vec::new() }; 5];
+    // Every third seed has another engine.
+    for seed in (300..).step_by(3).take(ENGINES) {
+        let (case, random) = (drawn(seed), &mut seeded(seed));
         let unstated =
             |run| Benchmark { max_sequences: None, max_batch_tokens: None, kv_tokens: None, ..run };
-        let blind = Vec::from_iter(runs.iter().cloned().map(unstated));
-        fits.push(milliseconds(|| fit(&runs)));
+        let blind = Vec::from_iter(case.runs.iter().cloned().map(unstated));
+        fits.push(milliseconds(|| fit(&case.runs)));
         blind_fits.push(milliseconds(|| fit(&blind)));
-        let lengths = lengths(between(random, 300.0, 3000.0), between(random, 30.0, 300.0));
-        let slo = json!({"percentile": 95, "ttft_ms": 2000, "tpot_ms": 100});
-        let problem = problem(&runs, &lengths, slo, 100.0);
-        firsts.push(milliseconds(|| planner::plan(&problem)));
-        let mut later = || problem.at_rate(between(random, 10.0, 1000.0));
-        laters.extend(
-            (0..LATER_PLANS).map(|_| later()).map(|at| milliseconds(|| planner::plan(&at))),
-        );
+        firsts.push(milliseconds(|| planner::plan(&case.problem())));
+        let problem = case.problem();
+        agains.push(milliseconds(|| planner::plan(&problem)));
+        for _ in 0..LATER_PLANS {
+            let later = problem.at_rate(problem.rate_rps() * between(random, 0.1, 10.0));
+            laters.push(milliseconds(|| planner::plan(&later)));
+        }
     }
     let all = [
         ("a fit of 15 runs", fits),
         ("the same with no limit stated", blind_fits),
         ("a first plan", firsts),
-        ("a later plan, at another rate", laters),
+        ("the same again", agains),
+        ("later plans, at a tenth to ten times the rate", laters),
     ];
     for (name, mut times_ms) in all {
         let [median, p90, most] =

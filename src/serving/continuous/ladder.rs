@@ -8,9 +8,10 @@ use std::sync::OnceLock;
 use crate::engine::Occupancy;
 use crate::serving::Latency;
 
-/// Neighbouring rungs differ by at most this share of what is left of the capacity, in which a
-/// queue's latency is about a straight line, and by at most this ratio of the rate.
-const HEADROOM_STEP: f64 = 0.11;
+/// The most by which neighbouring rungs differ: in the logarithm of what is left of the capacity,
+/// as a share of the capacity, and as a ratio of their rates.
+const HEADROOM_STEP: f64 = 0.3;
+const UTILIZATION_STEP: f64 = 0.061;
 const RATE_STEP: f64 = 1.35;
 /// Below this share of the capacity, requests hardly meet.
 const LEAST_UTILIZATION: f64 = 0.002;
@@ -50,8 +51,14 @@ impl Ladder {
         }
     }
 
-    /// For a rate above zero, up to the top.
-    pub fn at(&self, rate_rps: f64, simulate: impl Fn(f64) -> Rung) -> Rung {
+    /// For a rate above zero, up to the top. It stops at the first rung below that rate whose
+    /// latency is not `of_use`, as the rungs near the top cost the most.
+    pub fn at(
+        &self,
+        rate_rps: f64,
+        simulate: impl Fn(f64) -> Rung,
+        of_use: &dyn Fn(Latency) -> bool,
+    ) -> Rung {
         let (mut low, mut high, mut span) = (&self.idle, None::<&Rung>, &self.span);
         let high_rps = |high: Option<&Rung>| high.map_or(self.top_rps, |high| high.rate_rps);
         while let Some(middle_rps) = self.middle(low.rate_rps, high_rps(high)) {
@@ -59,6 +66,7 @@ impl Ladder {
             let (middle, [below, above]) = &**span.0.get_or_init(split);
             match rate_rps <= middle_rps {
                 true => (high, span) = (Some(middle), below),
+                false if !of_use(middle.latency) => return *middle,
                 false => (low, span) = (middle, above),
             }
         }
@@ -68,7 +76,11 @@ impl Ladder {
         let along = (self.position(rate_rps) - from) / (to - from);
         // Items that come together meet at any rate, which the idle rung does not show.
         let slowest = if low.rate_rps == 0.0 { high } else { low };
-        let between = |low: f64, high: f64| low + along * (high - low);
+        // A queue's latency grows as 1 / (1 - utilisation), which this follows exactly.
+        let between = |low: f64, high: f64| match low > 0.0 {
+            true => (low * (high / low).powf(along)).min(high),
+            false => along * high,
+        };
         Rung {
             rate_rps,
             latency: slowest.latency.zip(high.latency, between),
@@ -88,7 +100,9 @@ impl Ladder {
             return Some(self.measured_rps[from.midpoint(to)]);
         }
         let (low, high) = (self.position(low_rps), self.position(high_rps));
-        let is_narrow = high - low <= HEADROOM_STEP && high_rps <= RATE_STEP * low_rps;
+        let is_narrow = high - low <= HEADROOM_STEP
+            && high_rps - low_rps <= UTILIZATION_STEP * self.capacity_rps
+            && high_rps <= RATE_STEP * low_rps;
         let is_wide = !is_narrow && high_rps > LEAST_UTILIZATION * self.capacity_rps;
         is_wide.then(|| low_rps.midpoint(high_rps))
     }

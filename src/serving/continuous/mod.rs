@@ -160,31 +160,41 @@ impl Continuous {
     }
 
     fn arrivals(&self, replicas: u32, workload: &Workload) -> Arrivals {
-        Arrivals::new(replicas, workload, self.0.setup.times.step_ms)
-    }
-
-    fn climb(&self, arrivals: Arrivals, rate_rps: f64, workload: &Workload) -> Rung {
-        let calibration = &self.capacity().calibration;
-        let ladder = cached(&LADDERS, &(self.0.key, arrivals), || {
-            let measured_rps = calibration.rates_rps().collect();
-            Ladder::new(self.floor(workload), self.capacity_rps(), self.top_rps(), measured_rps)
-        });
-        ladder.at(rate_rps.min(self.top_rps()), |rate_rps| {
-            let (setup, sample) = (self.0.setup, &self.0.model.traffic.sample);
-            let (utilization, simulated_rps) =
-                (rate_rps / self.capacity_rps(), self.capacity_rps() / calibration.speed);
-            let observed = steady::loaded(setup, sample, arrivals, utilization, simulated_rps);
-            self.rung(rate_rps, arrivals, observed)
-        })
+        Arrivals::new(replicas.max(1), workload, self.0.setup.times.step_ms)
     }
 
     /// The latency and the use of each replica. Past `covered_rps`, they are extrapolated.
     pub fn steady_state(&self, replicas: u32, workload: &Workload) -> (Latency, Occupancy) {
+        self.climb(replicas, workload, &|_| true)
+    }
+
+    /// A latency that is not `of_use` may be below the true one.
+    fn climb(
+        &self,
+        replicas: u32,
+        workload: &Workload,
+        of_use: &dyn Fn(Latency) -> bool,
+    ) -> (Latency, Occupancy) {
         if workload.items_rps == 0.0 {
             return (self.floor(workload), Occupancy::default());
         }
+        let (arrivals, capacity) = (self.arrivals(replicas, workload), self.capacity());
+        let ladder = cached(&LADDERS, &(self.0.key, arrivals), || {
+            let measured_rps = capacity.calibration.rates_rps().collect();
+            Ladder::new(self.floor(workload), self.capacity_rps(), self.top_rps(), measured_rps)
+        });
+        let simulate = |rate_rps| {
+            let (setup, sample) = (self.0.setup, &self.0.model.traffic.sample);
+            let utilization = rate_rps / capacity.saturation_rps;
+            let simulated_rps = capacity.saturation_rps / capacity.calibration.speed;
+            self.rung(
+                rate_rps,
+                arrivals,
+                steady::loaded(setup, sample, arrivals, utilization, simulated_rps),
+            )
+        };
         let rate_rps = workload.items_rps / f64::from(replicas);
-        let rung = self.climb(self.arrivals(replicas.max(1), workload), rate_rps, workload);
+        let rung = ladder.at(rate_rps.min(self.top_rps()), simulate, of_use);
         let latency = match workload.queueing {
             _ if rate_rps > self.top_rps() * (1.0 + 1e-9) => Latency::OVERLOADED,
             Queueing::None => self.floor(workload),
@@ -201,19 +211,21 @@ impl Continuous {
     }
 
     /// Each ladder rises with the rate, so of the counts that share one the highest is the best.
-    pub fn bound(&self, replicas: RangeInclusive<u32>, workload: &Workload) -> Latency {
-        let most = *replicas.end();
-        let mut least = self.steady_state(most, workload).0;
-        if self.more_replicas_never_hurt(workload) {
-            return least;
-        }
-        let arrivals = |count: u32| self.arrivals(count.max(1), workload);
-        for count in
-            (*replicas.start()..most).filter(|&count| arrivals(count) != arrivals(count + 1))
-        {
-            least = least.min(self.steady_state(count, workload).0);
-        }
-        least
+    pub fn bound(
+        &self,
+        replicas: RangeInclusive<u32>,
+        workload: &Workload,
+        of_use: &dyn Fn(Latency) -> bool,
+    ) -> Latency {
+        let (fewest, most) = replicas.into_inner();
+        let fewest = if self.more_replicas_never_hurt(workload) { most } else { fewest };
+        let is_the_highest = |&count: &u32| {
+            count == most || self.arrivals(count, workload) != self.arrivals(count + 1, workload)
+        };
+        let counts = (fewest..=most).filter(is_the_highest);
+        counts
+            .map(|count| self.climb(count, workload, of_use).0)
+            .fold(Latency::OVERLOADED, Latency::min)
     }
 
     pub fn more_replicas_never_hurt(&self, workload: &Workload) -> bool {
