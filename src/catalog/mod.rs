@@ -50,13 +50,22 @@ impl Catalog {
 
     /// The model's series, and those that other hardware borrows from them with `same_as`.
     pub fn series_to_plan_with(&self, model: &str) -> BTreeMap<SeriesKey, &Series> {
+        self.own_or_borrowed(model, |_, own| own.profile.is_some())
+    }
+
+    /// A hardware borrows wherever its own series is not `of_use`.
+    fn own_or_borrowed(
+        &self,
+        model: &str,
+        of_use: impl Fn(&SeriesKey, &Series) -> bool,
+    ) -> BTreeMap<SeriesKey, &Series> {
         let own = || self.series_of(model);
         let mut all = BTreeMap::from_iter(own().map(|(key, series)| (key.clone(), &**series)));
         for borrower in self.hardware.values() {
             let Some(lender) = &borrower.same_as else { continue };
             for (key, series) in own().filter(|(key, _)| key.hardware == *lender) {
                 let key = SeriesKey { hardware: borrower.name.clone(), ..key.clone() };
-                if all.get(&key).is_none_or(|own| own.profile.is_none() && own.engine.is_none()) {
+                if all.get(&key).is_none_or(|own| !of_use(&key, own)) {
                     all.insert(key, series);
                 }
             }
@@ -70,7 +79,10 @@ impl Catalog {
         model: &str,
         is_wanted: impl Fn(&str) -> bool,
     ) -> Vec<(String, Arc<EngineProfile>)> {
-        let mut all = Vec::from_iter(self.series_to_plan_with(model));
+        let of_use = |key: &SeriesKey, own: &Series| {
+            if key.input.is_none() { own.engine.is_some() } else { own.profile.is_some() }
+        };
+        let mut all = Vec::from_iter(self.own_or_borrowed(model, of_use));
         all.retain(|(key, _)| is_wanted(&key.hardware));
         let engine = |classes: &[(SeriesKey, &Series)]| {
             let seeded = || {

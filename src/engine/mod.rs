@@ -1,6 +1,7 @@
 //! A language-model server with continuous batching, simulated step by step.
 
 mod clients;
+mod decoding;
 mod lengths;
 mod scheduler;
 mod sequence;

@@ -7,10 +7,10 @@
 //! Steps that only decode differ in nothing but their growing context, so a whole stretch of them
 //! is summed at once. The work is then a few events for each request, however long its output.
 
-use std::collections::binary_heap::PeekMut;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::VecDeque;
 
-use super::sequence::{Decoding, Sequence};
+use super::decoding::Decoding;
+use super::sequence::Sequence;
 use super::setup::attention_pairs;
 use super::{Served, Setup, Tokens, Usage};
 
@@ -27,8 +27,8 @@ pub struct Engine {
     /// The prompt that the last step's budget cut short.
     prefilling: Option<Sequence>,
     /// The prompts that the present step completes.
-    prefilled: Vec<Sequence>,
-    decoding: BinaryHeap<Decoding>,
+    prefilled: VecDeque<Sequence>,
+    decoding: Decoding,
     /// The tokens in the contexts of those that decode.
     context: u64,
     pub usage: Usage,
@@ -53,8 +53,8 @@ impl Engine {
             now: 0.0,
             waiting: VecDeque::new(),
             prefilling: None,
-            prefilled: Vec::new(),
-            decoding: BinaryHeap::new(),
+            prefilled: VecDeque::new(),
+            decoding: Decoding::default(),
             context: 0,
             usage: Usage::default(),
             served: Vec::new(),
@@ -160,7 +160,7 @@ impl Engine {
                 break;
             }
             new_context += u64::from(sequence.context());
-            self.prefilled.push(sequence);
+            self.prefilled.push_back(sequence);
         }
         let running = self.running() + self.prefilled.len();
         let times = &self.setup.times;
@@ -171,7 +171,7 @@ impl Engine {
         self.usage.prompt_ms += prompt_ms;
         self.usage.record(1, time_ms, running, self.kv_needed() + new_context);
         self.end_steps(1, time_ms);
-        while let Some(sequence) = self.prefilled.pop() {
+        while let Some(sequence) = self.prefilled.pop_front() {
             self.start_decoding(sequence, running);
         }
     }
@@ -188,7 +188,7 @@ impl Engine {
             left => {
                 self.context += u64::from(sequence.context());
                 let last_step = self.usage.steps + u64::from(left);
-                self.decoding.push(Decoding { last_step, sequence });
+                self.decoding.push(last_step, sequence);
             }
         }
     }
@@ -200,11 +200,7 @@ impl Engine {
     }
 
     fn stop_newest(&mut self) -> Option<Sequence> {
-        let mut all = std::mem::take(&mut self.decoding).into_vec();
-        let arrived = |index: &usize| all[*index].sequence.arrived;
-        let newest = (0..all.len()).max_by(|a, b| arrived(a).total_cmp(&arrived(b)))?;
-        let Decoding { last_step, mut sequence } = all.swap_remove(newest);
-        self.decoding = all.into();
+        let (last_step, mut sequence) = self.decoding.pop_newest()?;
         sequence.generated = sequence.tokens.output - (last_step - self.usage.steps) as u32;
         self.context -= u64::from(sequence.context());
         Some(sequence)
@@ -212,8 +208,8 @@ impl Engine {
 
     /// How many steps can run before a sequence ends or the cache runs out.
     fn stretch(&self) -> u64 {
-        let Some(first) = self.decoding.peek() else { return 0 };
-        let (steps, sequences) = (first.last_step - self.usage.steps, self.decoding.len() as u64);
+        let Some(last_step) = self.decoding.next_end() else { return 0 };
+        let (steps, sequences) = (last_step - self.usage.steps, self.decoding.len() as u64);
         if sequences == 1 || self.context + steps * sequences <= self.kv_tokens {
             return steps;
         }
@@ -249,10 +245,7 @@ impl Engine {
     fn end_steps(&mut self, steps: u64, time_ms: f64) {
         self.now += time_ms;
         self.context += steps * self.decoding.len() as u64;
-        while let Some(first) = self.decoding.peek_mut()
-            && first.last_step <= self.usage.steps
-        {
-            let sequence = PeekMut::pop(first).sequence;
+        while let Some(sequence) = self.decoding.pop_ended(self.usage.steps) {
             self.context -= u64::from(sequence.tokens.prompt + sequence.tokens.output);
             self.served.push(sequence.served_at(self.now));
         }

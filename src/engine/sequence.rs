@@ -1,7 +1,5 @@
 //! One request, inside the engine and after it.
 
-use std::cmp::Ordering;
-
 use super::Tokens;
 
 /// A request that is done. Its times are those that its client sees, in milliseconds.
@@ -59,31 +57,3 @@ impl Sequence {
         }
     }
 }
-
-/// Ordered so that a heap gives the one that ends first.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Decoding {
-    /// It ends when the engine has run so many steps.
-    pub last_step: u64,
-    pub sequence: Sequence,
-}
-
-impl Ord for Decoding {
-    fn cmp(&self, other: &Self) -> Ordering {
-        other.last_step.cmp(&self.last_step)
-    }
-}
-
-impl PartialOrd for Decoding {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Decoding {
-    fn eq(&self, other: &Self) -> bool {
-        self.last_step == other.last_step
-    }
-}
-
-impl Eq for Decoding {}

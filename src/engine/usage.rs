@@ -14,6 +14,8 @@ pub struct Usage {
     pub peak_sequences: u32,
     pub peak_kv_tokens: u64,
     pub preemptions: u64,
+    /// Single steps, and stretches of them.
+    stretches: u64,
 }
 
 /// How one replica is used, on average.
@@ -32,11 +34,17 @@ pub struct Occupancy {
 impl Usage {
     pub(super) fn record(&mut self, steps: u64, time_ms: f64, sequences: usize, kv_tokens: u64) {
         self.steps += steps;
+        self.stretches += 1;
         self.busy_ms += time_ms;
         self.sequence_ms += time_ms * sequences as f64;
         self.kv_token_ms += time_ms * kv_tokens as f64;
         self.peak_sequences = self.peak_sequences.max(sequences as u32);
         self.peak_kv_tokens = self.peak_kv_tokens.max(kv_tokens);
+    }
+
+    /// What it took to simulate, in units of some tens of nanoseconds.
+    pub fn work(&self) -> u64 {
+        self.stretches + 2 * self.preemptions
     }
 
     pub fn occupancy(&self, times: &StepTimes, duration_ms: f64) -> Occupancy {

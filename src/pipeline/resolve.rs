@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::offers::Offers;
+use super::roles::Part;
 use super::{
     Actuation, Config, Estimates, Graph, Menu, Metric, Offer, Pipeline, PipelineSpec, Route, Slo,
     Stage, StageSpec, roles,
@@ -20,7 +21,7 @@ impl Pipeline {
         let mut notes = Vec::new();
         let mut stages = Vec::new();
         let mut room = MAX_CONFIGURATIONS;
-        for (index, (stage, role)) in parts.into_iter().enumerate() {
+        for (index, &(stage, role)) in parts.iter().enumerate() {
             let in_stage = |error: Error| error.within(format!("stage `{}`", stage.name));
             let offers = Offers { pipeline: spec, stage, role, catalog, estimates }
                 .gather(&mut notes)
@@ -33,7 +34,7 @@ impl Pipeline {
                 offers: offers.into(),
                 menu,
                 replica_rps_short: None,
-                unit_workload: unit_workload(spec, stage, &graph, index),
+                unit_workload: unit_workload(spec, &parts, &graph, index),
             });
         }
         check_engines_are_few(&stages)?;
@@ -184,8 +185,10 @@ fn price_step(stages: &[Stage]) -> f64 {
     divisor / UNITS
 }
 
-fn unit_workload(spec: &PipelineSpec, stage: &StageSpec, graph: &Graph, index: usize) -> Workload {
-    let node = &graph.nodes[index];
+fn unit_workload(spec: &PipelineSpec, parts: &[Part], graph: &Graph, index: usize) -> Workload {
+    let (node, stage) = (&graph.nodes[index], parts[index].0);
+    let mut met =
+        graph.paths.iter().filter(|path| path.contains(&index)).flatten().map(|&at| parts[at].0);
     Workload {
         items_rps: node.items_per_request,
         group: node.group,
@@ -195,6 +198,9 @@ fn unit_workload(spec: &PipelineSpec, stage: &StageSpec, graph: &Graph, index: u
         upstream: Upstream::NONE,
         path_stages: graph.stages_through(index),
         stages_after: graph.stages_after(index),
+        meets_another_model: met
+            .any(|other| other.is_a_language_model() && other.name != stage.name),
+        extrapolates: false,
     }
 }
 

@@ -6,8 +6,11 @@ use super::{Graph, StageSpec};
 use crate::base::error::Result;
 use crate::engine::Role;
 
-/// The graph of the stages as they are planned, and for each its spec and role.
-pub(super) fn split(stages: &[StageSpec]) -> Result<(Graph, Vec<(&StageSpec, Option<Role>)>)> {
+/// A stage as it is planned.
+pub(super) type Part<'a> = (&'a StageSpec, Option<Role>);
+
+/// The graph of the parts, and the parts.
+pub(super) fn split(stages: &[StageSpec]) -> Result<(Graph, Vec<Part<'_>>)> {
     let roles_of = |stage: &StageSpec| match stage.disaggregate {
         true => vec![Some(Role::Prefill), Some(Role::Decode)],
         false => vec![None],

@@ -16,6 +16,7 @@ const THROUGHPUT_UTILIZATION: f64 = 0.85;
 const LATENCY_GIVEN_UP: f64 = 1.1;
 
 pub fn best_effort(problem: &Problem, budget: &mut Budget) -> Vec<Allocation> {
+    let problem = &problem.extrapolating_where_nothing_is_covered();
     if let Some(allocations) = within_limits(&problem.with_goal(Goal::Cost), budget) {
         return allocations;
     }

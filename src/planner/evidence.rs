@@ -55,8 +55,13 @@ impl Pool<'_> {
         self.pool.config.server.fewest_replicas(&self.problem.workload(self.index))
     }
 
+    fn clients_to_try(&self) -> Vec<u32> {
+        self.server.clients_to_try(self.pool.replicas, &self.problem.workload(self.index))
+    }
+
     fn evidence_binds(&self, allocations: &[Allocation]) -> Option<LanguageReason> {
         let (replicas, terms) = (self.pool.replicas, &self.problem.stages()[self.index]);
+        let workload = self.problem.workload(self.index);
         let is_exceeded = replicas < self.fewest_covered();
         let one_fewer_might_do = || {
             let mut fewer = allocations.to_vec();
@@ -64,13 +69,13 @@ impl Pool<'_> {
             self.problem.is_met_by(&self.problem.latencies(&fewer))
         };
         let is_held_up = replicas == self.fewest_covered() && replicas > terms.min_replicas.max(1);
-        let binds =
-            self.server.lacks_evidence() && (is_exceeded || is_held_up && one_fewer_might_do());
+        let binds = self.server.lacks_evidence(replicas, &workload)
+            && (is_exceeded || is_held_up && one_fewer_might_do());
         binds.then(|| LanguageReason::EvidenceBinds {
             stage: self.stage(),
-            covered_rps: self.server.covered_rps(),
+            covered_rps: self.server.covered_rps(replicas, &workload),
             is_exceeded,
-            next: self.next_benchmark(self.server.setup().role, self.server.clients_to_try()),
+            next: self.next_benchmark(self.server.setup().role, self.clients_to_try()),
         })
     }
 
@@ -82,7 +87,7 @@ impl Pool<'_> {
         };
         let is_its_turn = model.role != Some(Role::Prefill);
         (is_its_turn && pairs.any(is_far)).then(|| {
-            let mut clients = [vec![1], self.server.clients_to_try()].concat();
+            let mut clients = [vec![1], self.clients_to_try()].concat();
             clients.dedup();
             LanguageReason::LengthsNotCovered {
                 stage: self.stage(),

@@ -30,7 +30,7 @@ pub use report::{Plan, highest_rate, holds};
 pub use search::Solution;
 pub use stage_report::{StagePlan, TokenFigures};
 
-use crate::base::reason::Reason;
+use crate::base::reason::{Code, Reason};
 use crate::pipeline::Goal;
 use explain::causes::short_replicas;
 
@@ -97,7 +97,11 @@ fn best_effort_plan(problem: &Problem, infeasible: &Infeasible) -> Plan {
         plan.add_reasons([Reason::BestEffortUnproven]);
     }
     if !plan.feasible {
-        plan.add_reasons(infeasible.causes(&mut Budget::full()));
+        let mut causes = infeasible.causes(&mut Budget::full());
+        if plan.reasons.iter().any(|reason| reason.code == Code::EvidenceBinds) {
+            causes.retain(|cause| *cause != Reason::NoSingleCause);
+        }
+        plan.add_reasons(causes);
         plan.add_reasons(short_replicas(problem.pipeline()));
     }
     if plan.unserved_rps > 0.0 {

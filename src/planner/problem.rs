@@ -106,11 +106,13 @@ impl Problem {
         allocations.iter().enumerate().map(latency).collect()
     }
 
-    /// Whether they keep to the pipeline's SLO and to the stages' own.
+    /// Whether every stage keeps up, within the pipeline's SLO and its own.
     pub(super) fn is_met_by(&self, latencies: &[Latency]) -> bool {
         let mut stages = self.stages.iter().zip(latencies);
         at_most(self.slo.reached_ms(&self.pipeline.routes, latencies), self.slo.limit_ms())
-            && stages.all(|(stage, latency)| at_most(latency.tail_ms, stage.max_latency_ms))
+            && stages.all(|(stage, latency)| {
+                latency.tail_ms.is_finite() && at_most(latency.tail_ms, stage.max_latency_ms)
+            })
     }
 
     /// The fewest replicas that keep a stage within `latency_ms`, or else its maximum.
@@ -195,6 +197,20 @@ impl Problem {
 
     pub fn without_stage_slos(&self) -> Self {
         self.with_each_stage(|terms| terms.max_latency_ms = f64::INFINITY)
+    }
+
+    /// Stages whose benchmarks cover no number of replicas are planned from the fit alone.
+    pub(super) fn extrapolating_where_nothing_is_covered(&self) -> Self {
+        self.with_each_stage(|terms| {
+            let workload = terms.unit_workload.times(self.rate_rps);
+            let covers_none = |config: &Config| {
+                config
+                    .server
+                    .continuous()
+                    .is_some_and(|one| one.covered_rps(terms.max_replicas, &workload) == 0.0)
+            };
+            terms.unit_workload.extrapolates = terms.menu.iter().all(covers_none);
+        })
     }
 
     pub fn without_queueing(&self) -> Self {

@@ -206,7 +206,7 @@ impl EngineFigures {
         Self {
             kv_tokens_used: Some(used.round()),
             kv_utilization: size.map(|size| tidy(used / f64::from(size))),
-            covered_rps: Some(tidy(f64::from(replicas) * server.covered_rps())),
+            covered_rps: Some(tidy(f64::from(replicas) * server.covered_rps(replicas, workload))),
         }
     }
 }

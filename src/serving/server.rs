@@ -23,7 +23,7 @@ impl Server {
     pub fn fewest_replicas(&self, workload: &Workload) -> u32 {
         match self {
             Self::Batched(server) => workload.fewest_replicas(server.capacity_rps),
-            Self::Continuous(server) => workload.replicas_at(server.covered_rps()),
+            Self::Continuous(server) => server.fewest_replicas(workload),
         }
     }
 

@@ -34,6 +34,10 @@ pub struct Workload {
     /// The stages on the longest path through this one, and on the longest way from it to an exit.
     pub path_stages: u32,
     pub stages_after: u32,
+    /// For a language model: whether a path through it has another, and whether it may be planned
+    /// past its benchmarks, as a best effort is when they cover no load at all.
+    pub meets_another_model: bool,
+    pub extrapolates: bool,
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 use trimtab::base::cancel::Cancel;
 use trimtab::base::reason::{Code, Explanation};
-use trimtab::catalog::{Benchmark, Catalog, Measurement};
+use trimtab::catalog::{Benchmark, Catalog, Hardware, Measurement};
 use trimtab::engine::Role;
 use trimtab::pipeline::{Allocation, Estimates, Metric, Pipeline, PipelineSpec};
 use trimtab::planner::{self, Budget, Evaluation, Plan, Problem};
@@ -291,4 +291,70 @@ fn what_does_not_fit_a_language_model_is_refused_with_its_cause() {
         let refusal = refusal(slo, stage);
         assert!(refusal.contains(cause), "{refusal}");
     }
+}
+
+#[test]
+fn a_stage_that_cannot_keep_up_fails_though_no_limit_covers_it() {
+    let stages = json!([answer(&["small"], json!({})), {"name": "guard", "variants": ["embed"], "batches": [1]}]);
+    let problem = problem(chat_slo(), stages, 300.0);
+    let mut allocations = planner::solve(&problem, &mut Budget::full()).allocations().unwrap();
+    allocations[1].main.replicas = 1;
+    assert!(!planner::holds(&problem, &allocations) && !Plan::of(&problem, &allocations).feasible);
+}
+
+#[test]
+fn the_medians_of_two_skewed_language_models_add_up_to_no_less_than_is_simulated() {
+    let lengths = json!({"prompt_tokens": 200, "output_tokens": {"mean": 128, "p99": 1200}});
+    let stage = |name: &str| answer(&["small"], json!({"name": name, "lengths": lengths}));
+    let problem = problem(
+        json!({"percentile": 50, "latency_ms": 3000}),
+        json!([stage("a"), stage("b")]),
+        5.0,
+    );
+    assert!(planner::plan(&problem).latency_ms >= simulated(&problem).plan.latency_ms);
+}
+
+fn on_runs(runs: Vec<Benchmark>, more: Value, rate_rps: f64) -> Plan {
+    let spec =
+        json!({"slo": {"ttft_ms": 60_000, "tpot_ms": 500}, "stages": [answer(&["m"], more)]});
+    planner::plan(&Problem::new(&resolve(spec, &with_benchmarks(base(), runs)), rate_rps))
+}
+
+#[test]
+fn items_that_come_together_and_one_long_request_count_against_the_benchmarks() {
+    let light = || benchmarks("m", "h", engine(1.0), &[1, 4]);
+    let spread = on_runs(light(), json!({"fanout": 40}), 0.003);
+    assert!(spread.feasible && spread.stages[0].replicas >= 13, "{spread:?}");
+
+    let long =
+        on_runs(light(), json!({"lengths": {"prompt_tokens": 60_000, "output_tokens": 10}}), 2.0);
+    assert!(!long.feasible && reason(&long, Code::EvidenceBinds).is_some());
+    assert!(long.unserved_rps == 0.0 && reason(&long, Code::Infeasible).is_none(), "{long:?}");
+}
+
+#[test]
+fn a_server_that_collapsed_under_the_most_clients_is_not_planned_as_if_it_had_not() {
+    let mut runs = benchmarks("m", "h", engine(1.0), &CLIENTS);
+    let collapsed = &mut runs[3];
+    collapsed.times_mut().into_iter().flatten().for_each(|time| *time = time.map(|ms| 2.0 * ms));
+    let measured_rps = collapsed.throughput_rps.unwrap() / 2.0;
+    collapsed.throughput_rps = Some(measured_rps);
+    let plan = on_runs(runs.clone(), json!({"lengths": runs[3].lengths()}), 300.0);
+    assert!(
+        300.0 / f64::from(plan.stages[0].replicas) < 1.1 * measured_rps,
+        "{measured_rps}: {plan:?}"
+    );
+}
+
+#[test]
+fn a_benchmark_does_not_stop_a_hardware_from_borrowing_measurements() {
+    let mut catalog = with_benchmarks(base(), benchmarks("embed", "spot", engine(1.0), &[1]));
+    let spot = Hardware { same_as: Some("h".to_owned()), ..gpu("spot", 0.3) };
+    catalog.hardware.insert("spot".to_owned(), spot.into());
+    let spec =
+        json!({"slo": {"latency_ms": 100}, "stages": [{"name": "s", "variants": ["embed"]}]});
+    assert_eq!(
+        planner::plan(&Problem::new(&resolve(spec, &catalog), 10.0)).stages[0].hardware,
+        "spot"
+    );
 }

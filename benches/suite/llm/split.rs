@@ -1,4 +1,6 @@
 //! Disaggregated deployments of llm-d, predicted from its single replicas.
+//!
+//! dstack's sweeps are left out: none is of a single replica, so there is nothing to fit on.
 
 use std::collections::BTreeMap;
 use std::path::Path;

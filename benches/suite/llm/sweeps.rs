@@ -34,15 +34,16 @@ fn kept_up(run: &Benchmark) -> bool {
     run.throughput_rps.unwrap() >= 0.9 * run.rate_rps.unwrap() && run.ttft_p50_ms.unwrap() < 1000.0
 }
 
-/// The highest rate that met the SLO which `point` sets, and the next one.
+/// The highest rate that met the SLO which `point` sets, and the next one, or a tenth more.
 fn real_limit(runs: &[Benchmark], point: &Benchmark) -> (f64, f64) {
     let meets = |run: &Benchmark| {
         let mut pairs = figures(run).1.into_iter().zip(figures(point).1);
         kept_up(run) && pairs.all(|(own, limit)| own <= limit.map(|limit| SLACK * limit))
     };
     let last = runs.iter().rposition(meets).unwrap();
-    let rate_rps = |at: usize| runs.get(at).map_or(f64::INFINITY, |run| run.rate_rps.unwrap());
-    (rate_rps(last), rate_rps(last + 1))
+    let rate_rps = |at: usize| runs.get(at).map(|run| run.rate_rps.unwrap());
+    let met_rps = rate_rps(last).unwrap();
+    (met_rps, rate_rps(last + 1).unwrap_or(1.1 * met_rps))
 }
 
 /// The most that any limit on sequences is planned to carry on one replica.
@@ -54,7 +55,7 @@ fn planned_rps(fitted: &[Benchmark], point: &Benchmark) -> f64 {
 }
 
 pub fn run(folder: &Path) -> bool {
-    let (mut points, mut agreeing, mut hopeful) = (0, 0, 0);
+    let (mut points, mut agreeing, mut near, mut hopeful) = (0, 0, 0, 0);
     for (name, runs) in sweeps(folder).iter().filter(|(_, runs)| runs[0].load == Load::Poisson) {
         let steady = Vec::from_iter(runs.iter().filter(|run| kept_up(run)).cloned());
         let light = &steady[..steady.len().div_ceil(2)];
@@ -65,6 +66,7 @@ pub fn run(folder: &Path) -> bool {
             print!(" {planned:.1}/{met_rps:.1}");
             points += 1;
             agreeing += usize::from(planned >= 0.9 * met_rps && planned < missed_rps);
+            near += usize::from((planned / met_rps - 1.0).abs() <= 0.1);
             hopeful += usize::from(planned_rps(light, point) >= missed_rps);
         }
         println!();
@@ -72,6 +74,7 @@ pub fn run(folder: &Path) -> bool {
     println!(
         "{agreeing} of {points} plans carry 90% of a rate that met the SLO, and none that missed"
     );
+    println!("{near} are within 10% of it; the 1% in the SLO allows more where the curve is flat");
     println!("fitted on light loads, {hopeful} count on a rate that missed");
     verdict("plans agree with every Poisson sweep", agreeing == points && hopeful == 0)
 }

@@ -71,7 +71,8 @@ impl MeanRequest {
 
     /// That of Poisson arrivals. By Little's law n = rate x output x the time per token, and the
     /// time per token is a step of n sequences, stretched by the share that prompts take.
-    pub fn footprint(&self, rate_rps: f64) -> Footprint {
+    /// Requests come in clumps of `clump`, and at any rate a whole clump runs at once.
+    pub fn footprint(&self, rate_rps: f64, clump: f64) -> Footprint {
         let Setup { times, limits, .. } = self.setup;
         let prompt_share = self.prompt_share(rate_rps);
         let tokens_per_ms = rate_rps * self.output_tokens / 1000.0;
@@ -80,13 +81,13 @@ impl MeanRequest {
         let mean = tokens_per_ms * times.step_ms / spare;
         let in_cache = limits.kv_tokens.map_or(f64::MAX, f64::from) / self.context_tokens;
         let most = f64::from(limits.max_sequences).min(in_cache);
-        let sequences = (mean + DEVIATIONS * mean.sqrt()).min(most);
+        let sequences = (mean + DEVIATIONS * (mean * clump).sqrt()).max(clump).min(most);
         Footprint { sequences, kv_tokens: sequences * self.context_tokens, prompt_share }
     }
 
     /// The highest rate, up to `most_rps`, whose footprint is `covered`.
-    pub fn covered_rps(&self, covered: &Footprint, most_rps: f64) -> f64 {
-        let is_covered = |rate_rps| covered.covers(&self.footprint(rate_rps));
+    pub fn covered_rps(&self, covered: &Footprint, most_rps: f64, clump: f64) -> f64 {
+        let is_covered = |rate_rps| covered.covers(&self.footprint(rate_rps, clump));
         if is_covered(most_rps) { most_rps } else { bisect(0.0, most_rps, 1e-4, is_covered) }
     }
 }

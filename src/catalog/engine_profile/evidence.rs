@@ -66,12 +66,18 @@ impl Evidence {
             Some(offered) => (Regime::Steady, offered),
         };
         let request = MeanRequest::new(setup, &sample_of(run));
+        // A closed run's throughput includes its ramps. By Little's law, it was higher between them.
+        let closed = run.concurrency.filter(|_| regime == Regime::Closed).zip(results.times[2][0]);
+        let while_all_ran = closed.map_or(1.0, |(clients, latency_ms)| {
+            let clients = f64::from(clients.min(run.requests.unwrap_or(clients)));
+            1000.0 * clients / latency_ms / results.throughput_rps
+        });
         let footprint = match (regime, run.load) {
-            (Regime::Steady, Load::Poisson) => request.footprint(rate_rps),
+            (Regime::Steady, Load::Poisson) => request.footprint(rate_rps, 1.0),
             _ => Footprint {
                 sequences: f64::from(results.usage.peak_sequences),
                 kv_tokens: results.usage.peak_kv_tokens as f64,
-                prompt_share: request.prompt_share(rate_rps),
+                prompt_share: request.prompt_share(rate_rps * while_all_ran),
             },
         };
         Self {

@@ -10,14 +10,15 @@ use super::{limits, prior};
 use crate::base::numbers::{brief, mean};
 use crate::catalog::Benchmark;
 
-/// The requests that one try simulates over all runs, as far as each allows. A fit makes a few
-/// hundred tries.
+/// The requests that one try simulates over all runs, as far as each allows.
 const EFFORT: usize = 8_000;
 const LEAST_EFFORT_EACH: usize = 200;
-/// Past this many, the fit uses an evenly spread part of the runs.
-const MOST_EFFORT: usize = 20_000;
+/// A fit makes a few hundred tries, so this much `Usage::work` in each comes to about a second.
+/// Past it the fit uses an evenly spread part of the runs, and then fewer rounds.
+const MOST_WORK: u64 = 80_000;
 /// Most descents settle sooner.
-const ROUNDS: usize = 8;
+const ROUNDS: u64 = 8;
+const LEAST_ROUNDS: u64 = 2;
 const ROUNDS_FOR_A_GUESS: usize = 2;
 /// A left-out run is predicted by one step from the full fit, which this keeps finite.
 const LEFT_OUT_DAMPING: f64 = 0.1;
@@ -36,20 +37,23 @@ pub struct LeftOutError {
 pub fn fit(runs: &[&Benchmark]) -> (Hypothesis, LeftOutError) {
     let effort = (EFFORT / runs.len()).max(LEAST_EFFORT_EACH);
     let all = Vec::from_iter(runs.iter().map(|run| Trial::new(run, effort)));
-    let trials = affordable(all);
     let start = Hypothesis {
         times: prior::start(runs),
         limits: limits::before_fitting(runs),
         clients_in_process: false,
     };
+    let (trials, work) = affordable(all, &start);
+    let rounds = (ROUNDS * MOST_WORK / work.max(1)).clamp(LEAST_ROUNDS, ROUNDS) as usize;
     // Light loads reach no limit, so a wrong guess at one cannot bend what they give.
     let light = lighter_half(&trials);
-    let start = Scored::new(start, &light).descend(&light, ROUNDS).hypothesis;
+    let start = Scored::new(start, &light).descend(&light, rounds).hypothesis;
     let guessed = limits::infer(Scored::new(start, &trials), runs, &trials, 0);
-    let mut best = guessed.descend(&trials, ROUNDS);
-    let reconsidered = limits::infer(best.clone(), runs, &trials, ROUNDS_FOR_A_GUESS);
-    if reconsidered.hypothesis != best.hypothesis {
-        best = reconsidered.descend(&trials, ROUNDS);
+    let mut best = guessed.descend(&trials, rounds);
+    if rounds > ROUNDS_FOR_A_GUESS {
+        let reconsidered = limits::infer(best.clone(), runs, &trials, ROUNDS_FOR_A_GUESS);
+        if reconsidered.hypothesis != best.hypothesis {
+            best = reconsidered.descend(&trials, rounds);
+        }
     }
     (best.hypothesis, left_out_error(&best, &trials))
 }
@@ -61,14 +65,18 @@ fn lighter_half<'a>(trials: &[Trial<'a>]) -> Vec<Trial<'a>> {
     light
 }
 
-fn affordable(mut trials: Vec<Trial>) -> Vec<Trial> {
-    let effort: usize = trials.iter().map(|trial| trial.rehearsal.size()).sum();
-    let kept = (trials.len() * MOST_EFFORT / effort).max(LEAST_RUNS_TO_LEAVE_OUT);
-    if kept >= trials.len() {
-        return trials;
+/// The trials to fit on, and the work of one try.
+fn affordable<'a>(all: Vec<Trial<'a>>, start: &Hypothesis) -> (Vec<Trial<'a>>, u64) {
+    let mut costed =
+        Vec::from_iter(all.into_iter().map(|trial| (trial.results(start).work, trial)));
+    let (work, count) = (costed.iter().map(|one| one.0).sum::<u64>(), costed.len());
+    let kept = ((count as u64 * MOST_WORK / work.max(1)) as usize).max(LEAST_RUNS_TO_LEAVE_OUT);
+    if kept < count {
+        costed.sort_by_key(|one| one.0);
+        costed = (0..kept).map(|index| costed[index * (count - 1) / (kept - 1)].clone()).collect();
     }
-    trials.sort_by_key(|trial| trial.rehearsal.size());
-    (0..kept).map(|index| trials[index * (trials.len() - 1) / (kept - 1)].clone()).collect()
+    let work = costed.iter().map(|one| one.0).sum();
+    (costed.into_iter().map(|one| one.1).collect(), work)
 }
 
 /// Refitting for each run would take too long, so the residuals are taken as straight lines.

@@ -17,6 +17,7 @@ mod trial;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
+use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 pub use coverage::{Footprint, MeanRequest};
@@ -38,7 +39,19 @@ const PREDICTION_EFFORT: usize = 20_000;
 /// Power is averaged over runs whose steps were as full, to a tenth.
 const FILL_STEPS: u32 = 10;
 /// A series is rebuilt whenever its model gets an upload, and most of its fits stay the same.
-static FITS: LazyLock<Cache<u64, Arc<EngineProfile>>> = LazyLock::new(|| Cache::new(4096));
+static FITS: LazyLock<Cache<u64, Arc<EngineProfile>, Bytes>> =
+    LazyLock::new(|| Cache::with_weighter(1024, 32 << 20, Bytes));
+
+#[derive(Clone)]
+struct Bytes;
+
+impl Weighter<u64, Arc<EngineProfile>> for Bytes {
+    fn weight(&self, _: &u64, profile: &Arc<EngineProfile>) -> u64 {
+        let samples =
+            profile.evidence.iter().filter_map(|one| one.run.lengths.as_ref()?.sample.as_deref());
+        (size_of_val(&profile.evidence[..]) + samples.map(size_of_val).sum::<usize>()) as u64
+    }
+}
 
 /// A language model on one hardware.
 #[derive(Debug, Clone)]

@@ -5,6 +5,7 @@
 //! a few times for others, because a step's fixed part is the time to read the weights.
 
 use super::rehearsal::{achieved_rps, decoding_ms, typical};
+use super::trial::is_overloaded;
 use crate::catalog::Benchmark;
 use crate::engine::StepTimes;
 
@@ -76,7 +77,10 @@ pub fn start(runs: &[&Benchmark]) -> StepTimes {
         .unwrap_or(PROMPT_TOKEN_PER_STEP * step_ms)
         .min(by_throughput.unwrap_or(f64::INFINITY));
     let unexplained = |run: &Benchmark| {
-        Some((ttft_ms(run)? - step_ms - prompt_token_ms * computed(run)).max(step_ms / 2.0))
+        // The wait of many clients is for each other.
+        let alone_ms =
+            ttft_ms(run).filter(|_| run.concurrency <= Some(1) && !is_overloaded(run))?;
+        Some((alone_ms - step_ms - prompt_token_ms * computed(run)).max(step_ms / 2.0))
     };
     usual(step_ms, prompt_token_ms, least(&unexplained).unwrap_or(step_ms))
 }

@@ -18,7 +18,7 @@ const USUAL_REQUESTS_PER_CLIENT: u32 = 10;
 const USUAL_OPEN_REQUESTS: u32 = 2000;
 /// A shortened run keeps so many times the requests in flight, so that its middle half is steady.
 const LEAST_TURNOVERS: f64 = 6.0;
-const MOST_REQUESTS: usize = 100_000;
+const MOST_REQUESTS: usize = 40_000;
 const MOST_REPEATS: usize = 32;
 
 /// A run's results, laid out as `Benchmark::times`.
@@ -26,6 +26,8 @@ const MOST_REPEATS: usize = 32;
 pub struct Results {
     pub times: [[Option<f64>; 4]; 3],
     pub throughput_rps: f64,
+    /// `Usage::work`, over all repeats.
+    pub work: u64,
     /// Of the first repeat.
     pub usage: Usage,
     pub duration_ms: f64,
@@ -66,11 +68,6 @@ impl Rehearsal {
         Self { repeats, skipped: (requests - count) as f64 }
     }
 
-    /// The requests that one `run` simulates.
-    pub fn size(&self) -> usize {
-        self.repeats.iter().map(|clients| clients.requests.len()).sum()
-    }
-
     /// Only the `wanted` times are worked out.
     pub fn run(&self, setup: Setup, in_process: bool, wanted: [[bool; 4]; 3]) -> Results {
         let mut results = Results::default();
@@ -79,6 +76,7 @@ impl Rehearsal {
         for clients in self.repeats.iter().rev() {
             let mut run = clients.run(setup, in_process);
             results.usage = run.usage;
+            results.work += run.usage.work();
             results.duration_ms = run.served.last().map_or(0.0, |last| last.done);
             results.throughput_rps += weight * self.throughput_rps(&run.served);
             self.thin_the_ends(&mut run.served);

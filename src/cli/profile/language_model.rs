@@ -39,7 +39,8 @@ pub async fn run(
         let run = run.with_context(|| format!("at {name}"))?;
         let run = Benchmark { measured_at: Some(Utc::now()), ..run };
         progress.suspend(|| println!("{name}: {}", describe_results(&run)));
-        let applied: Value = answer(trimtab.post("/v1/benchmarks").json(&[&run])).await?;
+        let upload = trimtab.post("/v1/benchmarks").query(&[("replace", subject.replace)]);
+        let applied: Value = answer(upload.json(&[&run])).await?;
         progress.suspend(|| print_notes(&applied));
         stored.push(run);
     }

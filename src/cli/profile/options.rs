@@ -20,6 +20,9 @@ pub struct Subject {
     /// The model's name on the server, if that differs
     #[arg(long)]
     served_as: Option<String>,
+    /// Accept results that differ sharply from a profile in use
+    #[arg(long)]
+    pub replace: bool,
     /// A bearer token or API key for the inference server
     #[arg(long, env = "TRIMTAB_SERVER_TOKEN", hide_env_values = true)]
     pub server_token: Option<String>,
@@ -50,9 +53,6 @@ pub struct BatchOptions {
     /// Also measure sizes that failed before
     #[arg(long)]
     pub retry_failed: bool,
-    /// Accept measurements that differ sharply from a profile in use
-    #[arg(long)]
-    pub replace: bool,
     /// The fewest timed requests for each size. Several samples raise this to 100
     #[arg(long, default_value_t = 20)]
     pub min_repeats: usize,

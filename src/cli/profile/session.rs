@@ -114,8 +114,8 @@ impl<'a> Session<'a> {
             outcome = measure(&self.server, next_request, self.effort(), &self.progress) => outcome?,
             Err(error) = self.relay_telemetry() => return Err(error),
         };
-        let Subject { model, hardware, .. } = self.subject;
-        let BatchOptions { input, gpu, replace, .. } = self.options;
+        let Subject { model, hardware, replace, .. } = self.subject;
+        let BatchOptions { input, gpu, .. } = self.options;
         let (model, hardware, input, now) =
             (model.clone(), hardware.clone(), input.clone(), Utc::now());
         let mut run = Measurement {

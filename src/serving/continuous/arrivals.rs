@@ -13,20 +13,36 @@ const CLUMPS_PER_DOUBLING: f64 = 4.0;
 pub struct Arrivals {
     /// The replicas that are simulated together, behind a least-loaded router.
     pub pool: u32,
+    /// Whether its latency adds to that of another language model.
+    pub adds_to_another: bool,
     clump_steps: u32,
     window_doublings: Option<i32>,
     tail_bits: u64,
 }
 
+/// An item, and those of its request that reach the same `pool` of the replicas.
+pub fn clump(pool: u32, replicas: u32, workload: &Workload) -> f64 {
+    1.0 + (workload.group - 1.0) * f64::from(pool) / f64::from(replicas)
+}
+
 impl Arrivals {
     /// One by one, at one replica.
     pub fn poisson(tail: f64) -> Self {
-        Self { pool: 1, clump_steps: 0, window_doublings: None, tail_bits: tail.to_bits() }
+        Self {
+            pool: 1,
+            adds_to_another: false,
+            clump_steps: 0,
+            window_doublings: None,
+            tail_bits: tail.to_bits(),
+        }
     }
 
     /// A request that fans out is as slow as its slowest item, so each gets a part of the tail.
     pub fn alone(workload: &Workload) -> Self {
-        Self::poisson(workload.tail / workload.group)
+        Self {
+            adds_to_another: workload.meets_another_model,
+            ..Self::poisson(workload.tail / workload.group)
+        }
     }
 
     /// Requests that come within `step_ms` of each other share a step anyway.
@@ -35,7 +51,7 @@ impl Arrivals {
             Queueing::Shared => (1 << replicas.ilog2()).min(LARGEST_POOL),
             Queueing::PerReplica | Queueing::None => 1,
         };
-        let clump = 1.0 + (workload.group - 1.0) * f64::from(pool) / f64::from(replicas);
+        let clump = clump(pool, replicas, workload);
         let window_ms = workload.upstream.gathering_ms(workload.items_rps, workload.group);
         Self {
             pool,

@@ -5,6 +5,7 @@
 //! the same lengths, and fading as they differ.
 
 use super::arrivals::Arrivals;
+use super::model::LanguageModel;
 use super::traffic::Traffic;
 use super::{MOST_UTILIZATION, steady};
 use crate::base::numbers::normal_score;
@@ -59,15 +60,19 @@ struct Neighbour<'a> {
 impl Calibration {
     /// `evidence` ran with the limits of `setup`.
     pub fn new(evidence: &[&Evidence], setup: Setup, traffic: &Traffic) -> Self {
-        let near = nearest_sweep(evidence, traffic);
+        let (closed, open): (Vec<_>, Vec<_>) =
+            evidence.iter().partition(|run| run.regime == Regime::Closed);
+        let most_speed = speed_of_the_busiest(&nearest_sweep(closed, traffic), traffic);
+        let near = nearest_sweep(open, traffic);
+        let stride = near.len().div_ceil(MOST_ANCHORS);
         if near.is_empty() {
-            return Self { speed: 1.0 / LOAD_MARGIN, anchors: Vec::new() };
+            return Self { speed: most_speed.min(1.0 / LOAD_MARGIN), anchors: Vec::new() };
         }
         let saturation_rps = steady::saturation_rps(setup, &traffic.sample);
         let neighbour = |run| Neighbour::new(run, traffic, saturation_rps);
-        let mut near = Vec::from_iter(near.into_iter().map(neighbour));
+        let mut near = Vec::from_iter(near.into_iter().rev().step_by(stride).map(neighbour));
         near.sort_by(|a, b| a.rate_rps().total_cmp(&b.rate_rps()));
-        let speed = speed(&near, saturation_rps);
+        let speed = speed(&near, saturation_rps, most_speed);
         near.retain(|one| one.run.regime == Regime::Steady);
         // A run that is slower than one at a higher rate was cold, or disturbed.
         let mut lowest = [[f64::INFINITY; 4]; 3];
@@ -94,7 +99,13 @@ impl Calibration {
             let found = at_tail(&anchor.corrections[metric], tail).or_else(stand_in)?;
             Some((anchor.rate_rps, time_ms + (found.ratio - 1.0) * time_ms.min(found.reference_ms)))
         };
-        let points = Vec::from_iter(self.anchors.iter().filter_map(corrected));
+        let mut points = Vec::from_iter(self.anchors.iter().filter_map(corrected));
+        // The engine may be far too slow at the next run, yet right here. Its correction must not
+        // pull this time below both the engine's own and the one that the last run gives.
+        let next = points.partition_point(|point| point.0 <= rate_rps);
+        if (1..points.len()).contains(&next) {
+            points[next].1 = points[next].1.max(time_ms.min(points[next - 1].1));
+        }
         interpolate(&points, rate_rps).unwrap_or(time_ms)
     }
 }
@@ -131,18 +142,40 @@ fn distance(run: &Evidence, traffic: &Traffic) -> f64 {
     ratios.into_iter().map(|ratio| ratio.ln().abs()).fold(0.0, f64::max)
 }
 
-/// The runs at a rate whose lengths are nearest. Mixing sweeps would give a jagged curve.
-fn nearest_sweep<'a>(evidence: &[&'a Evidence], traffic: &Traffic) -> Vec<&'a Evidence> {
-    let is_open = |run: &&Evidence| run.regime != Regime::Closed;
-    let mut open = Vec::from_iter(evidence.iter().copied().filter(is_open));
-    let nearest = open.iter().map(|run| distance(run, traffic)).fold(f64::MAX, f64::min);
-    open.retain(|run| distance(run, traffic) < OTHER_LENGTHS.min(nearest + 2.0 * SAME_LENGTHS));
-    let stride = open.len().div_ceil(MOST_ANCHORS).max(1);
-    open.into_iter().rev().step_by(stride).collect()
+/// How much a run at this `distance` counts.
+fn weight(distance: f64) -> f64 {
+    ((OTHER_LENGTHS - distance) / (OTHER_LENGTHS - SAME_LENGTHS)).min(1.0)
+}
+
+/// The runs whose lengths are nearest. Mixing sweeps would give a jagged curve.
+fn nearest_sweep<'a>(mut runs: Vec<&'a Evidence>, traffic: &Traffic) -> Vec<&'a Evidence> {
+    let nearest = runs.iter().map(|run| distance(run, traffic)).fold(f64::MAX, f64::min);
+    runs.retain(|run| distance(run, traffic) < OTHER_LENGTHS.min(nearest + 2.0 * SAME_LENGTHS));
+    runs
+}
+
+/// The fit takes a run that is far off for a disturbed one. But if that was the run with the most
+/// clients, the server may well be so slow under load, and it is taken to be.
+fn speed_of_the_busiest(closed: &[&Evidence], traffic: &Traffic) -> f64 {
+    let Some(run) = closed.iter().max_by_key(|run| run.run.concurrency) else {
+        return f64::INFINITY;
+    };
+    let [_, tpot, latency] = run.errors();
+    let speed = latency.or(tpot).map_or(run.rate_rps / run.simulated_rps, |error| 1.0 + error);
+    speed.powf(weight(distance(run, traffic)))
+}
+
+/// The most clients that any run at the stage's lengths had.
+pub fn most_clients(model: &LanguageModel) -> u32 {
+    let runs = model.profile.evidence.iter();
+    let alike = runs.filter(|run| {
+        run.regime == Regime::Closed && distance(run, &model.traffic) <= SAME_LENGTHS
+    });
+    alike.filter_map(|run| run.run.concurrency).max().unwrap_or(0)
 }
 
 /// As the overloaded runs show it, yet enough for what the steady ones carried.
-fn speed(near: &[Neighbour], saturation_rps: f64) -> f64 {
+fn speed(near: &[Neighbour], saturation_rps: f64, most_speed: f64) -> f64 {
     let of_regime = |regime| near.iter().filter(move |one| one.run.regime == regime);
     let shown = of_regime(Regime::Overloaded)
         .map(|one| (one.run.rate_rps / one.run.simulated_rps).powf(one.weight));
@@ -151,7 +184,7 @@ fn speed(near: &[Neighbour], saturation_rps: f64) -> f64 {
         let run = one.run;
         run.run.throughput_rps.unwrap_or(run.rate_rps) / (MOST_UTILIZATION * saturation_rps)
     });
-    carried.fold(speed, f64::max)
+    carried.fold(speed.min(most_speed), f64::max)
 }
 
 impl<'a> Neighbour<'a> {
@@ -167,8 +200,7 @@ impl<'a> Neighbour<'a> {
             true => 1.0,
             false => saturation_rps / steady::saturation_rps(run.setup, &own.sample),
         };
-        let weight = ((OTHER_LENGTHS - distance) / (OTHER_LENGTHS - SAME_LENGTHS)).min(1.0);
-        Self { run, weight, is_the_same, rate_factor }
+        Self { run, weight: weight(distance), is_the_same, rate_factor }
     }
 
     fn rate_rps(&self) -> f64 {

@@ -21,6 +21,7 @@ pub use model::LanguageModel;
 pub use traffic::Traffic;
 
 use super::{Latency, Prediction, Queueing, TokenTimes, Workload};
+use crate::base::bounds::{MAX_CLIENTS, MAX_REPLICAS};
 use crate::base::numbers::bisect;
 use crate::catalog::engine_profile::MeanRequest;
 use crate::engine::{Occupancy, Role, Setup};
@@ -54,6 +55,7 @@ struct Capacity {
     calibration: Arc<Calibration>,
     request: MeanRequest,
     saturation_rps: f64,
+    /// For requests that come one by one.
     covered_rps: f64,
 }
 
@@ -93,7 +95,7 @@ impl Continuous {
             let saturation_rps = calibration.speed * steady::saturation_rps(*setup, sample);
             let request = MeanRequest::new(*setup, sample);
             let top_rps = MOST_UTILIZATION * saturation_rps;
-            let covered_rps = request.covered_rps(&model.profile.covered, top_rps);
+            let covered_rps = request.covered_rps(&model.profile.covered, top_rps, 1.0);
             Capacity { calibration, request, saturation_rps, covered_rps }
         };
         capacity.get_or_init(|| cached(&CAPACITIES, key, work_out))
@@ -103,32 +105,56 @@ impl Continuous {
         self.capacity().saturation_rps
     }
 
-    /// The most that one replica is planned for: what the benchmarks cover, short of saturation.
-    pub fn covered_rps(&self) -> f64 {
-        self.capacity().covered_rps
-    }
-
     fn top_rps(&self) -> f64 {
         MOST_UTILIZATION * self.capacity_rps()
     }
 
-    /// Whether benchmarks at a higher load could let a replica be planned for more.
-    pub fn lacks_evidence(&self) -> bool {
-        self.covered_rps() < self.top_rps()
+    /// The most that each of so many replicas is planned for: what the benchmarks cover, short of
+    /// saturation. The count matters as it spreads the items of a request that fans out.
+    pub fn covered_rps(&self, replicas: u32, workload: &Workload) -> f64 {
+        let Capacity { request, covered_rps, .. } = self.capacity();
+        match arrivals::clump(1, replicas.max(1), workload) {
+            _ if workload.extrapolates => self.top_rps(),
+            1.0 => *covered_rps,
+            clump => request.covered_rps(&self.0.model.profile.covered, self.top_rps(), clump),
+        }
     }
 
-    /// The numbers of clients at which to run those benchmarks: twice what is covered, and enough
-    /// to saturate it.
-    pub fn clients_to_try(&self) -> Vec<u32> {
-        let at = |rate_rps| self.capacity().request.footprint(rate_rps).sequences;
-        let most = (at(self.capacity_rps()).ceil() as u32).next_power_of_two();
-        let next = ((1.5 * at(self.covered_rps())).ceil() as u32).next_power_of_two();
+    pub fn fewest_replicas(&self, workload: &Workload) -> u32 {
+        let needed = |replicas| workload.replicas_at(self.covered_rps(replicas, workload));
+        let (mut too_few, mut enough) = (0, MAX_REPLICAS);
+        if workload.group == 1.0 || workload.items_rps == 0.0 || needed(enough) > enough {
+            return needed(enough);
+        }
+        while too_few + 1 < enough {
+            let middle = too_few.midpoint(enough);
+            *(if needed(middle) <= middle { &mut enough } else { &mut too_few }) = middle;
+        }
+        enough
+    }
+
+    /// Whether benchmarks at a higher load could let these replicas be planned for more.
+    pub fn lacks_evidence(&self, replicas: u32, workload: &Workload) -> bool {
+        self.covered_rps(replicas, workload) < self.top_rps()
+    }
+
+    /// The numbers of clients at which to run those benchmarks: the next step up from what is
+    /// covered, and enough to saturate it. None that was run at these lengths is named again.
+    pub fn clients_to_try(&self, replicas: u32, workload: &Workload) -> Vec<u32> {
+        let clump = arrivals::clump(1, replicas.max(1), workload);
+        let at = |rate_rps| self.capacity().request.footprint(rate_rps, clump).sequences;
+        let tried = calibration::most_clients(&self.0.model);
+        let step = |clients: f64| {
+            (clients.ceil() as u32).max(tried + 1).next_power_of_two().min(MAX_CLIENTS)
+        };
+        let next = step(1.5 * at(self.covered_rps(replicas, workload)));
+        let most = step(at(self.capacity_rps()));
         if next < most { vec![next, most] } else { vec![most] }
     }
 
     /// A step in which as many sequences decode as the limits allow.
     pub fn full_step_ms(&self) -> f64 {
-        let full = self.capacity().request.footprint(f64::from(u32::MAX));
+        let full = self.capacity().request.footprint(f64::from(u32::MAX), 1.0);
         self.0.setup.times.decode_ms(full.sequences, full.kv_tokens)
     }
 
@@ -148,7 +174,11 @@ impl Continuous {
             let tail_ms = observed.quantile_ms(metric, 1.0 - tail);
             let tail_ms = calibration.correct(rate_rps, metric, Some(tail), tail_ms);
             let mean_ms = calibration.correct(rate_rps, metric, None, observed.mean_ms(metric));
-            (mean_ms.min(tail_ms), tail_ms)
+            // Medians of skewed times add up to less than the median of their sum; means do not.
+            match arrivals.adds_to_another && metric != 1 {
+                true => (mean_ms, tail_ms.max(mean_ms)),
+                false => (mean_ms.min(tail_ms), tail_ms),
+            }
         });
         let tokens = TokenTimes {
             first_mean_ms: first.0,
@@ -236,7 +266,7 @@ impl Continuous {
         let holds = |items_rps| {
             self.predict(replicas, &Workload { items_rps, ..*workload }).tail_ms <= latency_ms
         };
-        let most_rps = f64::from(replicas) * self.covered_rps();
+        let most_rps = f64::from(replicas) * self.covered_rps(replicas, workload);
         if holds(most_rps) { most_rps } else { bisect(0.0, most_rps, 1e-3, holds) }
     }
 }

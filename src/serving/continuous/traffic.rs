@@ -24,9 +24,9 @@ pub struct Traffic {
 impl Traffic {
     pub fn new(lengths: &Lengths, cached_share: f64) -> Self {
         let sample = lengths.deal(SAMPLE_SIZE, &mut Xoshiro256PlusPlus::seed_from_u64(0));
-        let mut hasher = DefaultHasher::new();
-        (&sample, cached_share.to_bits()).hash(&mut hasher);
         let mean_lengths = [lengths.mean_prompt(), lengths.mean_output()];
+        let mut hasher = DefaultHasher::new();
+        (&sample, cached_share.to_bits(), mean_lengths.map(f64::to_bits)).hash(&mut hasher);
         Self { sample, cached_share, mean_lengths, fingerprint: hasher.finish() }
     }
 
