@@ -48,7 +48,7 @@ struct Arguments {
     /// A Python that has highspy, to time HiGHS in the same run
     #[arg(long)]
     python: Option<PathBuf>,
-    /// How many pipelines of each kind `steady` and `wide` draw
+    /// How many pipelines of each kind `steady`, `wide` and `llm` draw
     #[arg(long, default_value_t = 300)]
     cases: u64,
     /// For the requests that `replays` draws
@@ -83,7 +83,7 @@ fn main() -> ExitCode {
         Part::Wide => wide::run(cases),
         Part::Refit => refit::run(),
         Part::RealGpu => data.as_deref().is_none_or(real_gpu::run),
-        Part::Llm => llm::run(data.as_deref()),
+        Part::Llm => llm::run(data.as_deref(), cases),
         Part::Replays => replays::run(data.as_deref(), seed),
         Part::Variations => replays::run_variations(data.as_deref()),
         Part::Solver => solver::run(data.as_deref(), python.as_deref()),

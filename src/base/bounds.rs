@@ -15,7 +15,8 @@ pub const MAX_UPLOAD_ROWS: usize = 500_000;
 pub const MAX_MODELS: usize = 20_000;
 pub const MAX_HARDWARE: usize = 10_000;
 pub const MAX_PROFILES: usize = 100_000;
-/// Fitting an engine to a profile's benchmarks usually takes a tenth of a second, on upload and at each start.
+/// Fitting an engine to a profile's benchmarks usually takes a tenth of a second, on upload and at
+/// each start.
 pub const MAX_BENCHMARKED_PROFILES: usize = 2_000;
 pub const MAX_PROFILE_BENCHMARKS: usize = 500;
 pub const MAX_UPLOAD_BENCHMARKS: usize = 5_000;

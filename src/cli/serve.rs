@@ -24,7 +24,7 @@ pub struct Arguments {
     /// Where the embedded Postgres keeps its data
     #[arg(long, env = "TRIMTAB_DATA_DIR", default_value = "trimtab-data")]
     data_dir: PathBuf,
-    /// Load three demo pipelines, one under a made-up load, leaving anything already stored as it is
+    /// Load three demo pipelines, one under a made-up load, leaving what is stored as it is
     #[arg(long)]
     demo: bool,
     /// Tokens that may read, separated by commas

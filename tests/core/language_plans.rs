@@ -262,7 +262,8 @@ fn phase_timings_seed_a_profile_that_is_marked_as_an_estimate() {
     };
     let runs = [(1, 128), (1, 512), (1, 4096), (8, 512), (32, 512)].map(|(b, p)| phases(b, p));
     let catalog = catalog(vec![gpu("h", 1.0)], vec![model("m", 1.0)], runs.to_vec());
-    let stage = json!({"name": "s", "variants": ["m"], "lengths": {"prompt_tokens": 2048, "output_tokens": 128}});
+    let lengths = json!({"prompt_tokens": 2048, "output_tokens": 128});
+    let stage = json!({"name": "s", "variants": ["m"], "lengths": lengths});
     let spec = json!({"slo": {"percentile": 50, "ttft_ms": 900}, "stages": [stage]});
     let plan = planner::plan(&Problem::new(&resolve(spec, &catalog), 0.01));
     assert!((plan.tokens.ttft_ms.unwrap() / 235.0 - 1.0).abs() < 0.1, "{:?}", plan.tokens);
@@ -295,7 +296,8 @@ fn what_does_not_fit_a_language_model_is_refused_with_its_cause() {
 
 #[test]
 fn a_stage_that_cannot_keep_up_fails_though_no_limit_covers_it() {
-    let stages = json!([answer(&["small"], json!({})), {"name": "guard", "variants": ["embed"], "batches": [1]}]);
+    let guard = json!({"name": "guard", "variants": ["embed"], "batches": [1]});
+    let stages = json!([answer(&["small"], json!({})), guard]);
     let problem = problem(chat_slo(), stages, 300.0);
     let mut allocations = planner::solve(&problem, &mut Budget::full()).allocations().unwrap();
     allocations[1].main.replicas = 1;

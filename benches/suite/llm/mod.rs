@@ -10,8 +10,8 @@ mod sweeps;
 
 use std::path::Path;
 
-pub fn run(folder: Option<&Path>) -> bool {
-    let mut met = vec![plans::run(folder)];
+pub fn run(folder: Option<&Path>, cases: u64) -> bool {
+    let mut met = vec![plans::run(folder, cases)];
     if let Some(folder) = folder {
         met.extend([
             real::unseen_lengths(folder),

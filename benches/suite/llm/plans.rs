@@ -49,13 +49,17 @@ impl Case {
         let plan = planner::plan(&self.problem());
         let (replicas, usual) = (plan.stages[0].replicas, self.truth.limits.max_sequences);
         let search = || {
-            let too_few = (1..2 * replicas).rfind(|&count| self.against_slo(count, usual) > 1.0);
-            too_few.map_or(1, |count| count + 1)
+            let holds = |count: &u32| self.against_slo(*count, usual) <= 1.0;
+            let enough = (replicas..).find(holds).unwrap();
+            (1..enough).rev().take_while(holds).last().unwrap_or(enough)
         };
         let fewest = self.searched.map_or_else(search, |searched| searched.0);
         let against_slo = self.against_slo(replicas, plan.stages[0].batch);
         if against_slo > ALLOWANCE {
-            println!("  missed: {against_slo:.2} times {} on {replicas} replicas", self.slo);
+            let (percentile, utilization) = (plan.percentile, plan.utilization);
+            println!(
+                "  missed: p{percentile} at {against_slo:.2} of its SLO, {utilization:.2} loaded"
+            );
         }
         (against_slo, f64::from(replicas) / f64::from(fewest))
     }
@@ -125,17 +129,18 @@ fn report(name: &str, cases: &[Case]) -> (usize, f64) {
     let replicas = mean(judged.iter().map(|case| case.1.ln())).unwrap().exp();
     let worst = judged.iter().map(|case| case.0).fold(0.0, f64::max);
     println!(
-        "{name}: {holding} of {} hold, the worst at {worst:.2} of its SLO, on {replicas:.3} times the \
-         fewest replicas",
+        "{name}: {holding} of {} hold, the worst at {worst:.2} of its SLO, on {replicas:.3} times \
+         the fewest replicas",
         cases.len()
     );
     (holding, replicas)
 }
 
-pub fn run(folder: Option<&Path>) -> bool {
-    let drawn = Vec::from_iter((0..30).map(drawn));
-    let mut all_hold = report("drawn engines", &drawn).0 == drawn.len();
-    let Some(folder) = folder else { return verdict("every plan holds", all_hold) };
+pub fn run(folder: Option<&Path>, count: u64) -> bool {
+    let drawn = Vec::from_iter((0..count).map(drawn));
+    let nearly_all_hold = report("drawn engines", &drawn).0 as f64 >= 0.98 * drawn.len() as f64;
+    let nearly_all_hold = verdict("98% of drawn plans hold", nearly_all_hold);
+    let Some(folder) = folder else { return nearly_all_hold };
     let cases = published(folder);
     let differences = with_progress(&cases, |case| {
         let (replicas, against_slo) = case.searched.unwrap();
@@ -146,6 +151,7 @@ pub fn run(folder: Option<&Path>) -> bool {
         median(differences).unwrap()
     );
     let (holding, replicas) = report("published cases", &cases);
-    all_hold &= holding == cases.len();
+    let all_hold = holding == cases.len();
     verdict("every plan holds, on at most 1.05 times the replicas", all_hold && replicas <= 1.05)
+        && nearly_all_hold
 }

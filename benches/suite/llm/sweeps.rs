@@ -1,7 +1,7 @@
 //! Plans against published Poisson sweeps.
 //!
-//! Each run that kept up sets an SLO: its own figures, and 1% more. The real server's limit for that
-//! SLO lies between the highest rate that met it and the next, which did not.
+//! Each run that kept up sets an SLO: its own figures, and 1% more. The real server's limit for
+//! that SLO lies between the highest rate that met it and the next, which did not.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! Fits the coefficients by Levenberg and Marquardt's method, simulating the benchmarks at each try.
+//! Fits the coefficients by Levenberg-Marquardt, simulating the benchmarks at each try.
 
 use linfa::prelude::{Dataset, Fit};
 use linfa_linear::LinearRegression;

@@ -66,7 +66,7 @@ impl Evidence {
             Some(offered) => (Regime::Steady, offered),
         };
         let request = MeanRequest::new(setup, &sample_of(run));
-        // A closed run's throughput includes its ramps. By Little's law, it was higher between them.
+        // A closed run's throughput includes its ramps. Little's law gives that between them.
         let closed = run.concurrency.filter(|_| regime == Regime::Closed).zip(results.times[2][0]);
         let while_all_ran = closed.map_or(1.0, |(clients, latency_ms)| {
             let clients = f64::from(clients.min(run.requests.unwrap_or(clients)));

@@ -1,8 +1,8 @@
 //! Where the fit starts, and what it assumes where the benchmarks are silent.
 //!
 //! One sweep at one pair of lengths cannot tell a sequence's cost from its context's. The ratios
-//! below then decide. They follow from the shape of an 8B model on a datacentre GPU, and hold within
-//! a few times for others, because a step's fixed part is the time to read the weights.
+//! below then decide. They follow from the shape of an 8B model on a datacentre GPU, and hold
+//! within a few times for others, because a step's fixed part is the time to read the weights.
 
 use super::rehearsal::{achieved_rps, decoding_ms, typical};
 use super::trial::is_overloaded;

@@ -1,10 +1,12 @@
 //! A language model's replicas, which batch continuously.
 //!
 //! No formula gives their tails, so `steady` simulates them, and a `ladder` keeps the results for
-//! each kind of `arrivals`. `calibration` makes them agree with the benchmarks.
+//! each kind of `arrivals`. `calibration` makes them agree with the benchmarks, and
+//! `capacity` says how far a replica may be loaded.
 
 mod arrivals;
 mod calibration;
+mod capacity;
 mod ladder;
 mod model;
 mod steady;
@@ -21,12 +23,10 @@ pub use model::LanguageModel;
 pub use traffic::Traffic;
 
 use super::{Latency, Prediction, Queueing, TokenTimes, Workload};
-use crate::base::bounds::{MAX_CLIENTS, MAX_REPLICAS};
 use crate::base::numbers::bisect;
-use crate::catalog::engine_profile::MeanRequest;
 use crate::engine::{Occupancy, Role, Setup};
 use arrivals::Arrivals;
-use calibration::Calibration;
+use capacity::Capacity;
 use ladder::{Ladder, Rung};
 use steady::Observed;
 
@@ -37,7 +37,6 @@ const MOST_UTILIZATION: f64 = 0.96;
 type Key = (u64, u64, u32, Option<Role>, u64);
 
 // Every change to the catalog joins the pipelines with it afresh, and these outlive that.
-static CAPACITIES: LazyLock<Cache<Key, Arc<Capacity>>> = LazyLock::new(|| Cache::new(8192));
 static FLOORS: LazyLock<Cache<(Key, Arrivals), Arc<Latency>>> = LazyLock::new(|| Cache::new(8192));
 static LADDERS: LazyLock<Cache<(Key, Arrivals), Arc<Ladder>>> = LazyLock::new(|| Cache::new(4096));
 
@@ -48,15 +47,6 @@ fn cached<K: Eq + Hash + Clone, V>(
 ) -> Arc<V> {
     let Ok(value) = cache.get_or_insert_with(key, || Ok::<_, Infallible>(Arc::new(make())));
     value
-}
-
-#[derive(Debug)]
-struct Capacity {
-    calibration: Arc<Calibration>,
-    request: MeanRequest,
-    saturation_rps: f64,
-    /// For requests that come one by one.
-    covered_rps: f64,
 }
 
 /// Making one is cheap: nothing is simulated until it is asked for.
@@ -85,77 +75,6 @@ impl Continuous {
 
     pub fn setup(&self) -> Setup {
         self.0.setup
-    }
-
-    fn capacity(&self) -> &Capacity {
-        let Replica { model, setup, key, capacity } = &*self.0;
-        let work_out = || {
-            let calibration = model.calibration(setup.limits.max_sequences);
-            let sample = &model.traffic.sample;
-            let saturation_rps = calibration.speed * steady::saturation_rps(*setup, sample);
-            let request = MeanRequest::new(*setup, sample);
-            let top_rps = MOST_UTILIZATION * saturation_rps;
-            let covered_rps = request.covered_rps(&model.profile.covered, top_rps, 1.0);
-            Capacity { calibration, request, saturation_rps, covered_rps }
-        };
-        capacity.get_or_init(|| cached(&CAPACITIES, key, work_out))
-    }
-
-    pub fn capacity_rps(&self) -> f64 {
-        self.capacity().saturation_rps
-    }
-
-    fn top_rps(&self) -> f64 {
-        MOST_UTILIZATION * self.capacity_rps()
-    }
-
-    /// The most that each of so many replicas is planned for: what the benchmarks cover, short of
-    /// saturation. The count matters as it spreads the items of a request that fans out.
-    pub fn covered_rps(&self, replicas: u32, workload: &Workload) -> f64 {
-        let Capacity { request, covered_rps, .. } = self.capacity();
-        match arrivals::clump(1, replicas.max(1), workload) {
-            _ if workload.extrapolates => self.top_rps(),
-            1.0 => *covered_rps,
-            clump => request.covered_rps(&self.0.model.profile.covered, self.top_rps(), clump),
-        }
-    }
-
-    pub fn fewest_replicas(&self, workload: &Workload) -> u32 {
-        let needed = |replicas| workload.replicas_at(self.covered_rps(replicas, workload));
-        let (mut too_few, mut enough) = (0, MAX_REPLICAS);
-        if workload.group == 1.0 || workload.items_rps == 0.0 || needed(enough) > enough {
-            return needed(enough);
-        }
-        while too_few + 1 < enough {
-            let middle = too_few.midpoint(enough);
-            *(if needed(middle) <= middle { &mut enough } else { &mut too_few }) = middle;
-        }
-        enough
-    }
-
-    /// Whether benchmarks at a higher load could let these replicas be planned for more.
-    pub fn lacks_evidence(&self, replicas: u32, workload: &Workload) -> bool {
-        self.covered_rps(replicas, workload) < self.top_rps()
-    }
-
-    /// The numbers of clients at which to run those benchmarks: the next step up from what is
-    /// covered, and enough to saturate it. None that was run at these lengths is named again.
-    pub fn clients_to_try(&self, replicas: u32, workload: &Workload) -> Vec<u32> {
-        let clump = arrivals::clump(1, replicas.max(1), workload);
-        let at = |rate_rps| self.capacity().request.footprint(rate_rps, clump).sequences;
-        let tried = calibration::most_clients(&self.0.model);
-        let step = |clients: f64| {
-            (clients.ceil() as u32).max(tried + 1).next_power_of_two().min(MAX_CLIENTS)
-        };
-        let next = step(1.5 * at(self.covered_rps(replicas, workload)));
-        let most = step(at(self.capacity_rps()));
-        if next < most { vec![next, most] } else { vec![most] }
-    }
-
-    /// A step in which as many sequences decode as the limits allow.
-    pub fn full_step_ms(&self) -> f64 {
-        let full = self.capacity().request.footprint(f64::from(u32::MAX), 1.0);
-        self.0.setup.times.decode_ms(full.sequences, full.kv_tokens)
     }
 
     /// What requests take on an idle replica. No prediction is below it.

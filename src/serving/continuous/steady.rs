@@ -79,8 +79,8 @@ pub fn saturation_rps(setup: Setup, sample: &[Tokens]) -> f64 {
     1000.0 * (end.0 - start.0) / (end.1 - start.1)
 }
 
-/// Each replica gets `utilization` of its `saturation_rps`. The random numbers are the same at every
-/// rate, so that figures at nearby rates differ by the rate and not by chance.
+/// Each replica gets `utilization` of its `saturation_rps`. The random numbers are the same at
+/// every rate, so that figures at nearby rates differ by the rate and not by chance.
 pub fn loaded(
     setup: Setup,
     sample: &[Tokens],
