@@ -46,6 +46,9 @@ struct FittedRun {
     prompt_tokens: f64,
     output_tokens: f64,
     regime: Regime,
+    /// True if its latencies show that its lengths varied more than it states. Its percentiles
+    /// then do not count; give it `lengths` or `length_spread`.
+    lengths_varied: bool,
     /// How far the fitted engine is above what was measured, in the mean or else the median. Null
     /// for a figure that the run lacks, or that does not count.
     ttft_error_pct: Option<f64>,
@@ -87,6 +90,7 @@ impl From<&Evidence> for FittedRun {
             prompt_tokens,
             output_tokens,
             regime: evidence.regime,
+            lengths_varied: evidence.lengths_varied,
             ttft_error_pct,
             tpot_error_pct,
             latency_error_pct,

@@ -21,8 +21,8 @@ pub struct PredictedBenchmark {
     #[serde(flatten)]
     #[schema(value_type = std::collections::BTreeMap<String, serde_json::Value>)]
     run: Benchmark,
-    /// False if it asks more of a replica than any stored benchmark did. The results are then too
-    /// hopeful, by several times in the tail of TTFT.
+    /// False if it asks more of a replica than any stored benchmark did, or than it can keep up with.
+    /// The results are then unsure, by several times in the tail of TTFT.
     covered: bool,
 }
 

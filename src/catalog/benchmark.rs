@@ -14,6 +14,9 @@ use crate::base::bounds::{
 use crate::base::error::{Error, Result};
 use crate::engine::Lengths;
 
+/// The fastest servers take three times this for a token, and most a hundred times.
+const LEAST_TPOT_MS: f64 = 0.1;
+
 /// `concurrency`: each client sends its next request when the last is answered. `poisson` and
 /// `constant`: requests come at `rate_rps`, at random or evenly spaced.
 #[derive(
@@ -193,11 +196,21 @@ impl Benchmark {
                 lower = Some((field, percentile));
             }
         }
+        if self.times()[1]
+            .into_iter()
+            .flatten()
+            .reduce(f64::max)
+            .is_some_and(|most| most < LEAST_TPOT_MS)
+        {
+            let message =
+                format!("its TPOT is under {LEAST_TPOT_MS} ms; are its times in seconds?");
+            return Err(Error::invalid(message));
+        }
         let has_a_time = self.times().as_flattened().iter().any(Option::is_some);
         if has_a_time || self.throughput_rps.is_some() || self.withdrawn {
             return Ok(());
         }
-        Err(Error::invalid("it has no result, such as `ttft_mean_ms` or `tpot_mean_ms`"))
+        Err(Error::invalid("it has no result: one named such as `ttft_mean_ms` or `tpot_p50_ms`"))
     }
 
     /// Checks all but the results.

@@ -125,6 +125,12 @@ impl Lengths {
         self.output_tokens.map_or_else(|| self.sample_mean(1), Count::mean)
     }
 
+    /// But for one request in a thousand.
+    pub fn longest_output(&self) -> f64 {
+        let sampled = self.sample.iter().flatten().map(|pair| pair[1]).max();
+        f64::from(self.output_tokens.map(|count| count.quantile(0.999)).or(sampled).unwrap_or(1))
+    }
+
     fn sample_mean(&self, column: usize) -> f64 {
         let pairs = self.sample.iter().flatten();
         mean(pairs.map(|pair| f64::from(pair[column].max(1)))).unwrap_or(1.0)

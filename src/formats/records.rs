@@ -135,11 +135,17 @@ pub fn benchmarks(text: &str) -> Result<Parsed<Benchmark>> {
         };
         let times = benchmark.times_mut().into_iter().flatten();
         for (time, name) in times.zip(Benchmark::TIME_FIELDS.as_flattened()) {
-            *time = row.quantity(column(name), "ms")?;
+            *time = row.quantity(table.column(&[name, &as_vllm_names_it(name)]), "ms")?;
         }
         benchmark.validate().map(|()| benchmark)
     })?;
     Ok(parsed(&table, records, "benchmarks", Some("milliseconds")))
+}
+
+/// `median_ttft_ms` for `ttft_p50_ms`.
+fn as_vllm_names_it(field: &str) -> String {
+    let (metric, statistic) = field.trim_end_matches("_ms").split_once('_').unwrap_or_default();
+    format!("{}_{}_ms", statistic.replace("p50", "median"), metric.replace("latency", "e2el"))
 }
 
 fn load(row: &Row) -> Result<Load> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Goal, Offer, OfferProfile, Padding, PipelineSpec, StageSpec};
 use crate::base::error::{Error, Result};
 use crate::base::reason::{Omission, Reason};
+use crate::catalog::engine_profile::Origin;
 use crate::catalog::profile::Profile;
 use crate::catalog::{Catalog, Series, SeriesKey, plain_name};
 use crate::engine::Role;
@@ -116,7 +117,9 @@ impl Offers<'_> {
         let request_tokens = traffic.quantile(0.99, |tokens| tokens.prompt + tokens.output);
         let mut found = Vec::new();
         for (hardware, profile) in engines {
-            match profile.limits().kv_tokens {
+            // A size that is only inferred rules nothing out.
+            let is_stated = profile.origins.kv_tokens == Origin::Stated;
+            match profile.limits().kv_tokens.filter(|_| is_stated) {
                 Some(kv_tokens) if f64::from(kv_tokens) < request_tokens => {
                     let model = model.to_owned();
                     gaps.push(Omission::KvCache { model, hardware, kv_tokens, request_tokens });

@@ -14,9 +14,14 @@ use crate::pipeline::{Allocation, Config, Goal, Queueing};
 const THROUGHPUT_UTILIZATION: f64 = 0.85;
 /// The last few percent of latency can cost most of the bill, and the SLO is missed either way.
 const LATENCY_GIVEN_UP: f64 = 1.1;
+/// Stands in for a limit that not even an idle language model meets: queueing may double its time.
+const TIMES_THE_FASTEST: f64 = 2.0;
 
 pub fn best_effort(problem: &Problem, budget: &mut Budget) -> Vec<Allocation> {
     let problem = &problem.extrapolating_where_nothing_is_covered();
+    if let Some(solution) = with_impossible_limits_eased(problem, budget) {
+        return solution.allocations;
+    }
     if let Some(allocations) = within_limits(&problem.with_goal(Goal::Cost), budget) {
         return allocations;
     }
@@ -30,6 +35,21 @@ pub fn best_effort(problem: &Problem, budget: &mut Budget) -> Vec<Allocation> {
         }
     }
     smallest(problem)
+}
+
+/// Sizing a language model for throughput would give up its other limits too, and by far.
+fn with_impossible_limits_eased(problem: &Problem, budget: &mut Budget) -> Option<Solution> {
+    if !problem.pipeline().has_a_language_model() {
+        return None;
+    }
+    let (mut slo, floors) = (problem.slo(), problem.least_latencies());
+    for (metric, limit_ms) in problem.slo().limits() {
+        let fastest_ms = metric.compose(&problem.pipeline().routes, &floors);
+        if fastest_ms > limit_ms {
+            slo = slo.with(metric, TIMES_THE_FASTEST * fastest_ms);
+        }
+    }
+    optimize(&problem.with_slo(slo).with_goal(Goal::Cost), budget)
 }
 
 /// Keeps every limit. Gives up latency first, and then load.

@@ -9,6 +9,9 @@ use crate::serving::Continuous;
 
 /// Lengths count as covered up to this many times outside the range that was run.
 const LENGTH_REACH: f64 = 2.0;
+/// Left-out errors, in percent, above those of nearly all published sweeps of one server.
+const POOR_TTFT_PCT: f64 = 40.0;
+const POOR_PCT: f64 = 15.0;
 
 /// A language-model stage of a plan.
 struct Pool<'a> {
@@ -34,8 +37,12 @@ pub fn is_covered(problem: &Problem, allocations: &[Allocation]) -> bool {
 pub fn reasons(problem: &Problem, allocations: &[Allocation]) -> Vec<Reason> {
     let mut reasons = Vec::new();
     for pool in pools(problem, allocations) {
-        let all =
-            [pool.evidence_binds(allocations), pool.lengths_not_covered(), pool.limits_assumed()];
+        let all = [
+            pool.evidence_binds(allocations),
+            pool.lengths_not_covered(),
+            pool.limits_assumed(),
+            pool.poor_fit(),
+        ];
         for reason in all.into_iter().flatten().map(Reason::Language) {
             // The two pools of a stage may share a profile.
             if !reasons.contains(&reason) {
@@ -112,6 +119,19 @@ impl Pool<'_> {
             model,
             limits,
         })
+    }
+
+    fn poor_fit(&self) -> Option<LanguageReason> {
+        let errors = self.server.model().profile.left_out_error_pct;
+        let all = [
+            ("TPOT", errors.tpot, POOR_PCT),
+            ("TTFT", errors.ttft, POOR_TTFT_PCT),
+            ("latency", errors.latency, POOR_PCT),
+        ];
+        let (figure, error_pct, _) =
+            all.into_iter().find(|(_, error, most)| *error > Some(*most))?;
+        let (stage, model) = (self.stage(), self.pool.config.model().to_owned());
+        Some(LanguageReason::PoorFit { stage, model, figure, error_pct: error_pct? })
     }
 
     /// A prefill pool is covered by a run that does next to nothing but prompts.

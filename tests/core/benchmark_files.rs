@@ -190,3 +190,15 @@ fn what_cannot_give_a_benchmark_is_refused_with_its_cause() {
         assert!(message.contains(cause), "{cause}: {message}");
     }
 }
+
+#[test]
+fn a_table_may_name_its_results_as_vllm_does_but_not_give_them_in_seconds() {
+    let read = |tpot: f64| {
+        let header =
+            "model,hardware,concurrency,prompt_tokens,output_tokens,median_tpot_ms,p99_e2el_ms";
+        trimtab::formats::records::benchmarks(&format!("{header}\nm,h,4,100,10,{tpot},900\n"))
+    };
+    let run = read(6.0).unwrap().records.remove(0);
+    assert_eq!((run.tpot_p50_ms, run.latency_p99_ms), (Some(6.0), Some(900.0)));
+    assert!(read(0.006).unwrap_err().to_string().contains("in seconds?"));
+}

@@ -100,6 +100,8 @@ fn an_overloaded_run_gives_its_throughput_and_not_its_waits() {
 fn a_prediction_says_whether_its_load_is_covered() {
     let (profile, heavy) = (fit(&sweep()[..2]), &sweep()[3]);
     assert_eq!((profile.predict(&sweep()[1]).1, profile.predict(heavy).1), (true, false));
+    let overloaded = at_rate(engine(1.0), [1000.0, 150.0], 40.0);
+    assert!(!fit(&[sweep(), vec![overloaded.clone()]].concat()).predict(&overloaded).1);
 }
 
 #[test]

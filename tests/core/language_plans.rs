@@ -11,7 +11,7 @@ use trimtab::pipeline::{Allocation, Estimates, Metric, Pipeline, PipelineSpec};
 use trimtab::planner::{self, Budget, Evaluation, Plan, Problem};
 
 use crate::engine_fit::at_rate;
-use crate::world::llm::{benchmarks, engine, figures, poisson, with_benchmarks};
+use crate::world::llm::{benchmarks, engine, figures, poisson, with_benchmarks, with_results};
 use crate::world::{between, catalog, gpu, model, pick, resolve, run, seeded};
 
 const CLIENTS: [u32; 4] = [1, 4, 16, 64];
@@ -268,6 +268,7 @@ fn phase_timings_seed_a_profile_that_is_marked_as_an_estimate() {
     let plan = planner::plan(&Problem::new(&resolve(spec, &catalog), 0.01));
     assert!((plan.tokens.ttft_ms.unwrap() / 235.0 - 1.0).abs() < 0.1, "{:?}", plan.tokens);
     assert!(reason(&plan, Code::Estimated).is_some() && !plan.stages[0].measured);
+    assert_eq!(plan.stages[0].engine.kv_utilization, None);
 }
 
 #[test]
@@ -358,5 +359,36 @@ fn a_benchmark_does_not_stop_a_hardware_from_borrowing_measurements() {
     assert_eq!(
         planner::plan(&Problem::new(&resolve(spec, &catalog), 10.0)).stages[0].hardware,
         "spot"
+    );
+}
+
+#[test]
+fn tails_that_come_from_unstated_lengths_are_not_taken_for_the_servers() {
+    let lengths = json!({"prompt_tokens": 1000, "output_tokens": {"mean": 150, "p99": 900}});
+    let lengths = serde_json::from_value(lengths).unwrap();
+    let as_if_fixed = |run: Benchmark| {
+        let served = poisson(engine(1.0), &lengths, run.rate_rps.unwrap(), 4000, 0);
+        with_results(Benchmark { length_spread: None, ..run }, &served, 1.0)
+    };
+    let runs = sweep(&[1.0, 4.0, 8.0]).into_iter().map(as_if_fixed).collect();
+    let plan = on_sweep(runs, json!({"latency_ms": 60_000}), 1.0);
+    assert!((1100.0..1600.0).contains(&plan.latency_ms.unwrap()), "{:?}", plan.latency_ms);
+}
+
+#[test]
+fn runs_that_contradict_each_other_are_named_in_the_plan() {
+    let slo = json!({"tpot_ms": 100});
+    let mut runs = sweep(&[1.0, 2.0, 4.0, 8.0]);
+    assert!(reason(&on_sweep(runs.clone(), slo.clone(), 1.0), Code::PoorFit).is_none());
+    runs.extend([1.5, 3.0].map(|rate_rps| at_rate(engine(2.5), [1000.0, 150.0], rate_rps)));
+    assert!(reason(&on_sweep(runs, slo, 1.0), Code::PoorFit).is_some());
+}
+
+#[test]
+fn one_impossible_limit_does_not_cost_the_best_effort_its_others() {
+    let slo = json!({"percentile": 95, "ttft_ms": 5, "tpot_ms": 12});
+    let plan = planner::plan(&problem(slo, json!([answer(&["small"], json!({}))]), 60.0));
+    assert!(
+        !plan.feasible && plan.tokens.tpot_ms <= Some(12.0) && plan.tokens.ttft_ms < Some(200.0)
     );
 }

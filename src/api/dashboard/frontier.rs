@@ -4,6 +4,7 @@ use maud::{Markup, html};
 
 use super::chart::{Axis, Chart, Point, steps};
 use super::layout::{figure, prose};
+use crate::pipeline::Metric;
 use crate::planner::Plan;
 
 const LISTED: usize = 8;
@@ -70,6 +71,14 @@ fn stage_lines(plan: &Plan) -> Vec<String> {
 }
 
 fn table(plans: &[Plan], best: &Plan) -> Markup {
+    let times: &[(Metric, &str)] = match best.tokens.tokens_per_s {
+        Some(_) => &[
+            (Metric::FirstToken, "TTFT "),
+            (Metric::PerToken, "TPOT "),
+            (Metric::EndToEnd, "Whole "),
+        ],
+        None => &[(Metric::EndToEnd, "")],
+    };
     html! {
         div.scroll { table {
             thead {
@@ -77,7 +86,7 @@ fn table(plans: &[Plan], best: &Plan) -> Markup {
                     th { "Plan" }
                     th.number { "Accuracy" }
                     th.number { "Cost" }
-                    th.number { "p" (best.percentile) ", ms" }
+                    @for (_, name) in times { th.number { (name) "p" (best.percentile) ", ms" } }
                 }
             }
             @for plan in plans.iter().step_by(plans.len().div_ceil(LISTED)) {
@@ -85,7 +94,7 @@ fn table(plans: &[Plan], best: &Plan) -> Markup {
                     td.small { @for line in stage_lines(plan) { div { (line) } } }
                     td.number { (figure(plan.accuracy)) }
                     td.number { (figure(plan.cost_per_hour)) }
-                    td.number { (figure(plan.latency_ms)) }
+                    @for (metric, _) in times { td.number { (figure(plan.time_ms(*metric))) } }
                 }
             }
         } }

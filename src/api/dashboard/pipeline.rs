@@ -26,6 +26,7 @@ const DRAWN_CHANGES: usize = 500;
 const LISTED_CHANGES: usize = 8;
 /// What a pipeline with no load is planned for, until the reader chooses.
 pub const FIRST_RATE_RPS: f64 = 100.0;
+const FIRST_LANGUAGE_RATE_RPS: f64 = 10.0;
 
 #[derive(Deserialize)]
 pub struct Choice {
@@ -49,7 +50,9 @@ pub async fn page(
         let changes: Vec<&Decision> = log.iter().map(|entry| &entry.decision).collect();
         let load_rps = decision.and_then(|decision| decision.rate_rps);
         load.extend(load_rps.map(|rps| (now, rps)));
-        let rate_rps = chosen_rps.or(load_rps.map(f64::ceil)).unwrap_or(FIRST_RATE_RPS);
+        let first_rps =
+            if pipeline.has_a_language_model() { FIRST_LANGUAGE_RATE_RPS } else { FIRST_RATE_RPS };
+        let rate_rps = chosen_rps.or(load_rps.map(f64::ceil)).unwrap_or(first_rps);
         // Plans on this page must agree with the decision beside them, if there can be one.
         let live = service.snapshot().resolved_for_decisions(&name);
         let deployed = match live {

@@ -37,6 +37,7 @@ pub enum Code {
     EvidenceBinds,
     LengthsNotCovered,
     LimitsAssumed,
+    PoorFit,
     Disaggregation,
     ScaledUp,
     ScaledDown,

@@ -24,6 +24,13 @@ pub enum LanguageReason {
         model: String,
         limits: Vec<(&'static str, Option<u32>)>,
     },
+    /// `figure` is the one whose left-out error is too high.
+    PoorFit {
+        stage: String,
+        model: String,
+        figure: &'static str,
+        error_pct: f64,
+    },
     /// `other` is the best plan if the stages were split, or if `is_split`, were not.
     Disaggregation {
         is_split: bool,
@@ -81,6 +88,14 @@ impl From<LanguageReason> for Explanation {
                     Vec::from_iter(each).join(", ")
                 );
                 Self::new(Code::LimitsAssumed, message).at(stage)
+            }
+            LanguageReason::PoorFit { stage, model, figure, error_pct } => {
+                let message = format!(
+                    "The benchmarks of `{model}` predict each other's {figure} only within \
+                     {error_pct:.0}%, so do not rely on these figures. Check that they are all of \
+                     one replica on one hardware, and that their limits and lengths are right."
+                );
+                Self::new(Code::PoorFit, message).at(stage)
             }
             LanguageReason::Disaggregation { is_split, other, chosen } => {
                 let with = if is_split { "Without" } else { "With" };

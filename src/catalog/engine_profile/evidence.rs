@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use super::coverage::{Footprint, MeanRequest};
 use super::rehearsal::Rehearsal;
-use super::trial::{Hypothesis, counted_times, is_overloaded};
+use super::trial::{Hypothesis, counted_times, is_overloaded, lengths_varied};
 use crate::catalog::{Benchmark, Load};
 use crate::engine::{Occupancy, Setup, Tokens};
 
@@ -37,7 +37,9 @@ pub struct Evidence {
     pub regime: Regime,
     /// The rate that it shows the replica to carry.
     pub rate_rps: f64,
-    /// Laid out as `Benchmark::times`.
+    pub lengths_varied: bool,
+    /// Both laid out as `Benchmark::times`. `measured` has only the figures that count.
+    pub measured: [[Option<f64>; 4]; 3],
     pub simulated: [[Option<f64>; 4]; 3],
     pub simulated_rps: f64,
     pub occupancy: Occupancy,
@@ -85,6 +87,8 @@ impl Evidence {
             setup,
             regime,
             rate_rps,
+            lengths_varied: lengths_varied(run),
+            measured: counted_times(run),
             simulated: results.times,
             simulated_rps: results.throughput_rps,
             occupancy: results.usage.occupancy(&setup.times, results.duration_ms),
@@ -95,9 +99,8 @@ impl Evidence {
     /// For TTFT, TPOT and latency, the share by which the first figure that counts is simulated
     /// too high.
     pub fn errors(&self) -> [Option<f64>; 3] {
-        let counted = counted_times(&self.run);
         std::array::from_fn(|metric| {
-            let mut pairs = self.simulated[metric].into_iter().zip(counted[metric]);
+            let mut pairs = self.simulated[metric].into_iter().zip(self.measured[metric]);
             pairs.find_map(|(simulated, measured)| Some(simulated? / measured? - 1.0))
         })
     }

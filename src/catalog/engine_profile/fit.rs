@@ -34,7 +34,8 @@ pub struct LeftOutError {
     pub latency: Option<f64>,
 }
 
-pub fn fit(runs: &[&Benchmark]) -> (Hypothesis, LeftOutError) {
+/// Timings of whole batches have no queue, so no limit can be inferred from them.
+pub fn fit(runs: &[&Benchmark], infers_limits: bool) -> (Hypothesis, LeftOutError) {
     let effort = (EFFORT / runs.len()).max(LEAST_EFFORT_EACH);
     let all = Vec::from_iter(runs.iter().map(|run| Trial::new(run, effort)));
     let start = Hypothesis {
@@ -47,9 +48,12 @@ pub fn fit(runs: &[&Benchmark]) -> (Hypothesis, LeftOutError) {
     // Light loads reach no limit, so a wrong guess at one cannot bend what they give.
     let light = lighter_half(&trials);
     let start = Scored::new(start, &light).descend(&light, rounds).hypothesis;
-    let guessed = limits::infer(Scored::new(start, &trials), runs, &trials, 0);
-    let mut best = guessed.descend(&trials, rounds);
-    if rounds > ROUNDS_FOR_A_GUESS {
+    let mut best = Scored::new(start, &trials);
+    if infers_limits {
+        best = limits::infer(best, runs, &trials, 0);
+    }
+    best = best.descend(&trials, rounds);
+    if infers_limits && rounds > ROUNDS_FOR_A_GUESS {
         let reconsidered = limits::infer(best.clone(), runs, &trials, ROUNDS_FOR_A_GUESS);
         if reconsidered.hypothesis != best.hypothesis {
             best = reconsidered.descend(&trials, rounds);

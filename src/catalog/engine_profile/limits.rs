@@ -41,6 +41,14 @@ pub struct Origins {
     pub kv_tokens: Origin,
 }
 
+impl Origins {
+    pub(super) const ASSUMED: Self = Self {
+        max_sequences: Origin::Assumed,
+        max_batch_tokens: Origin::Assumed,
+        kv_tokens: Origin::Assumed,
+    };
+}
+
 /// The value that most runs state, or of those the largest.
 fn usual(runs: &[&Benchmark], limit: impl Fn(&Benchmark) -> Option<u32>) -> Option<u32> {
     let mut values = Vec::from_iter(runs.iter().filter_map(|run| limit(run)));

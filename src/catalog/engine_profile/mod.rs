@@ -32,7 +32,7 @@ use super::profile::interpolate;
 use crate::base::numbers::{brief, mean};
 use crate::engine::{EngineLimits, StepTimes};
 use rehearsal::Rehearsal;
-use trial::Hypothesis;
+use trial::{Hypothesis, is_overloaded};
 
 /// The requests that a prediction simulates.
 const PREDICTION_EFFORT: usize = 20_000;
@@ -96,13 +96,17 @@ impl EngineProfile {
     }
 
     fn new(runs: &[&Benchmark], estimated: bool, fingerprint: u64, version: i64) -> Self {
-        let (hypothesis, left_out_error_pct) = fit::fit(runs);
+        let (hypothesis, left_out_error_pct) = fit::fit(runs, !estimated);
         let mut evidence = Vec::from_iter(runs.iter().map(|run| Evidence::new(run, &hypothesis)));
         evidence.sort_by(|a, b| a.rate_rps.total_cmp(&b.rate_rps));
         let footprints = evidence.iter().map(|run| run.footprint);
         Self {
             hypothesis,
-            origins: limits::origins(runs, hypothesis.limits),
+            origins: if estimated {
+                Origins::ASSUMED
+            } else {
+                limits::origins(runs, hypothesis.limits)
+            },
             left_out_error_pct,
             covered: footprints.fold(Footprint::default(), Footprint::max),
             power_w: by_fill(&evidence, |run| run.run.power_w.unwrap_or(0.0)),
@@ -156,7 +160,8 @@ impl EngineProfile {
             *field = time.map(brief);
         }
         predicted.throughput_rps = Some(brief(evidence.simulated_rps));
-        (predicted, self.covered.covers(&evidence.footprint))
+        let is_covered = self.covered.covers(&evidence.footprint) && !is_overloaded(&predicted);
+        (predicted, is_covered)
     }
 }
 

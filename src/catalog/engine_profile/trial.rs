@@ -15,6 +15,8 @@ const LONG_QUEUE_SHARE: f64 = 0.03;
 const SHORT_QUEUE: f64 = 3.0;
 /// A server that keeps up completes this share of the offered rate, or has only to drain.
 const KEEPING_UP: f64 = 0.95;
+/// Two tails and the longest output bound a latency, but for rounding and for the rarest requests.
+const UNEXPLAINED: f64 = 1.15;
 
 /// All that is fitted. The limits stand in for those that a benchmark does not state.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -48,8 +50,24 @@ pub fn is_overloaded(run: &Benchmark) -> bool {
     !kept_up && rate_rps * ttft_ms / 1000.0 > long_queue
 }
 
+/// Whether its slowest requests took longer than the lengths that it states can explain, as when a
+/// summary of real conversations gives only their means.
+pub fn lengths_varied(run: &Benchmark) -> bool {
+    let [ttft, tpot, latency] = run.times().map(|[_, _, p90, p99]| p99.or(p90));
+    let gaps = run.lengths().longest_output() - 1.0;
+    let explained_ms = ttft.zip(tpot).map(|(ttft_ms, tpot_ms)| ttft_ms + gaps * tpot_ms);
+    latency.zip(explained_ms).is_some_and(|(took_ms, most_ms)| took_ms > UNEXPLAINED * most_ms)
+}
+
+/// Where the lengths varied, the percentiles are more about them than about the server.
 pub fn counted_times(run: &Benchmark) -> [[Option<f64>; 4]; 3] {
-    if is_overloaded(run) { [[None; 4], run.times()[1], [None; 4]] } else { run.times() }
+    let times = match lengths_varied(run) {
+        true => {
+            run.times().map(|[mean, p50, ..]| [mean, p50.filter(|_| mean.is_none()), None, None])
+        }
+        false => run.times(),
+    };
+    if is_overloaded(run) { [[None; 4], times[1], [None; 4]] } else { times }
 }
 
 #[derive(Debug, Clone)]

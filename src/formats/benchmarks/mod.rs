@@ -63,6 +63,9 @@ fn read_file(text: &str, options: &Options) -> Result<Parsed<Benchmark>> {
 
 fn own_records(text: &str) -> Result<Parsed<Benchmark>> {
     match json::starts_as_json(text) {
+        true if text.trim_start().starts_with('{') => {
+            Err(Error::invalid("benchmarks in JSON are a list, so put one alone in `[` and `]`"))
+        }
         true => json::parse::<Vec<_>>(text).map(Parsed::from),
         false => records::benchmarks(text),
     }

@@ -228,7 +228,7 @@ impl<'a> Neighbour<'a> {
                 *statistics = [seen.mean_ms(metric), p50, p90, p99].map(Some);
             }
         }
-        let measured = self.run.run.times();
+        let measured = self.run.measured;
         let mut correction = |metric: usize, at: usize| {
             let lowest_ms = &mut lowest[metric][at];
             *lowest_ms = lowest_ms.min(measured[metric][at]?);
