@@ -71,13 +71,10 @@ fn stage_lines(plan: &Plan) -> Vec<String> {
 }
 
 fn table(plans: &[Plan], best: &Plan) -> Markup {
+    let whole = format!("p{}", best.percentile);
     let times: &[(Metric, &str)] = match best.tokens.tokens_per_s {
-        Some(_) => &[
-            (Metric::FirstToken, "TTFT "),
-            (Metric::PerToken, "TPOT "),
-            (Metric::EndToEnd, "Whole "),
-        ],
-        None => &[(Metric::EndToEnd, "")],
+        Some(_) => &[(Metric::FirstToken, "TTFT"), (Metric::PerToken, "TPOT")],
+        None => &[(Metric::EndToEnd, &whole)],
     };
     html! {
         div.scroll { table {
@@ -86,7 +83,7 @@ fn table(plans: &[Plan], best: &Plan) -> Markup {
                     th { "Plan" }
                     th.number { "Accuracy" }
                     th.number { "Cost" }
-                    @for (_, name) in times { th.number { (name) "p" (best.percentile) ", ms" } }
+                    @for (_, name) in times { th.number { (name) ", ms" } }
                 }
             }
             @for plan in plans.iter().step_by(plans.len().div_ceil(LISTED)) {
