@@ -96,10 +96,10 @@ async fn a_sharp_change_to_benchmarks_in_use_needs_replace() {
     let pipeline =
         json!({"slo": {"latency_ms": 900}, "stages": [{"name": "s", "variants": ["m"]}]});
     server.put("/v1/pipelines/p", pipeline).await.ok();
-    let in_seconds = csv(&[(1, 0.01)]);
-    server.post("/v1/benchmarks", &in_seconds).await.refused(409, "a token at concurrency 1");
+    let of_another_gpu = csv(&[(1, 2.0)]);
+    server.post("/v1/benchmarks", &of_another_gpu).await.refused(409, "a token at concurrency 1");
     server.delete("/v1/benchmarks?model=m").await.refused(409, "`p`");
-    server.post("/v1/benchmarks?replace=true", &in_seconds).await.ok();
+    server.post("/v1/benchmarks?replace=true", &of_another_gpu).await.ok();
 }
 
 #[tokio::test]
