@@ -60,8 +60,7 @@ pub async fn predict_benchmarks(
 fn predict(catalog: &Catalog, row: &Benchmark) -> Result<PredictedBenchmark> {
     row.validate_setting()?;
     let Benchmark { model, hardware, .. } = row;
-    let Some((_, engine)) = catalog.engines_to_plan_with(model, |name| name == hardware).pop()
-    else {
+    let Some(engine) = catalog.engine_to_plan_with(model, hardware) else {
         return Err(Error::invalid(format!(
             "`{model}` on `{hardware}` has no benchmark to predict from"
         )));

@@ -124,9 +124,8 @@ pub async fn get_profile(
     if engine.is_none() && series.profile.is_none() && key.input.is_none() {
         // Seeding one from phase timings is a fit.
         let (catalog, key) = (Arc::clone(&catalog), key.clone());
-        let seed =
-            move || Ok(catalog.engines_to_plan_with(&key.model, |name| name == key.hardware).pop());
-        engine = app.executor.run(Lane::Solves, seed).await?.map(|(_, engine)| engine);
+        let seed = move || Ok(catalog.engine_to_plan_with(&key.model, &key.hardware));
+        engine = app.executor.run(Lane::Solves, seed).await?;
     }
     let Some(mut view) = ProfileView::new(&key, series.profile.as_deref(), engine.as_deref())
     else {

@@ -60,6 +60,14 @@ impl std::fmt::Display for BenchmarkSetting {
     }
 }
 
+impl Benchmark {
+    /// What was run and found, as JSON, without the upload and file that brought it.
+    pub(super) fn content(&self) -> Vec<u8> {
+        let found = Self { file: None, upload: None, ..self.clone() };
+        serde_json::to_vec(&found).expect("a benchmark has only string keys")
+    }
+}
+
 impl Run for Benchmark {
     const KIND: &'static str = "benchmark";
     type Setting = BenchmarkSetting;
@@ -124,8 +132,7 @@ impl Run for Benchmark {
 
     fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        let found = Self { file: None, upload: None, ..self.clone() };
-        serde_json::to_vec(&found).expect("a benchmark has only string keys").hash(&mut hasher);
+        self.content().hash(&mut hasher);
         hasher.finish()
     }
 

@@ -73,6 +73,12 @@ impl Catalog {
         all
     }
 
+    /// The engine that a plan would use for `model` on `hardware`.
+    pub fn engine_to_plan_with(&self, model: &str, hardware: &str) -> Option<Arc<EngineProfile>> {
+        let (_, engine) = self.engines_to_plan_with(model, |name| name == hardware).pop()?;
+        Some(engine)
+    }
+
     /// The model's engine on each hardware: from benchmarks, or else seeded from phase timings.
     pub fn engines_to_plan_with(
         &self,

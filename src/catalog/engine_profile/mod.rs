@@ -38,7 +38,7 @@ use trial::{Hypothesis, is_overloaded};
 const PREDICTION_EFFORT: usize = 20_000;
 /// Power is averaged over runs whose steps were as full, to a tenth.
 const FILL_STEPS: u32 = 10;
-/// A series is rebuilt whenever its model gets an upload, and most of its fits stay the same.
+/// The same runs come again: with each plan from a seed, and in an upload after its dry run.
 static FITS: LazyLock<Cache<u64, Arc<EngineProfile>, Bytes>> =
     LazyLock::new(|| Cache::with_weighter(1024, 32 << 20, Bytes));
 
@@ -80,10 +80,7 @@ impl EngineProfile {
         estimated: bool,
     ) -> Option<Arc<Self>> {
         // In an order of their own, so that the fit does not depend on how they were uploaded.
-        let setting = |run: &Benchmark| {
-            serde_json::to_string(&Benchmark { upload: None, file: None, ..run.clone() }).ok()
-        };
-        let mut runs = Vec::from_iter(runs.map(|run| (setting(run), run)));
+        let mut runs = Vec::from_iter(runs.map(|run| (run.content(), run)));
         runs.sort_by(|a, b| a.0.cmp(&b.0));
         let mut hasher = DefaultHasher::new();
         runs.iter().for_each(|run| (&run.0, estimated).hash(&mut hasher));

@@ -12,7 +12,7 @@ use crate::base::numbers::{mean, quantile};
 use crate::engine::{Clients, Engine, Occupancy, Served, Setup, Tokens, least_loaded};
 
 /// A queue at a utilisation u takes about 1 / (1 - u)^2 requests to forget its past. So many times
-/// that leave about 4% of noise in a p99. With a fixed 24,000 requests it was 17% at u = 0.88.
+/// that leave about 4% of noise in a p99. A fixed 24,000 requests leave 17% at u = 0.88.
 const RELAXATIONS: f64 = 3_000.0;
 const LEAST_REQUESTS: f64 = 16_000.0;
 /// Past this the noise grows, but it stays worth about 1% of the rate.

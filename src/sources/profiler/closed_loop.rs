@@ -15,6 +15,7 @@ use rand::SeedableRng;
 
 use crate::base::numbers::{brief, mean, median, quantile};
 use crate::catalog::Benchmark;
+use crate::catalog::engine_profile::QUANTILES;
 use crate::clients::openai::{Completion, OpenAiServer};
 use crate::engine::Tokens;
 use crate::simulator::Random;
@@ -119,8 +120,7 @@ fn with_results(mut run: Benchmark, completions: &[Completion], duration: Durati
     ];
     for ([average, p50, p90, p99], mut times_ms) in run.times_mut().into_iter().zip(times_ms) {
         *average = mean(times_ms.iter().copied()).map(brief);
-        [*p50, *p90, *p99] =
-            [0.5, 0.9, 0.99].map(|share| quantile(&mut times_ms, share).map(brief));
+        [*p50, *p90, *p99] = QUANTILES.map(|share| quantile(&mut times_ms, share).map(brief));
     }
     run.throughput_rps = Some(brief(completions.len() as f64 / duration.as_secs_f64()));
     run
