@@ -1,6 +1,8 @@
 """Made-up inputs of any size."""
 
+import math
 import random
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from harness import REPOSITORY, Service
@@ -29,6 +31,19 @@ def add_pipelines(service: Service, count: int) -> None:
     service.send("POST", "/v1/apply", {"pipelines": [pipeline(f"p{at}") for at in numbers]})
     for at in numbers:
         service.send("POST", f"/v1/pipelines/p{at}/observations", {"rate_rps": 200 + at % 1000})
+
+
+def add_history(service: Service, count: int) -> None:
+    """A week of minutes for each pipeline: a daily swell, noise, and a job every hour."""
+    draw, start = random.Random(0), (datetime.now(UTC) - timedelta(days=7)).isoformat()
+    week = [
+        (1 + 0.3 * math.sin(minute / 229) + (minute % 60 < 4)) * draw.uniform(0.95, 1.05)
+        for minute in range(7 * 1440)
+    ]
+    for at in range(1, count + 1):
+        rates = [round(share * (200 + at % 1000)) for share in week]
+        body = {"start": start, "step_s": 60, "rates_rps": rates}
+        service.send("POST", f"/v1/pipelines/p{at}/history", body)
 
 
 def measurements(rows: int, seed: int = 0, sizes: int = 10) -> str:

@@ -4,8 +4,8 @@ import re
 import statistics
 import time
 
-from harness import CLIENTS, Service, output, serve
-from inputs import add_pipelines, pipeline
+from harness import CLIENTS, Service, output, seconds, serve
+from inputs import add_history, add_pipelines, pipeline
 
 RUN_S = 10
 # Both kinds of read build each request anew, so that the client costs the same.
@@ -50,7 +50,8 @@ def compare(service: Service, count: int) -> None:
 def throughput(count: int) -> None:
     with serve() as service:
         add_pipelines(service, count)
-        print(f"{count} pipelines")
+        upload_s = seconds(lambda: add_history(service, count))
+        print(f"{count} pipelines; a week of history takes {1000 * upload_s / count:.0f} ms each")
         compare(service, count)
         before_s = service.cpu_seconds()
         time.sleep(RUN_S)
@@ -73,6 +74,7 @@ def soak(count: int, minutes: int) -> None:
     paced = OBSERVE.format(count=count) + f"delay = function() return {2000 * CLIENTS // count} end"
     with serve() as service:
         add_pipelines(service, count)
+        add_history(service, count)
         sizes_mb = []
         for minute in range(1, minutes + 1):
             rate = service.per_second(paced, 59)

@@ -3,6 +3,7 @@
 
 mod benchmark_files;
 mod data;
+mod days;
 mod fits;
 mod llm;
 mod real_gpu;
@@ -34,7 +35,9 @@ enum Part {
     Llm,
     Solver,
     Replays,
-    Variations,
+    Days,
+    LlmDays,
+    Tuning,
     Refit,
 }
 
@@ -51,7 +54,10 @@ struct Arguments {
     /// How many pipelines of each kind `steady`, `wide` and `llm` draw
     #[arg(long, default_value_t = 300)]
     cases: u64,
-    /// For the requests that `replays` draws
+    /// A change to the controller's tuning, like aim=0.6. Only the loads for tuning are then run
+    #[arg(long)]
+    set: Vec<String>,
+    /// For the requests that `replays` and `days` draw
     #[arg(long, default_value_t = 0)]
     seed: u64,
     /// Passed by `cargo bench`, and not by `cargo test`
@@ -73,8 +79,22 @@ fn verdict(target: &str, met: bool) -> bool {
     met
 }
 
+/// A cost fails the run only if it is over its target by more than 4%.
+fn cost_verdict(what: &str, cost: f64, target: f64) -> bool {
+    let is_near = cost <= 1.04 * target;
+    let word = if cost <= target {
+        "met"
+    } else if is_near {
+        "not reached"
+    } else {
+        "MISSED"
+    };
+    println!("{word}: a cost of {target} {what}: {cost:.3}\n");
+    is_near
+}
+
 fn main() -> ExitCode {
-    let Arguments { parts, data, python, cases, seed, bench } = Arguments::parse();
+    let Arguments { parts, data, python, cases, set, seed, bench } = Arguments::parse();
     let parts = if parts.is_empty() && bench { Part::value_variants() } else { &parts };
     let run = |part: &&Part| match part {
         Part::BenchmarkFiles => data.as_deref().is_none_or(benchmark_files::run),
@@ -84,8 +104,10 @@ fn main() -> ExitCode {
         Part::Refit => refit::run(),
         Part::RealGpu => data.as_deref().is_none_or(real_gpu::run),
         Part::Llm => llm::run(data.as_deref(), cases),
-        Part::Replays => replays::run(data.as_deref(), seed),
-        Part::Variations => replays::run_variations(data.as_deref()),
+        Part::Replays => replays::run(data.as_deref(), seed, days::tuning::changed(&set)),
+        Part::Days => days::run(data.as_deref(), seed, &set),
+        Part::LlmDays => days::language_models::run(data.as_deref(), seed, &set),
+        Part::Tuning => days::tuning::run(data.as_deref(), seed, &set),
         Part::Solver => solver::run(data.as_deref(), python.as_deref()),
     };
     let met = parts.iter().filter(run).count();

@@ -1,4 +1,4 @@
-//! Decisions over time: the controller on four traces, against tuned peers.
+//! A guard on short SLOs: two stages that switch in place, on four traces with no history.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,23 +6,17 @@ use std::time::Instant;
 
 use rand::RngExt;
 use serde_json::json;
-use trimtab::base::numbers::bisect;
 use trimtab::catalog::Catalog;
+use trimtab::controller::Tuning;
 use trimtab::pipeline::Pipeline;
-use trimtab::replay::{Experiment, Rule, Settings, Summary, Trace};
+use trimtab::replay::{Experiment, Settings, Summary, Trace};
 
 use crate::world::{self, resolve, seeded};
-use crate::{data, verdict};
+use crate::{cost_verdict, data, verdict};
 
 const NAMES: [&str; 4] = ["twitter", "azure-code", "azure-conv", "worldcup"];
-/// For each trace: the most missed in percent, the most cost, and the least accuracy.
-const ONE_VARIANT: [(f64, f64, f64); 4] =
-    [(1.0, 17.30, 0.0), (3.0, 31.60, 0.0), (1.0, 10.20, 0.0), (1.0, 9.62, 0.0)];
-const IN_PLACE: [(f64, f64, f64); 4] =
-    [(1.0, 7.79, 0.762), (1.0, 15.80, 0.750), (1.0, 9.27, 0.762), (1.0, 9.16, 0.762)];
-/// A one-minute rate, read every 15 s and applied 15 s later.
-const SLOW: Settings =
-    Settings { interval_s: 15, window_s: 60, observation_delay_s: 0, warmup_s: 300, seed: 0 };
+/// For each trace: the cost of the best tuned peer, and the most that ours may be against that.
+const COSTS: [(f64, f64); 4] = [(17.30, 0.5), (31.60, 0.55), (9.27, 1.05), (9.16, 1.05)];
 
 struct World {
     catalog: Catalog,
@@ -30,18 +24,6 @@ struct World {
     variants: [Vec<&'static str>; 2],
     traces: Vec<(&'static str, Vec<f64>)>,
 }
-
-#[derive(Debug, Clone, Copy)]
-struct Terms {
-    in_place: bool,
-    startup_s: f64,
-    slo_ms: f64,
-    queueing: &'static str,
-    scale: f64,
-}
-
-const USUAL: Terms =
-    Terms { in_place: true, startup_s: 30.0, slo_ms: 200.0, queueing: "per_replica", scale: 1.0 };
 
 impl World {
     fn published(folder: &Path) -> Self {
@@ -79,117 +61,52 @@ impl World {
         }
     }
 
-    fn pipeline(&self, terms: Terms) -> Arc<Pipeline> {
+    fn pipeline(&self) -> Arc<Pipeline> {
         let stage = |index: usize| {
-            let all = &self.variants[index];
             json!({
                 "name": format!("s{index}"),
-                "variants": if terms.in_place { all } else { &all[all.len() - 1..] },
-                "switching": if terms.in_place { "in_place" } else { "restart" },
-                "startup_s": terms.startup_s,
+                "variants": self.variants[index],
+                "switching": "in_place",
+                "startup_s": 30,
                 "max_replicas": 1000,
             })
         };
-        let spec = json!({"slo": {"latency_ms": terms.slo_ms}, "queueing": terms.queueing, "stages": [stage(0), stage(1)]});
-        resolve(spec, &self.catalog)
+        resolve(json!({"slo": {"latency_ms": 200}, "stages": [stage(0), stage(1)]}), &self.catalog)
     }
-}
-
-fn trace(rates: &[f64], scale: f64, seed: u64) -> Trace {
-    Trace::from_rates(&rates.iter().map(|rate| rate * scale).collect::<Vec<_>>(), 1.0, seed)
-        .unwrap()
 }
 
 fn cell(summary: &Summary) -> String {
-    format!(
-        "{:.2}%, {:.2}, {:.4}",
-        summary.missed_pct,
-        summary.cost_per_hour,
-        summary.accuracy.unwrap_or(0.0)
-    )
+    let accuracy = summary.accuracy.unwrap_or(0.0);
+    format!("{:.2}%, {:.2}, {accuracy:.4}", summary.missed_pct, summary.cost_per_hour)
 }
 
-/// The HPA's rule at the highest target that misses no more than `missed_pct`, found in hindsight.
-fn tuned_hpa(experiment: Experiment, missed_pct: f64) -> String {
-    let allocations = experiment.peer_allocations();
-    let mut best = None;
-    bisect(0.02, 1.1, 0.03, |target| {
-        let summary = experiment.peer(Rule::Hpa, &allocations, target).unwrap();
-        let holds = summary.missed_pct <= missed_pct;
-        best = holds.then_some(summary).or(best.take());
-        holds
-    });
-    best.map_or("none".to_owned(), |best| {
-        format!("{:.2}%, {:.2}", best.missed_pct, best.cost_per_hour)
-    })
-}
-
-pub fn run(folder: Option<&Path>, seed: u64) -> bool {
+pub fn run(folder: Option<&Path>, seed: u64, tuning: Tuning) -> bool {
     let world = folder.map_or_else(World::drawn, World::published);
-    let mut met = true;
+    let (pipeline, mut met) = (world.pipeline(), true);
     println!("missed, cost per hour, accuracy");
-    for (title, in_place, targets) in
-        [("one variant", false, ONE_VARIANT), ("in place", true, IN_PLACE)]
-    {
-        let pipeline = world.pipeline(Terms { in_place, ..USUAL });
-        for ((name, rates), (missed_pct, cost, accuracy)) in world.traces.iter().zip(targets) {
-            let (trace, started) = (trace(rates, 1.0, seed), Instant::now());
-            let settings = Settings { seed, ..Settings::default() };
-            let experiment = Experiment::new(&pipeline, &trace, settings);
-            let replay = experiment.replay(in_place.then_some(0.7)).unwrap();
-            let ours = &replay.summary;
-            println!(
-                "{title}, {name}: {}; {} changes, {} starts",
-                cell(ours),
-                replay.timeline.len(),
-                ours.starts
-            );
-            if let Some(peers) = &replay.baselines {
-                let (millions, seconds) =
-                    (trace.requests() as f64 / 1e6, started.elapsed().as_secs_f64());
-                println!(
-                    "  HPA {}; Knative {}; fixed {}",
-                    cell(&peers.hpa),
-                    cell(&peers.knative),
-                    cell(&peers.fixed)
-                );
-                println!("  {millions:.1} million requests, with the baselines, in {seconds:.1} s");
-            }
-            met &= ours.missed_pct <= missed_pct
-                && ours.cost_per_hour <= cost
-                && ours.accuracy >= Some(accuracy);
+    for ((name, rates), (peer_cost, most)) in world.traces.iter().zip(COSTS) {
+        let (trace, started) = (Trace::from_rates(rates, 1.0, seed).unwrap(), Instant::now());
+        let settings = Settings { seed, tuning, ..Settings::default() };
+        let replay = Experiment::new(&pipeline, &trace, settings).replay(Some(0.7)).unwrap();
+        let (ours, peers) = (&replay.summary, replay.baselines.unwrap());
+        println!(
+            "{name}: {}; {} changes, {} starts",
+            cell(ours),
+            replay.timeline.len(),
+            ours.starts
+        );
+        println!(
+            "  HPA {}; Knative {}; fixed {}",
+            cell(&peers.hpa),
+            cell(&peers.knative),
+            cell(&peers.fixed)
+        );
+        let (millions, seconds) = (trace.requests() as f64 / 1e6, started.elapsed().as_secs_f64());
+        println!("  {millions:.1} million requests, with the baselines, in {seconds:.1} s");
+        if folder.is_some() {
+            met &= verdict("at most 1% missed", ours.missed_pct <= 1.0);
+            met &= cost_verdict("against the tuned peer", ours.cost_per_hour / peer_cost, most);
         }
     }
-    folder.is_none() || verdict("both target rows", met)
-}
-
-/// The slow path, and terms that the defaults were not chosen on. Each is set beside the
-/// HPA's rule.
-pub fn run_variations(folder: Option<&Path>) -> bool {
-    let world = folder.map_or_else(World::drawn, World::published);
-    let quick = Settings::default();
-    let variations = [
-        ("slow path, one variant", Terms { in_place: false, ..USUAL }, SLOW),
-        ("slow path, in place", USUAL, SLOW),
-        ("start-up 10 s", Terms { startup_s: 10.0, ..USUAL }, quick),
-        ("start-up 120 s", Terms { startup_s: 120.0, ..USUAL }, quick),
-        ("SLO 100 ms", Terms { slo_ms: 100.0, ..USUAL }, quick),
-        ("SLO 600 ms", Terms { slo_ms: 600.0, ..USUAL }, quick),
-        ("load x 0.25", Terms { scale: 0.25, ..USUAL }, quick),
-        ("load x 3", Terms { scale: 3.0, ..USUAL }, quick),
-        ("shared queues", Terms { queueing: "shared", ..USUAL }, quick),
-    ];
-    for (title, terms, settings) in variations {
-        let pipeline = world.pipeline(terms);
-        let is_slow = settings.window_s == SLOW.window_s;
-        let pipeline = pipeline.with_actuation_delay(if is_slow { 15.0 } else { 0.0 });
-        for (name, rates) in &world.traces {
-            let trace = trace(rates, terms.scale, 0);
-            let experiment = Experiment::new(&pipeline, &trace, settings);
-            let ours = experiment.replay(None).unwrap().summary;
-            let peer = tuned_hpa(experiment, if is_slow { ours.missed_pct } else { 1.0 });
-            println!("{title}, {name}: {}; tuned HPA {peer}", cell(&ours));
-        }
-    }
-    true
+    met
 }

@@ -15,7 +15,8 @@ use super::problem::Answer;
 use super::respond::{Page, Pages, Tagged};
 use crate::base::bounds::check_range;
 use crate::base::error::{Error, Kind, Result};
-use crate::controller::{Decision, Event, Observation, Override};
+use crate::controller::{Decision, Event, Observation, Override, PoolFilter};
+use crate::engine::Role;
 use crate::pipeline::StageSpec;
 use crate::planner::Pin;
 use crate::service::LogEntry;
@@ -81,20 +82,32 @@ pub struct Deployment {
     model: Option<String>,
     /// Only the replicas on this hardware.
     hardware: Option<String>,
+    /// Only this pool of a disaggregated stage.
+    #[param(inline)]
+    role: Option<Role>,
 }
 
 impl Deployment {
-    /// The model and the hardware that are meant.
-    fn within<'a>(&'a self, stage: &'a StageSpec) -> Result<(Option<&'a str>, Option<&'a str>)> {
+    /// The pools that are meant.
+    fn within<'a>(&'a self, stage: &'a StageSpec) -> Result<PoolFilter<'a>> {
         let Some(name) = &self.deployment else {
-            return Ok((self.model.as_deref(), self.hardware.as_deref()));
+            if self.role.is_some() && !stage.disaggregate {
+                return Err(Error::field("role", "needs a stage that is disaggregated"));
+            }
+            return Ok(PoolFilter {
+                model: self.model.as_deref(),
+                hardware: self.hardware.as_deref(),
+                role: self.role,
+            });
         };
-        if self.model.is_some() || self.hardware.is_some() {
-            return Err(Error::field("deployment", "cannot be given beside `model` or `hardware`"));
+        if self.model.is_some() || self.hardware.is_some() || self.role.is_some() {
+            return Err(Error::field(
+                "deployment",
+                "cannot be given beside `model`, `hardware` or `role`",
+            ));
         }
         let target = stage.targets.iter().find(|target| target.name() == name);
-        let target = target.ok_or_else(|| Error::not_found("target", name))?;
-        Ok((Some(target.first_variant(stage)), Some(&target.hardware)))
+        Ok(PoolFilter::of_target(stage, target.ok_or_else(|| Error::not_found("target", name))?))
     }
 }
 
@@ -131,7 +144,7 @@ pub async fn get_replicas(
     let spec = spec.ok_or_else(|| Error::not_found("stage", &stage))?;
     let status = app.status(&name)?;
     let stale = status.is_stale().then_some(true);
-    let (model, hardware) = match wanted.within(spec) {
+    let filter = match wanted.within(spec) {
         Err(error) if error.kind == Kind::NotFound => {
             let deployment = wanted.deployment.as_deref().unwrap_or_default();
             let pipeline = &snapshot.entry(&name)?.spec;
@@ -144,7 +157,8 @@ pub async fn get_replicas(
         }
         outcome => outcome?,
     };
-    let replicas = status.advice().and_then(|decision| decision.replicas(spec, model, hardware));
+    let PoolFilter { model, hardware, .. } = filter;
+    let replicas = status.advice().and_then(|decision| decision.replicas(spec, filter));
     if wanted.deployment.is_none()
         && (model.is_some() || hardware.is_some())
         && !matches!(replicas, Ok(1..))
@@ -186,7 +200,9 @@ pub struct OverrideRequest {
 
 /// Override decisions for a time
 ///
-/// The pins bind until the override expires, even with no data. The pipeline's `limits` and each
+/// The pins bind until the override expires, even with no data, and what they leave out stays as it
+/// runs. `min_replicas` is a floor, and fixes nothing else.
+/// The pipeline's `limits` and each
 /// stage's `max_replicas` still hold.
 #[utoipa::path(
     put, path = "/v1/pipelines/{name}/override", tag = "decisions", request_body = OverrideRequest,

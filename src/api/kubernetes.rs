@@ -88,7 +88,7 @@ fn check_ready(snapshot: &Snapshot, pipeline: &PipelineSpec, status: &Status) ->
     }
     let decision = status.advice()?;
     for stage in &pipeline.stages {
-        decision.replicas(stage, None, None)?;
+        decision.replicas(stage, Default::default())?;
         if !status.committed.state.knows_pods_of(&stage.name) {
             return Err(Error::conflict(format!(
                 "the pods of stage `{}` have not been seen; the pipeline's /queries says why",

@@ -14,7 +14,7 @@ use prometheus_client::registry::Registry;
 use super::App;
 use super::problem::Answer;
 use crate::base::reason::Code;
-use crate::controller::{Decision, RemovedTarget};
+use crate::controller::{Decision, HealthState, RemovedTarget};
 use crate::pipeline::PipelineSpec;
 use crate::service::{Lane, Service, Status};
 use crate::snapshot::Snapshot;
@@ -85,7 +85,7 @@ fn if_running(pipeline: &PipelineSpec, status: &Status, holds: bool) -> Option<f
     (status.committed.is_live() || pipeline.queries.is_some()).then_some(f64::from(holds))
 }
 
-const BY_PIPELINE: [(&str, &str, Figure); 6] = [
+const BY_PIPELINE: [(&str, &str, Figure); 9] = [
     ("rate_rps", "The load, smoothed", |_, status| decision(status)?.rate_rps),
     ("cost_per_hour", "What the decision costs", |_, status| Some(decision(status)?.cost_per_hour)),
     ("load_stale", "1 while the sizes are only being held", |pipeline, status| {
@@ -96,6 +96,15 @@ const BY_PIPELINE: [(&str, &str, Figure); 6] = [
     }),
     ("infeasible", "1 while nothing within the limits holds the SLO", |_, status| {
         Some(f64::from(decision(status)?.has_reason(Code::Infeasible)))
+    }),
+    ("ready_capacity_rps", "The most that the ready replicas carry within the SLO", |_, status| {
+        status.health()?.ready_capacity_rps
+    }),
+    ("allowance_left", "The share of the allowance of misses that is left", |_, status| {
+        status.health()?.allowance_left
+    }),
+    ("check_failed", "1 while new decisions fail their check", |_, status| {
+        Some(f64::from(decision(status)?.has_reason(Code::CheckFailed)))
     }),
     ("advice_not_applied", "1 while what runs differs from the decision", |_, status| {
         decision(status).map(|_| f64::from(status.committed.state.differs_from_advice()))
@@ -126,6 +135,15 @@ impl Collector for Decisions {
                 sample(&mut family, &[("pipeline", &pipeline.name)], figure(pipeline, status))?;
             }
         }
+        let help = "1 for the state that the SLO is in, by what really runs";
+        let mut family = encoder.encode_descriptor("health", help, None, MetricType::Gauge)?;
+        for (pipeline, status) in &self.pipelines {
+            let present = status.health().map(|health| health.state);
+            for (state, name) in HealthState::ALL {
+                let labels = [("pipeline", pipeline.name.as_str()), ("state", name)];
+                sample(&mut family, &labels, present.map(|present| f64::from(present == state)))?;
+            }
+        }
         let help = "The replicas that a stage should run, in all";
         let mut family =
             encoder.encode_descriptor("stage_replicas", help, None, MetricType::Gauge)?;
@@ -135,7 +153,7 @@ impl Collector for Decisions {
                 sample(
                     &mut family,
                     &labels,
-                    decision.replicas(stage, None, None).ok().map(f64::from),
+                    decision.replicas(stage, Default::default()).ok().map(f64::from),
                 )?;
             }
         }

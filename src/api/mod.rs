@@ -12,6 +12,7 @@ mod estimates;
 mod extract;
 mod hardware;
 mod health;
+mod history;
 mod kernels;
 mod kubernetes;
 mod measurements;
@@ -56,6 +57,7 @@ fn route_table() -> OpenApiRouter<App> {
             decisions::put_override,
             decisions::delete_override
         ))
+        .routes(routes!(history::list_history, history::add_history, history::forget_history))
         .routes(routes!(replays::replay))
         .routes(routes!(kubernetes::keda_manifests))
         .routes(routes!(kubernetes::try_queries))

@@ -2,15 +2,16 @@
 
 use axum::Json;
 use axum::extract::{Path, State};
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::App;
 use super::extract::{File, Params};
 use super::problem::Answer;
-use crate::base::bounds::{check_count, check_range};
+use crate::base::bounds::{check_count, check_moment, check_range};
 use crate::base::cancel::Cancel;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::formats::json;
 use crate::formats::trace::{self, RowsAre, TraceReading};
 use crate::pipeline::Pipeline;
@@ -44,11 +45,17 @@ pub struct ReplayRequest {
     window_s: Option<u32>,
     /// How old a rate is when it arrives.
     observation_delay_s: Option<u32>,
-    /// How long a decision takes to be acted on: by default the pipeline's own figure.
+    /// How long a replica count takes to be acted on: by default the pipeline's own figure.
     actuation_delay_s: Option<f64>,
+    /// How long callers take to follow a switch: by default the pipeline's own figure.
+    routing_delay_s: Option<f64>,
+    /// When the trace begins, for the `schedule`: by default its first date, or else 1970.
+    start: Option<DateTime<Utc>>,
     /// The time at the start that is not scored: by default 300 s, or none if no load follows.
+    /// Only its last hour is simulated, and the rest is history.
     warmup_s: Option<u32>,
-    /// Whether to run the HPA's rule, Knative's rule and a fixed size too. By default, yes.
+    /// Whether to run the HPA's rule, Knative's rule and a fixed size too, and with a language
+    /// model KEDA and Dynamo's rule. By default, yes.
     baselines: Option<bool>,
     /// The utilisation that the HPA's and Knative's rules aim at: by default 0.7.
     baseline_target: Option<f64>,
@@ -72,6 +79,8 @@ impl ReplayRequest {
             window_s: self.window_s.or(query.window_s),
             observation_delay_s: self.observation_delay_s.or(query.observation_delay_s),
             actuation_delay_s: self.actuation_delay_s.or(query.actuation_delay_s),
+            routing_delay_s: self.routing_delay_s.or(query.routing_delay_s),
+            start: self.start.or(query.start),
             warmup_s: self.warmup_s.or(query.warmup_s),
             baselines: self.baselines.or(query.baselines),
             baseline_target: self.baseline_target.or(query.baseline_target),
@@ -80,21 +89,22 @@ impl ReplayRequest {
         }
     }
 
-    fn trace_options(&self) -> trace::Options<'_> {
-        let (series, seed) = (self.series.as_deref(), self.seed.unwrap_or(0));
-        trace::Options { step_s: self.step_s, rows_are: self.rows_are, series, seed }
+    fn trace_options(&self, pipeline: &Pipeline) -> trace::Options<'_> {
+        trace::Options {
+            step_s: self.step_s,
+            rows_are: self.rows_are,
+            series: self.series.as_deref(),
+            seed: self.seed.unwrap_or(0),
+            wants_lengths: pipeline.has_a_language_model(),
+            keeps_gaps: false,
+        }
     }
 
-    fn own_trace(&self) -> Result<(Trace, TraceReading)> {
-        if self.rows_are.is_some() || self.series.is_some() {
-            return Err(Error::invalid("`rows_are` and `series` apply only to a file"));
-        }
-        let options = self.trace_options();
-        match (&self.requests, &self.rates_rps) {
-            (Some(counts), None) => trace::of_list("requests", counts, RowsAre::Counts, options),
-            (None, Some(rates)) => trace::of_list("rates_rps", rates, RowsAre::Rates, options),
-            _ => Err(Error::field("requests", "or else `rates_rps` is required")),
-        }
+    fn own_trace(&self, pipeline: &Pipeline) -> Result<(Trace, TraceReading)> {
+        let options = self.trace_options(pipeline);
+        let (load, reading) =
+            trace::load_of_lists(self.requests.as_deref(), self.rates_rps.as_deref(), options)?;
+        load.into_trace(reading, options.seed)
     }
 
     fn run(&self, pipeline: &Pipeline, trace: &Trace, cancel: &Cancel) -> Result<Replay> {
@@ -116,11 +126,14 @@ impl ReplayRequest {
             )?,
             warmup_s: self.warmup_s.map_or(usual.warmup_s, |given| given as usize),
             seed: self.seed.unwrap_or(0),
+            ..usual
         };
         check_range("actuation_delay_s", self.actuation_delay_s, 0.0..=3600.0)?;
         check_range("baseline_target", self.baseline_target, 0.01..=2.0)?;
         let delay_s = self.actuation_delay_s.unwrap_or(pipeline.actuation.delay_s);
-        let pipeline = &pipeline.with_actuation_delay(delay_s);
+        check_range("routing_delay_s", self.routing_delay_s, 0.0..=3600.0)?;
+        let routing_delay_s = self.routing_delay_s.unwrap_or(pipeline.actuation.routing_delay_s);
+        let pipeline = &pipeline.with_delays(delay_s, routing_delay_s);
         let target = (self.baselines != Some(false))
             .then(|| self.baseline_target.unwrap_or(USUAL_BASELINE_TARGET));
         Experiment { pipeline, trace, settings, cancel }.replay(target)
@@ -131,8 +144,9 @@ impl ReplayRequest {
 ///
 /// Simulates every request under the controller that runs live, and under its peers' rules. No
 /// live state changes. A CSV has a `requests` or `rate_rps` column, with or without `t_s`, or a
-/// `timestamp` for each request. Locust's history and the reply of Prometheus's `query_range` are
-/// read too. The answer's `trace` says how the body was read.
+/// `timestamp` for each request. Locust's history, the reply of Prometheus's `query_range`, and
+/// Azure's and Mooncake's traces with their token counts are read too.
+/// The answer's `trace` says how the body was read.
 #[utoipa::path(
     post, path = "/v1/pipelines/{name}/replays", tag = "decisions",
     params(("name" = String, Path, example = "demo"), ReplayRequest),
@@ -151,13 +165,14 @@ pub async fn replay(
     let pipeline = app.snapshot().resolved_for_decisions(&name)?;
     let job = move |cancel: &Cancel| {
         let text = file.text()?;
-        let ((trace, reading), request) =
-            if json::starts_as_json(&text) && !trace::is_range_reply(&text) {
-                let request = json::parse::<ReplayRequest>(&text)?.or(query);
-                (request.own_trace()?, request)
-            } else {
-                (trace::read(&text, query.trace_options())?, query)
-            };
+        let ((mut trace, reading), request) = if !trace::is_a_file(&text) {
+            let request = json::parse::<ReplayRequest>(&text)?.or(query);
+            (request.own_trace(&pipeline)?, request)
+        } else {
+            (trace::read(&text, query.trace_options(&pipeline))?, query)
+        };
+        check_moment("start", request.start)?;
+        trace.start_s = request.start.map_or(trace.start_s, |start| start.timestamp() as f64);
         Ok(Replayed { trace: reading, replay: request.run(&pipeline, &trace, cancel)? })
     };
     Ok(Json(app.executor.simulate(job).await?))

@@ -48,6 +48,9 @@ pub const MAX_CLIENTS: u32 = 16_384;
 pub const RATE_RPS: RangeInclusive<f64> = 0.0..=1e8;
 /// From a microsecond to a day.
 pub const LATENCY_MS: RangeInclusive<f64> = 0.001..=86_400_000.0;
+pub const SHARE: RangeInclusive<f64> = 0.0..=1.0;
+/// The mean length of prompts or of outputs.
+pub const MEAN_TOKENS: RangeInclusive<f64> = 0.0..=MAX_TOKENS as f64;
 pub const BACKLOG: RangeInclusive<f64> = 0.0..=1e9;
 pub const MEAN_BATCH: RangeInclusive<f64> = 1.0..=MAX_BATCH as f64;
 /// Prices, watts, CPUs, GPUs and weights.

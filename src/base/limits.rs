@@ -75,7 +75,7 @@ impl Resource<'_> {
 }
 
 /// A field of a pipeline that a plan can fail to keep to. Broken ones are reported in this order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Limit {
     Accuracy,
     Cost,

@@ -4,11 +4,13 @@ use std::iter::Sum;
 use std::ops::Add;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::limits::{Limit, Limits, Resource};
 use super::numbers::at_most;
 
 /// The two names by which a key of `max_gpus` can mean a hardware's GPUs.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GpuKind {
     pub hardware: String,
     pub gpu_type: String,
@@ -20,7 +22,7 @@ impl GpuKind {
     }
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Resources {
     pub cost_per_hour: f64,
     pub cpus: f64,
@@ -67,6 +69,12 @@ impl Resources {
         binding.sort_unstable();
         binding.dedup();
         binding
+    }
+
+    /// Whether this is over a limit on something that `each` uses.
+    pub fn is_over_in_what(&self, each: &Self, limits: &Limits) -> bool {
+        let mut used = limits.on_resources().filter(|&(resource, _)| each.amount(resource) > 0.0);
+        used.any(|(resource, most)| !at_most(self.amount(resource), most))
     }
 
     /// How many replicas that use `each` fit beside this. A limit on what they do not use is no

@@ -6,8 +6,9 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::decision::replicas_in;
 use super::fleet::Fleet;
-use super::{RunningPool, StageDecision, replicas_in};
+use super::{PoolFilter, RunningPool, StageDecision};
 use crate::pipeline::{Pipeline, Stage, StageSpec, Target};
 
 /// The newest that are remembered.
@@ -30,7 +31,7 @@ impl RemovedTarget {
     /// be left out of reports, or they would pass for the new Deployment's.
     pub fn is_replaced_in(&self, stage: &StageSpec) -> bool {
         let pool = stage.target_key(self.target.first_variant(stage), &self.target.hardware);
-        stage.targets.iter().any(|other| other.runs(pool))
+        stage.targets.iter().any(|other| other.role == self.target.role && other.runs(pool))
     }
 }
 
@@ -76,7 +77,10 @@ impl Targets {
             }
         }
         self.removed.retain_mut(|removal| {
-            let Ok(index) = pipeline.stage_index(&removal.removed.stage) else { return false };
+            let RemovedTarget { stage: name, target, .. } = &removal.removed;
+            let is_its = |stage: &Stage| stage.name() == name && stage.role == target.role;
+            let own = pipeline.stages.iter().position(is_its);
+            let Some(index) = own.or(pipeline.stage_index(name).ok()) else { return false };
             let stage = &pipeline.stages[index];
             removal.follow(pipeline, stage, decided, &fleets[index], now);
             !stage.spec.targets.is_empty() && !is_present(&removal.removed.target)
@@ -86,7 +90,8 @@ impl Targets {
 
     /// Whether the report may lack a target's pods only because its sender did not yet know to
     /// count a removed one.
-    pub fn is_left_out_of(&self, report: &[RunningPool], stage: &StageSpec, now: f64) -> bool {
+    pub fn is_left_out_of(&self, report: &[RunningPool], stage: &Stage, now: f64) -> bool {
+        let (role, stage) = (stage.role, &stage.spec);
         let is_gone = |target: &Target| stage.targets.iter().all(|own| !own.is_same_object(target));
         let unnoticed =
             self.present.iter().filter(|(own, target)| *own == stage.name && is_gone(target));
@@ -98,7 +103,7 @@ impl Targets {
         let is_reported = |target: &&Target| {
             report.iter().any(|pool| pool.hardware == target.hardware && target.serves(&pool.model))
         };
-        !lately.iter().all(is_reported)
+        !lately.iter().filter(|target| target.role == role).all(is_reported)
     }
 
     pub fn draining(&self, now: f64) -> Vec<RemovedTarget> {
@@ -134,6 +139,9 @@ impl Removal {
         now: f64,
     ) {
         let replicas = replicas_of_pool(decided, &stage.spec, &self.removed.target);
+        // After a change of `disaggregate` no pool has its role, and the stage as a whole succeeds it.
+        let has_lost_its_role = self.removed.target.role != stage.role;
+        let replicas = if has_lost_its_role { Some(0) } else { replicas };
         let Some(replicas) = replicas.filter(|_| self.scaled_until.is_none()) else { return };
         let could_be_ready = match fleet.reported_at() {
             Some(at) => at > self.at + REPORT_IN_FLIGHT_S,
@@ -141,7 +149,8 @@ impl Removal {
             None => now > self.at + pipeline.actuation.delay_s + stage.spec.startup_s,
         };
         let is_ready = could_be_ready && fleet.pools.iter().all(|pool| pool.ready >= pool.replicas);
-        self.removed.replicas = match self.removed.is_replaced_in(&stage.spec) {
+        self.removed.replicas = match has_lost_its_role || self.removed.is_replaced_in(&stage.spec)
+        {
             true if is_ready => 0,
             // Reports leave its pods out, so the decision does not know that they serve.
             true => replicas.max(self.removed.replicas),
@@ -154,7 +163,7 @@ impl Removal {
 }
 
 fn replicas_of_pool(decided: &[StageDecision], stage: &StageSpec, target: &Target) -> Option<u32> {
-    replicas_in(decided, stage, Some(target.first_variant(stage)), Some(&target.hardware)).ok()
+    replicas_in(decided, stage, PoolFilter::of_target(stage, target)).ok()
 }
 
 fn present_in(pipeline: &Pipeline) -> Vec<(String, Target)> {

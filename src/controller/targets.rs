@@ -1,6 +1,6 @@
 //! Between pools and Deployments: what a decision asks of a target, and what a target runs.
 
-use super::{Decision, PoolDecision, RunningPool, pools_in};
+use super::{Decision, PoolDecision, PoolFilter, RunningPool, pools_in};
 use crate::base::error::Result;
 use crate::pipeline::{StageSpec, Target};
 
@@ -14,13 +14,15 @@ pub struct Pods {
 
 impl Decision {
     pub fn replicas_of(&self, stage: &StageSpec, target: &Target) -> Result<u32> {
-        self.replicas(stage, Some(target.first_variant(stage)), Some(&target.hardware))
+        self.replicas(stage, PoolFilter::of_target(stage, target))
     }
 
     /// The pool that the target is to end up running. None if it is to be idle.
     pub fn pool_of(&self, stage: &StageSpec, target: &Target) -> Option<&PoolDecision> {
         pools_in(&self.stages, &stage.name)?.iter().find(|pool| {
-            pool.replicas > 0 && target.runs(stage.target_key(&pool.model, &pool.hardware))
+            pool.replicas > 0
+                && pool.role == target.role
+                && target.runs(stage.target_key(&pool.model, &pool.hardware))
         })
     }
 }
@@ -49,6 +51,7 @@ pub fn running_pools(
             model: model.unwrap_or(target.first_variant(stage)).to_owned(),
             hardware: target.hardware.clone(),
             batch: pods.batch,
+            role: target.role,
             ready: pods.ready,
             pending: pods.pending,
             rate_rps: None,
@@ -56,8 +59,11 @@ pub fn running_pools(
     };
     let mut present: Vec<_> =
         pods.iter().filter(|(_, pods)| pods.ready + pods.pending > 0).collect();
-    if present.is_empty() {
-        present.extend(pods.first());
+    // An idle stage or role is reported too, so that it is known to be at zero.
+    for first in pods {
+        if present.iter().all(|(target, _)| target.role != first.0.role) {
+            present.push(first);
+        }
     }
     present.into_iter().map(describe).collect()
 }

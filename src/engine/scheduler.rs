@@ -70,6 +70,17 @@ impl Engine {
         self.waiting.len() + self.running()
     }
 
+    pub fn waiting(&self) -> usize {
+        self.waiting.len()
+    }
+
+    /// Takes out the first request that has not begun, if it is `hopeless`. Returns its id.
+    pub fn drop_first_if(&mut self, hopeless: impl Fn(u32) -> bool) -> Option<u32> {
+        let first = self.waiting.iter().position(|sequence| sequence.generated == 0)?;
+        let first = Some(first).filter(|&first| hopeless(self.waiting[first].id))?;
+        self.waiting.remove(first).map(|sequence| sequence.id)
+    }
+
     /// Adds a request. Requests must come in the order of their arrival.
     pub fn submit(&mut self, id: u32, arrived: f64, tokens: Tokens) {
         self.advance(arrived);

@@ -1,5 +1,7 @@
 //! How long an engine's steps take, and what it may hold.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -80,11 +82,22 @@ pub struct EngineLimits {
 
 /// A `prefill` replica works through prompts, and hands their KV cache to a `decode` replica,
 /// which writes the outputs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     Prefill,
     Decode,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Prefill => "prefill",
+            Self::Decode => "decode",
+        })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -9,6 +9,8 @@ use crate::base::error::{Error, Result};
 
 /// A value older than this says nothing of the present.
 pub const STALE_S: f64 = 120.0;
+/// The error for a NaN.
+pub const NOT_A_NUMBER: &str = "its value is NaN";
 
 #[derive(Debug, Deserialize)]
 struct Reply {

@@ -4,8 +4,10 @@ use super::{PipelineSpec, Scaler};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Actuation {
-    /// From a decision until it is acted on.
+    /// From a decision until its replica counts are acted on.
     pub delay_s: f64,
+    /// From a switch in place until callers follow it.
+    pub routing_delay_s: f64,
     /// None if every change of a target's count is acted on.
     pub tolerance: Option<Tolerance>,
     /// If so, only a report, and never the passing of time, shows that replicas are ready.
@@ -19,6 +21,7 @@ impl Actuation {
         let scaler = pipeline.kubernetes.as_ref().map(|kubernetes| kubernetes.scaler);
         Self {
             delay_s: pipeline.actuation_delay_s,
+            routing_delay_s: pipeline.routing_delay_s,
             // KEDA scales through an HPA, and a scaler that is not named is likely to be one.
             tolerance: (scaler != Some(Scaler::Operator)).then_some(Tolerance::USUAL),
             reports_readiness: scaler.is_some(),

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{AccuracyMethod, Actuation, Graph, Objective, Offer, Queueing, Route, Slo, Stage};
+use super::{
+    AccuracyMethod, Actuation, Graph, Objective, Offer, Queueing, Route, Schedule, Slo, Stage,
+};
 use crate::base::error::{Error, Result};
 use crate::base::limits::Limits;
 use crate::base::numbers::tidy;
@@ -19,6 +21,7 @@ pub struct Pipeline {
     pub normalize_accuracy: bool,
     pub queueing: Queueing,
     pub actuation: Actuation,
+    pub schedule: Arc<Schedule>,
     pub namespace: Option<String>,
     pub graph: Arc<Graph>,
     pub routes: Vec<Route>,
@@ -30,8 +33,22 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn with_actuation_delay(&self, delay_s: f64) -> Arc<Self> {
-        Arc::new(Self { actuation: Actuation { delay_s, ..self.actuation }, ..self.clone() })
+    pub fn with_delays(&self, delay_s: f64, routing_delay_s: f64) -> Arc<Self> {
+        let actuation = Actuation { delay_s, routing_delay_s, ..self.actuation };
+        Arc::new(Self { actuation, ..self.clone() })
+    }
+
+    /// The pipeline as it is if one stage's prompts and outputs are so many times as long.
+    pub fn with_lengths(&self, stage: usize, factors: [f64; 2]) -> Arc<Self> {
+        let mut changed = self.clone();
+        changed.stages[stage] = self.stages[stage].with_lengths(factors);
+        Arc::new(changed)
+    }
+
+    /// From a decision until the slowest stage's new replicas serve.
+    pub fn startup_s(&self) -> f64 {
+        let slowest_s = self.stages.iter().map(|stage| stage.spec.startup_s).fold(0.0, f64::max);
+        self.actuation.delay_s + slowest_s
     }
 
     /// The pipeline as it is if one stage takes `factor` times its profiles' time on `hardware`.
@@ -45,12 +62,19 @@ impl Pipeline {
         self.stages.iter().any(|stage| stage.spec.is_a_language_model())
     }
 
+    /// The one that a trace's lengths are for.
+    pub fn last_language_model(&self) -> Option<&Stage> {
+        let mut stages = self.graph.order.iter().map(|&index| &self.stages[index]);
+        stages.rfind(|stage| stage.spec.is_a_language_model())
+    }
+
     /// Any offer on this hardware, for its price and size.
     pub fn offer_on(&self, hardware: &str) -> Option<&Offer> {
         let mut offers = self.stages.iter().flat_map(|stage| stage.offers.iter());
         offers.find(|offer| offer.hardware.name == hardware).map(|offer| &**offer)
     }
 
+    /// Of a disaggregated stage, that of its prefill pool.
     pub fn stage_index(&self, name: &str) -> Result<usize> {
         let index = self.stages.iter().position(|stage| stage.spec.name == name);
         index.ok_or_else(|| Error::not_found("stage", name))

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{PipelineSpec, Scaler};
+use super::{PipelineSpec, Scaler, SloSpec};
 use crate::base::bounds::check_range;
 use crate::base::error::{Error, Result};
 use crate::serving::Weighting;
@@ -22,6 +22,18 @@ pub struct Queries {
     /// Failed requests a second.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub errors: Option<String>,
+    /// End to end, at the SLO's percentile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency_ms: Option<String>,
+    /// To the first token, at the SLO's percentile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ttft_ms: Option<String>,
+    /// Per token, at the SLO's percentile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tpot_ms: Option<String>,
+    /// The share of requests that missed the SLO, from 0 to 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub missed_share: Option<String>,
     /// The range over which `rate` is taken.
     #[serde(default = "default_window_s")]
     #[schema(default = 60)]
@@ -61,6 +73,12 @@ pub struct StageQueries {
     pub service_weighting: Option<Weighting>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mean_batch: Option<String>,
+    /// The mean for a request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_tokens: Option<String>,
+    /// The mean for a request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_tokens: Option<String>,
 }
 
 impl PipelineSpec {
@@ -74,7 +92,19 @@ impl PipelineSpec {
 }
 
 impl Queries {
-    pub(super) fn validate(&self) -> Result<()> {
+    pub(super) fn validate(&self, slo: &SloSpec) -> Result<()> {
+        let latencies = [
+            ("queries.latency_ms", &self.latency_ms, slo.latency_ms.or(slo.factor)),
+            ("queries.ttft_ms", &self.ttft_ms, slo.ttft_ms),
+            ("queries.tpot_ms", &self.tpot_ms, slo.tpot_ms),
+        ];
+        for (field, query, limit) in latencies {
+            check_query(field, query.as_ref())?;
+            if query.is_some() && limit.is_none() {
+                return Err(Error::field(field, "is for a time that `slo` does not limit"));
+            }
+        }
+        check_query("queries.missed_share", self.missed_share.as_ref())?;
         check_query("queries.rate", Some(&self.rate))?;
         check_query("queries.errors", self.errors.as_ref())?;
         check_range("queries.window_s", self.window_s, 1.0..=3600.0)?;
@@ -91,6 +121,8 @@ impl StageQueries {
     pub(super) fn validate(&self) -> Result<()> {
         check_query("queries.backlog", self.backlog.as_ref())?;
         check_query("queries.service_ms", self.service_ms.as_ref())?;
+        check_query("queries.prompt_tokens", self.prompt_tokens.as_ref())?;
+        check_query("queries.output_tokens", self.output_tokens.as_ref())?;
         check_query("queries.mean_batch", self.mean_batch.as_ref())
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::offers::Offers;
 use super::roles::Part;
 use super::{
-    Actuation, Config, Estimates, Graph, Menu, Metric, Offer, Pipeline, PipelineSpec, Route, Slo,
-    Stage, StageSpec, roles,
+    Actuation, Config, Estimates, Graph, Menu, Metric, Offer, Pipeline, PipelineSpec, Route,
+    Schedule, Slo, Stage, StageSpec, roles,
 };
 use crate::base::bounds::{MAX_CONFIGURATIONS, MAX_ENGINE_CONFIGURATIONS};
 use crate::base::error::{Error, Result};
@@ -29,7 +29,7 @@ impl Pipeline {
             let menu = menu(stage, &offers, room).map_err(in_stage)?;
             room -= menu.len();
             stages.push(Stage {
-                spec: Arc::new(stage.clone()),
+                spec: Arc::new(stage.for_role(role)),
                 role,
                 offers: offers.into(),
                 menu,
@@ -51,6 +51,7 @@ impl Pipeline {
             normalize_accuracy: spec.normalize_accuracy,
             queueing: spec.queueing,
             actuation: Actuation::of(spec),
+            schedule: Arc::new(Schedule::new(&spec.schedule)?),
             namespace: spec.kubernetes.as_ref().map(|given| given.namespace.clone()),
             routes: Route::all(&graph, &stages),
             graph: Arc::new(graph),

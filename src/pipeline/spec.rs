@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Kubernetes, Queries, Queueing, StageSpec};
+use super::{Kubernetes, Queries, Queueing, ScheduledPeak, StageSpec};
 use crate::base::limits::Limits;
 
 /// A graph of stages with an SLO, an objective and limits.
@@ -37,9 +37,15 @@ pub struct PipelineSpec {
     pub normalize_accuracy: bool,
     #[serde(default)]
     pub queueing: Queueing,
-    /// How long a decision takes to be acted on, such as an autoscaler's polling interval.
+    /// How long a replica count takes to be acted on, such as an autoscaler's polling interval.
     #[serde(default)]
     pub actuation_delay_s: f64,
+    /// How long callers take to follow a switch of variant in place.
+    #[serde(default)]
+    pub routing_delay_s: f64,
+    /// Peaks to be ready for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub schedule: Vec<ScheduledPeak>,
     /// Let live decisions use measurements that are marked as estimates.
     #[serde(default)]
     pub decide_on_estimates: bool,
@@ -58,6 +64,10 @@ impl PipelineSpec {
     /// With each of its language-model stages disaggregated, or with none.
     pub fn disaggregated(mut self, is_split: bool) -> Self {
         for stage in self.stages.iter_mut().filter(|stage| stage.is_a_language_model()) {
+            if stage.disaggregate != is_split {
+                // They are for the other layout.
+                stage.targets.clear();
+            }
             stage.disaggregate = is_split;
         }
         self

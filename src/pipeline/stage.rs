@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Config, Menu, Offer, StageSpec};
+use super::{Config, Menu, Offer, OfferProfile, StageSpec};
 use crate::engine::Role;
-use crate::serving::Workload;
+use crate::serving::{LanguageModel, Workload};
 
 #[derive(Debug, Clone)]
 pub struct Stage {
     pub spec: Arc<StageSpec>,
-    /// A disaggregated stage is two in a row, with one spec.
+    /// A disaggregated stage is two in a row, each with the targets of its role.
     pub role: Option<Role>,
     /// Every priced and profiled pair that the stage allows, by variant.
     pub offers: Arc<[Arc<Offer>]>,
@@ -23,6 +23,15 @@ pub struct Stage {
 impl Stage {
     pub fn name(&self) -> &str {
         &self.spec.name
+    }
+
+    /// Its name, with its role if it has one.
+    pub fn key(&self) -> String {
+        match self.role {
+            None => self.name().to_owned(),
+            // No name of a user's has a control character.
+            Some(role) => format!("{}\n{role}", self.name()),
+        }
     }
 
     /// The configurations of an offer that the stage's targets, if it has any, can run.
@@ -41,14 +50,29 @@ impl Stage {
     }
 
     pub(super) fn with_slowdown(&self, hardware: &str, factor: f64) -> Self {
-        let slowed = |offer: &Arc<Offer>| {
-            if offer.hardware.name != hardware {
-                return Arc::clone(offer);
+        self.with_profiles(|offer| {
+            (offer.hardware.name == hardware).then(|| offer.profile.slowed(factor))
+        })
+    }
+
+    pub(super) fn with_lengths(&self, factors: [f64; 2]) -> Self {
+        self.with_profiles(|offer| match &offer.profile {
+            OfferProfile::Batched(_) => None,
+            OfferProfile::Continuous(model) => {
+                let traffic = model.traffic.scaled(factors);
+                let model = LanguageModel { traffic, ..LanguageModel::clone(model) };
+                Some(OfferProfile::Continuous(Arc::new(model)))
             }
-            let profile = offer.profile.slowed(factor);
-            Arc::new(Offer { profile, ..Offer::clone(offer) })
+        })
+    }
+
+    /// `changed` gives None for an offer that stays as it is.
+    fn with_profiles(&self, changed: impl Fn(&Offer) -> Option<OfferProfile>) -> Self {
+        let new_offer = |offer: &Arc<Offer>| match changed(offer) {
+            Some(profile) => Arc::new(Offer { profile, ..Offer::clone(offer) }),
+            None => Arc::clone(offer),
         };
-        let stage = Self { offers: self.offers.iter().map(slowed).collect(), ..self.clone() };
+        let stage = Self { offers: self.offers.iter().map(new_offer).collect(), ..self.clone() };
         let on_new_offer = |config: &Config| {
             let offer = stage.offer(config.model(), config.hardware());
             Config::new(offer.unwrap_or(&config.offer), config.batch)

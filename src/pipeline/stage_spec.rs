@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{PoolKey, StageQueries, Target};
-use crate::engine::Lengths;
+use crate::engine::{Lengths, Role};
 
 /// One step of a pipeline, with the variants that can do it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -73,6 +73,10 @@ pub struct StageSpec {
     #[serde(default = "default_startup_s")]
     #[schema(default = 60)]
     pub startup_s: f64,
+    /// With `min_replicas` 0: how long after its last work it goes to zero.
+    #[serde(default = "default_idle_s")]
+    #[schema(default = 300)]
+    pub idle_s: f64,
     #[serde(default)]
     pub switching: Switching,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -93,6 +97,10 @@ fn default_max_replicas() -> u32 {
 
 fn default_startup_s() -> f64 {
     60.0
+}
+
+fn default_idle_s() -> f64 {
+    300.0
 }
 
 /// A list of batch sizes, or `"measured"` to use no fitted size.
@@ -138,6 +146,12 @@ pub enum Switching {
 impl StageSpec {
     pub fn is_a_language_model(&self) -> bool {
         self.lengths.is_some()
+    }
+
+    /// The stage with only the targets of one role.
+    pub fn for_role(&self, role: Option<Role>) -> Self {
+        let targets = self.targets.iter().filter(|target| target.role == role).cloned().collect();
+        Self { targets, ..self.clone() }
     }
 
     pub fn target_for(&self, model: &str, hardware: &str) -> Option<&Target> {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{PoolKey, StageSpec};
+use crate::engine::Role;
 
 /// A Deployment that exists for a stage.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -18,6 +19,9 @@ pub struct Target {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub variants: Option<Vec<String>>,
     pub hardware: String,
+    /// Which pool of a disaggregated stage it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role>,
     /// The batch size it is configured with.
     pub batch: u32,
     /// The environment variable that sets its batch size. With it, or with `batch_arg`, the

@@ -1,7 +1,7 @@
 //! What makes a pipeline well formed, whatever the catalog holds.
 
 use super::{
-    Batches, Goal, Graph, Objective, PipelineSpec, Queries, Scaler, SloSpec, StageQueries,
+    Batches, Goal, Graph, Objective, PipelineSpec, Scaler, Schedule, SloSpec, StageQueries,
     StageSpec, Switching, Target,
 };
 use crate::base::bounds::{
@@ -20,6 +20,8 @@ impl PipelineSpec {
         self.objective.validate()?;
         self.limits.validate()?;
         check_range("actuation_delay_s", self.actuation_delay_s, 0.0..=3600.0)?;
+        check_range("routing_delay_s", self.routing_delay_s, 0.0..=3600.0)?;
+        Schedule::new(&self.schedule)?;
         let names: Vec<&String> = self.stages.iter().map(|stage| &stage.name).collect();
         check_list("stages", &names, MAX_STAGES)?;
         let scaler = self.kubernetes.as_ref().map(|given| given.scaler).unwrap_or_default();
@@ -30,7 +32,7 @@ impl PipelineSpec {
                 .map_err(|error| error.within(format!("stage `{}`", stage.name)))?;
         }
         self.validate_language_models()?;
-        self.queries.iter().try_for_each(Queries::validate)?;
+        self.queries.iter().try_for_each(|queries| queries.validate(&self.slo))?;
         self.kubernetes.iter().try_for_each(|kubernetes| kubernetes.validate(&self.stages))?;
         Graph::new(&self.stages).map(drop)
     }
@@ -116,6 +118,7 @@ impl StageSpec {
         check_range("min_replica_rps", self.min_replica_rps, RATE_RPS)?;
         check_range("batch_wait_ms", self.batch_wait_ms, 0.0..=600_000.0)?;
         check_range("startup_s", self.startup_s, 0.0..=7200.0)?;
+        check_range("idle_s", self.idle_s, 0.0..=7.0 * 86_400.0)?;
         check_count("max_replicas", self.max_replicas, 1..=MAX_REPLICAS)?;
         if self.min_replicas > self.max_replicas {
             let complaint =
@@ -152,7 +155,7 @@ impl StageSpec {
             ));
         }
         let pool = self.target_key(&variants[0], &target.hardware);
-        match earlier.iter().find(|other| other.runs(pool)) {
+        match earlier.iter().find(|other| other.role == target.role && other.runs(pool)) {
             Some(other) => Err(Error::field(
                 "hardware",
                 format!(

@@ -3,6 +3,7 @@
 use super::{Padding, PipelineSpec, Queueing, StageSpec};
 use crate::base::bounds::{MAX_SPLIT_VARIANTS, check_range};
 use crate::base::error::{Error, Result};
+use crate::engine::Role;
 
 /// Refuses the first of the fields that is given.
 fn refuse_any<const N: usize>(fields: [(&str, bool); N], complaint: &str) -> Result<()> {
@@ -37,8 +38,12 @@ impl PipelineSpec {
 
 impl StageSpec {
     pub(super) fn validate_language_model(&self) -> Result<()> {
+        self.validate_roles()?;
+        let queries = self.queries.as_ref();
         let Some(lengths) = &self.lengths else {
             let fields = [
+                ("queries.prompt_tokens", queries.is_some_and(|of| of.prompt_tokens.is_some())),
+                ("queries.output_tokens", queries.is_some_and(|of| of.output_tokens.is_some())),
                 ("cached_share", self.cached_share.is_some()),
                 ("disaggregate", self.disaggregate),
                 ("transfer_token_ms", self.transfer_token_ms.is_some()),
@@ -57,5 +62,18 @@ impl StageSpec {
         refuse_any(of_whole_batches, "is for whole batches, so it cannot go with `lengths`")?;
         let of_one_pool = [("max_latency_ms", self.disaggregate && self.max_latency_ms.is_some())];
         refuse_any(of_one_pool, "is about one pool, so it cannot go with `disaggregate`")
+    }
+
+    fn validate_roles(&self) -> Result<()> {
+        let has = |role| self.targets.iter().any(|target| target.role == role);
+        let (prefill, decode) = (has(Some(Role::Prefill)), has(Some(Role::Decode)));
+        if !self.disaggregate && (prefill || decode) {
+            return Err(Error::field("targets", "has a `role`, which needs `disaggregate`"));
+        }
+        if self.disaggregate && (has(None) || prefill != decode) {
+            let complaint = "must each have a `role`, with one for `prefill` and one for `decode`";
+            return Err(Error::field("targets", complaint));
+        }
+        Ok(())
     }
 }

@@ -261,6 +261,12 @@ impl Problem {
         terms.max_replicas = terms.max_replicas.max(replicas);
     }
 
+    /// As far as the minimum allows.
+    pub fn lower_max_replicas(&mut self, stage: usize, replicas: u32) {
+        let terms = self.terms_mut(stage);
+        terms.max_replicas = replicas.clamp(terms.min_replicas, terms.max_replicas);
+    }
+
     pub fn set_stage_slo_ms(&mut self, stage: usize, latency_ms: f64) {
         self.terms_mut(stage).max_latency_ms = latency_ms;
     }

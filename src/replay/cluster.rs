@@ -2,16 +2,16 @@
 //!
 //! A stage's ready replicas stand behind one Service, so to the simulator they are all one pool.
 
-use std::sync::Arc;
+use crate::controller::{PoolDecision, RunningPool, StageDecision, StageObservation, pools_of};
+use crate::pipeline::{Config, Pipeline, Stage};
+use crate::simulator::Simulator;
 
-use crate::controller::{PoolDecision, RunningPool, StageDecision, StageObservation};
-use crate::pipeline::{Config, Pipeline};
-use crate::simulator::{Simulator, Work};
+/// A request is dropped once it has waited for this many times the SLO.
+const DROP_AFTER_SLOS: f64 = 2.0;
 
 struct Deployment {
     pool: PoolDecision,
-    work: Arc<Work>,
-    cost_per_hour: f64,
+    config: Config,
     /// What one replica draws when idle. None once it has run a variant of unknown power.
     standing_watts: Option<f64>,
     /// Id and the second from which it serves, the oldest first.
@@ -20,90 +20,105 @@ struct Deployment {
     ready: usize,
 }
 
+impl Deployment {
+    fn runs(&self, stage: &Stage, pool: &PoolDecision) -> bool {
+        self.pool.key(&stage.spec) == pool.key(&stage.spec)
+    }
+}
+
 pub struct Cluster<'a> {
     pipeline: &'a Pipeline,
     pub simulator: Simulator,
     stages: Vec<Vec<Deployment>>,
     next_id: u64,
+    has_begun: bool,
     /// Replicas started after the first decision.
     pub starts: u64,
 }
 
+fn config_of(stage: &Stage, pool: &PoolDecision) -> Option<Config> {
+    Some(Config::new(stage.offer(&pool.model, &pool.hardware)?, pool.batch))
+}
+
 impl<'a> Cluster<'a> {
     pub fn new(pipeline: &'a Pipeline, seed: u64) -> Self {
-        let simulator = Simulator::new(pipeline, 2.0 * pipeline.slo.limit_ms(), seed);
         Self {
             pipeline,
-            simulator,
+            simulator: Simulator::new(pipeline, DROP_AFTER_SLOS, seed),
             stages: pipeline.stages.iter().map(|_| Vec::new()).collect(),
             next_id: 0,
+            has_begun: false,
             starts: 0,
         }
     }
 
-    /// Carries a decision out. The replicas of one made at 0 are ready at once.
-    pub fn apply(&mut self, decided: &[StageDecision], now_s: f64) {
-        for (index, decision) in decided.iter().enumerate() {
-            let stage = &self.pipeline.stages[index];
-            let same =
-                |a: &PoolDecision, b: &PoolDecision| a.key(&stage.spec) == b.key(&stage.spec);
+    /// Sets a decision's replica counts. Those of the first decision are ready at once.
+    pub fn resize(&mut self, decided: &[StageDecision], now_s: f64) {
+        for (index, stage) in self.pipeline.stages.iter().enumerate() {
             let (deployments, station) =
                 (&mut self.stages[index], &mut self.simulator.stations[index]);
-            deployments.iter_mut().for_each(|deployment| deployment.pool.replicas = 0);
-            for pool in &decision.pools {
-                let Some(offer) = stage.offer(&pool.model, &pool.hardware) else { continue };
-                let work = || Work::new(&Config::new(offer, pool.batch));
-                let Some(deployment) =
-                    deployments.iter_mut().find(|deployment| same(&deployment.pool, pool))
-                else {
-                    let cost_per_hour = offer.cost_per_hour();
+            let pools = pools_of(decided, stage).unwrap_or_default();
+            for pool in pools {
+                let is_new = !deployments.iter().any(|deployment| deployment.runs(stage, pool));
+                if let Some(config) = config_of(stage, pool).filter(|_| is_new) {
+                    let standing_watts = config.offer.watts(0.0, 1.0);
                     deployments.push(Deployment {
                         pool: pool.clone(),
-                        work: work(),
-                        cost_per_hour,
-                        standing_watts: offer.watts(0.0, 1.0),
+                        config,
+                        standing_watts,
                         replicas: Vec::new(),
                         ready: 0,
                     });
-                    continue;
-                };
-                if (&deployment.pool.model, deployment.pool.batch) != (&pool.model, pool.batch) {
-                    deployment.work = work();
-                    deployment.standing_watts =
-                        deployment.standing_watts.and(offer.watts(0.0, 1.0));
-                    let is_own = |id| {
-                        deployment.replicas.binary_search_by_key(&id, |replica| replica.0).is_ok()
-                    };
-                    station.switch(is_own, &deployment.work, 1000.0 * now_s);
                 }
-                deployment.pool = pool.clone();
             }
+            let serves_from_s = if self.has_begun { now_s + stage.spec.startup_s } else { now_s };
             for deployment in deployments.iter_mut() {
-                let wanted = deployment.pool.replicas as usize;
+                let own = pools.iter().find(|pool| deployment.runs(stage, pool));
+                let wanted = own.map_or(0, |pool| pool.replicas as usize);
                 while deployment.replicas.len() < wanted {
-                    deployment.replicas.push((
-                        self.next_id,
-                        if now_s > 0.0 { now_s + stage.spec.startup_s } else { 0.0 },
-                    ));
+                    deployment.replicas.push((self.next_id, serves_from_s));
                     self.next_id += 1;
-                    self.starts += u64::from(now_s > 0.0);
+                    self.starts += u64::from(self.has_begun);
                 }
                 deployment.replicas.drain(wanted..).for_each(|(id, _)| station.remove_replica(id));
                 deployment.ready = deployment.ready.min(wanted);
             }
             deployments.retain(|deployment| !deployment.replicas.is_empty());
         }
+        self.has_begun = true;
         self.start_due_replicas(now_s);
+    }
+
+    /// Has the replicas serve the variants that a decision names.
+    pub fn switch(&mut self, decided: &[StageDecision], now_s: f64) {
+        for (index, stage) in self.pipeline.stages.iter().enumerate() {
+            for deployment in &mut self.stages[index] {
+                let mut pools = pools_of(decided, stage).unwrap_or_default().iter();
+                let own = pools.find(|pool| deployment.runs(stage, pool));
+                let Some(pool) = own.filter(|pool| pool.model != deployment.pool.model) else {
+                    continue;
+                };
+                let Some(config) = config_of(stage, pool) else { continue };
+                let ids = Vec::from_iter(
+                    deployment.replicas[..deployment.ready].iter().map(|replica| replica.0),
+                );
+                self.simulator.stations[index].switch(&ids, &config, 1000.0 * now_s);
+                deployment.standing_watts =
+                    deployment.standing_watts.and(config.offer.watts(0.0, 1.0));
+                (deployment.pool, deployment.config) = (pool.clone(), config);
+            }
+        }
     }
 
     pub fn start_due_replicas(&mut self, now_s: f64) {
         for (deployments, station) in self.stages.iter_mut().zip(&mut self.simulator.stations) {
             for deployment in deployments {
-                while let Some(&(id, _)) =
-                    deployment.replicas.get(deployment.ready).filter(|replica| replica.1 <= now_s)
-                {
-                    station.add_replica(0, id, Arc::clone(&deployment.work), 1000.0 * now_s);
-                    deployment.ready += 1;
+                let due = deployment.replicas.partition_point(|replica| replica.1 <= now_s);
+                if due > deployment.ready {
+                    let ids =
+                        deployment.replicas[deployment.ready..due].iter().map(|replica| replica.0);
+                    station.add_replicas(0, ids, &deployment.config, 1000.0 * now_s);
+                    deployment.ready = due;
                 }
             }
         }
@@ -113,7 +128,9 @@ impl<'a> Cluster<'a> {
         self.stages
             .iter()
             .flatten()
-            .map(|deployment| deployment.replicas.len() as f64 * deployment.cost_per_hour)
+            .map(|deployment| {
+                deployment.replicas.len() as f64 * deployment.config.offer.cost_per_hour()
+            })
             .sum()
     }
 
@@ -140,16 +157,25 @@ impl<'a> Cluster<'a> {
             model: deployment.pool.model.clone(),
             hardware: deployment.pool.hardware.clone(),
             batch: deployment.pool.batch,
+            role: deployment.pool.role,
             ready: deployment.ready as u32,
             pending: (deployment.replicas.len() - deployment.ready) as u32,
             rate_rps: None,
         };
-        let stage = |index: usize| StageObservation {
-            name: self.pipeline.stages[index].name().to_owned(),
-            backlog: Some(self.simulator.stations[index].backlog() as f64),
-            pools: Some(self.stages[index].iter().map(running).collect()),
-            ..StageObservation::default()
-        };
-        (0..self.stages.len()).map(stage).collect()
+        let mut seen = Vec::<StageObservation>::new();
+        for (index, stage) in self.pipeline.stages.iter().enumerate() {
+            // The two roles of a disaggregated stage are one stage in a report.
+            if seen.last().is_none_or(|last| last.name != stage.name()) {
+                seen.push(StageObservation {
+                    name: stage.name().to_owned(),
+                    ..StageObservation::default()
+                });
+            }
+            if let Some(own) = seen.last_mut() {
+                *own.backlog.get_or_insert(0.0) += self.simulator.stations[index].backlog() as f64;
+                own.pools.get_or_insert_default().extend(self.stages[index].iter().map(running));
+            }
+        }
+        seen
     }
 }

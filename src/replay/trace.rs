@@ -5,6 +5,7 @@ use rand_distr::Poisson;
 
 use crate::base::bounds::{RATE_RPS, check_range};
 use crate::base::error::{Error, Result};
+use crate::engine::Tokens;
 use crate::simulator::Random;
 
 /// A week and a day.
@@ -12,9 +13,13 @@ pub const MAX_SECONDS: usize = 8 * 86_400;
 pub const MAX_REQUESTS: f64 = 1e8;
 pub const MAX_REQUESTS_A_SECOND: f64 = 1e6;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Trace {
     pub counts: Vec<u32>,
+    /// The time of its first second, since 1970.
+    pub start_s: f64,
+    /// One for each request, in their order, or none at all.
+    pub lengths: Vec<Tokens>,
 }
 
 impl Trace {
@@ -37,16 +42,6 @@ impl Trace {
         Self::from_means("rates_rps", rates_rps, step_s, |mean| {
             Poisson::new(mean).map_or(0.0, |counts| random.sample(counts))
         })
-    }
-
-    /// From the time of each request, in seconds and in any order.
-    pub fn from_times(times_s: &[f64]) -> Result<Self> {
-        let first = times_s.iter().copied().fold(f64::INFINITY, f64::min).floor();
-        let last = times_s.iter().copied().fold(first, f64::max);
-        check_length(if times_s.is_empty() { 0.0 } else { (last - first).floor() + 1.0 })?;
-        let mut counts = vec![0.0; (last - first) as usize + 1];
-        times_s.iter().for_each(|time| counts[(time - first) as usize] += 1.0);
-        Self::from_counts(&counts, 1.0)
     }
 
     fn from_means(
@@ -76,7 +71,8 @@ impl Trace {
                 format!("adds up to more than {MAX_REQUESTS} requests; replay a part"),
             ));
         }
-        Ok(Self { counts: means.into_iter().map(|mean| count(mean) as u32).collect() })
+        let counts = means.into_iter().map(|mean| count(mean) as u32).collect();
+        Ok(Self { counts, ..Self::default() })
     }
 
     /// The requests in the busiest second.

@@ -123,7 +123,9 @@ fn check<'a>(row: (&'a str, &'a str)) -> Result<(&'a str, &'a str)> {
         (Some(Benchmark::KIND), Some(runs)) => check_runs::<Benchmark>(&runs)?,
         (_, Some(runs)) => check_runs::<Measurement>(&runs)?,
     }
-    state.map(|state| parse::<State>(&state)).transpose()?;
+    let unreadable =
+        |error| Error::invalid(format!("a controller's state cannot be read: {error}"));
+    state.map(|state| State::from_stored(&state)).transpose().map_err(unreadable)?;
     entry.map(|entry| parse::<LogEntry>(&entry)).transpose()?;
     Ok(row)
 }

@@ -24,12 +24,14 @@ fn work_out(
     event: &Event,
     now: f64,
 ) -> Result<Option<(State, Swap)>> {
-    let Some(state) = controller::step(&before.state, pipeline, event, now)? else {
+    let Some(mut state) = controller::step(&before.state, pipeline, event, now)? else {
         return Ok(None);
     };
     let changed = state.decision.as_ref().filter(|new| new.sequence != before.state.sequence());
     let change = changed.map(|new| (new.sequence, to_json(&LogEntry::new(new, pipeline, event))));
-    let swap = Swap { pipeline: name, version: before.version, state: to_json(&state), change };
+    let samples = std::mem::take(&mut state.new_samples);
+    let swap =
+        Swap { pipeline: name, version: before.version, state: to_json(&state), change, samples };
     Ok(Some((state, swap)))
 }
 
@@ -99,7 +101,9 @@ impl Service {
         now: DateTime<Utc>,
     ) -> Result<Option<(State, Swap)>> {
         let allocations: usize = pipeline.stages.iter().map(|stage| stage.menu.len()).sum();
-        let is_small = pipeline.stages.len() <= SMALL_PIPELINE.0 && allocations <= SMALL_PIPELINE.1;
+        let is_small = pipeline.stages.len() <= SMALL_PIPELINE.0
+            && allocations <= SMALL_PIPELINE.1
+            && !pipeline.has_a_language_model();
         let (name, before) = (name.to_owned(), Arc::clone(before));
         let (pipeline, event) = (Arc::clone(pipeline), Arc::clone(event));
         let job = move || work_out(name, &before, &pipeline, &event, seconds(now));

@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use super::Service;
 use crate::base::error::Result;
-use crate::controller::{Decision, Event, Observation};
+use crate::controller::{Decision, Event, Observation, pools_of};
 use crate::pipeline::Pipeline;
 use crate::snapshot::stored;
 
@@ -30,9 +30,11 @@ pub struct ProfileVersion {
 
 impl LogEntry {
     pub(super) fn new(decision: &Decision, pipeline: &Pipeline, event: &Event) -> Self {
-        let stages = pipeline.stages.iter().zip(&decision.stages);
-        let offers = stages.flat_map(|(stage, decided)| {
-            decided.pools.iter().filter_map(|pool| stage.offer(&pool.model, &pool.hardware))
+        let offers = pipeline.stages.iter().flat_map(|stage| {
+            pools_of(&decision.stages, stage)
+                .unwrap_or_default()
+                .iter()
+                .filter_map(|pool| stage.offer(&pool.model, &pool.hardware))
         });
         let profiles = offers.map(|offer| ProfileVersion {
             model: offer.model.clone(),

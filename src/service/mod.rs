@@ -7,6 +7,7 @@ mod chores;
 mod committer;
 mod demo;
 mod executor;
+mod history;
 mod live;
 mod log;
 mod panics;
@@ -28,6 +29,7 @@ pub use access::{Access, Role};
 pub use apply::{AnyRun, Applied, ApplyOptions};
 pub use backup::Spool;
 pub use executor::{Executor, Lane};
+pub use history::{Added, USUAL_BACKFILL_DAYS};
 pub use log::LogEntry;
 pub use panics::{contain, error_of_panic};
 pub use polling::QueryOutcome;
@@ -56,6 +58,8 @@ pub struct Service {
     /// Held while the next snapshot is made, so that this instance never races itself.
     writing: Mutex<()>,
     backing_up: Mutex<()>,
+    /// Held from reading a history until its review is stored, so that no older review replaces it.
+    reviewing: Mutex<()>,
 }
 
 impl Service {
@@ -72,6 +76,7 @@ impl Service {
             slots: Arc::default(),
             writing: Mutex::default(),
             backing_up: Mutex::default(),
+            reviewing: Mutex::default(),
         });
         service.refresh().await?;
         service.follow_controllers().await?;

@@ -10,13 +10,16 @@ use utoipa::ToSchema;
 
 use super::Service;
 use super::chores::Chores;
-use crate::base::bounds::{BACKLOG, LATENCY_MS, MEAN_BATCH, RATE_RPS, check_range};
+use crate::base::bounds::{
+    BACKLOG, LATENCY_MS, MEAN_BATCH, MEAN_TOKENS, RATE_RPS, SHARE, check_range,
+};
 use crate::base::error::{Error, Result};
 use crate::clients::prometheus::Prometheus;
 use crate::controller::{
     Event, Observation, RunningPool, StageObservation, State, draining_targets, running_pools,
     seconds,
 };
+use crate::formats::prometheus::NOT_A_NUMBER;
 use crate::formats::promql::{self, Checked, Prepared};
 use crate::kubernetes::kube_state::{self, Counts};
 use crate::pipeline::{Kubernetes, PipelineSpec, Scaler, StageSpec};
@@ -86,6 +89,23 @@ impl Poll<'_> {
         value.ok()
     }
 
+    /// A figure over requests is NaN while none ends, which is no problem of the query's.
+    async fn mean(
+        &mut self,
+        name: &'static str,
+        stage: Option<&StageSpec>,
+        query: Option<&String>,
+        range: RangeInclusive<f64>,
+    ) -> Option<f64> {
+        let value = self.number(name, stage, Some(query?), range).await;
+        if let Some(outcome) = self.outcomes.last_mut()
+            && outcome.problem.take_if(|problem| problem == NOT_A_NUMBER).is_some()
+        {
+            outcome.caveat = Some("it is NaN, as it is while no request ends".to_owned());
+        }
+        value
+    }
+
     /// A rate with a gap is a lower bound: it may add replicas, but must never take any away.
     async fn rate(&mut self, query: &str) -> Option<f64> {
         let prepared = promql::with_checks(query, true);
@@ -121,6 +141,12 @@ impl Poll<'_> {
             seen.service_weighting = queries.weighting();
             seen.mean_batch =
                 self.number("mean_batch", stage, queries.mean_batch.as_ref(), MEAN_BATCH).await;
+            seen.prompt_tokens = self
+                .mean("prompt_tokens", stage, queries.prompt_tokens.as_ref(), MEAN_TOKENS)
+                .await;
+            seen.output_tokens = self
+                .mean("output_tokens", stage, queries.output_tokens.as_ref(), MEAN_TOKENS)
+                .await;
         }
         seen
     }
@@ -151,11 +177,15 @@ impl Poll<'_> {
 }
 
 impl Service {
+    pub(super) fn prometheus(&self) -> Result<&Prometheus> {
+        let missing =
+            || Error::conflict("the service has no Prometheus; start it with --prometheus-url");
+        self.settings.prometheus.as_ref().ok_or_else(missing)
+    }
+
     /// Runs the pipeline's queries, and stores nothing.
     pub async fn query(&self, pipeline: &PipelineSpec) -> Result<(Observation, Vec<QueryOutcome>)> {
-        let prometheus = self.settings.prometheus.as_ref().ok_or_else(|| {
-            Error::conflict("the service has no Prometheus; start it with --prometheus-url")
-        })?;
+        let prometheus = self.prometheus()?;
         let committed = self.committed(&pipeline.name)?;
         let mut poll = Poll { prometheus, state: &committed.state, outcomes: Vec::new() };
         let mut observation =
@@ -164,6 +194,15 @@ impl Service {
             observation.rate_rps = poll.rate(&queries.rate).await;
             observation.errors_rps =
                 poll.number("errors", None, queries.errors.as_ref(), RATE_RPS).await;
+            let any_time = || 0.0..=*LATENCY_MS.end();
+            observation.latency_ms =
+                poll.mean("latency_ms", None, queries.latency_ms.as_ref(), any_time()).await;
+            observation.ttft_ms =
+                poll.mean("ttft_ms", None, queries.ttft_ms.as_ref(), any_time()).await;
+            observation.tpot_ms =
+                poll.mean("tpot_ms", None, queries.tpot_ms.as_ref(), any_time()).await;
+            observation.missed_share =
+                poll.mean("missed_share", None, queries.missed_share.as_ref(), SHARE).await;
             observation.rate_kind = queries.rate_kind;
             observation.window_s = Some(queries.window_s);
         }

@@ -33,7 +33,7 @@ impl Committed {
             let message = format!("the pipeline's stored state cannot be read ({error}); {advice}");
             Error::new(Kind::Unavailable, message)
         };
-        match serde_json::from_str(json) {
+        match State::from_stored(json) {
             Ok(state) => Self { version, state, unreadable: None },
             Err(error) => {
                 Self { version, state: State::default(), unreadable: Some(explain(error)) }

@@ -8,8 +8,8 @@ use chrono::Utc;
 
 use super::{Committed, Service};
 use crate::base::error::{Error, Kind, Result};
-use crate::base::reason::{Explanation, Reason};
-use crate::controller::{Decision, Event, LONGEST_PAUSE_S, seconds, undecided};
+use crate::base::reason::{Code, Explanation, Reason};
+use crate::controller::{Decision, Event, Health, LONGEST_PAUSE_S, seconds, undecided};
 
 /// A controller that has missed two of its slowest ticks is not running.
 const OVERDUE_S: f64 = 2.0 * LONGEST_PAUSE_S;
@@ -54,7 +54,7 @@ impl Default for Runs {
 impl Runs {
     /// Logs a failure when it appears, changes or ends.
     pub fn record(&mut self, pipeline: &str, event: &Event, error: Option<&Error>, now: f64) {
-        let was_a_tick = matches!(event, Event::Tick);
+        let was_a_tick = matches!(event, Event::Tick | Event::Reviewed { .. });
         let Some(error) = error else {
             self.succeeded_at = now;
             // A tick that works says nothing of whether an observation would.
@@ -110,13 +110,22 @@ impl Service {
 impl Status {
     /// Whether the sizes are only being held.
     pub fn is_stale(&self) -> bool {
-        self.stall.is_some() || !self.has_fresh_rate
+        let decision = self.committed.state.decision.as_ref();
+        let is_refused = decision.is_some_and(|decision| decision.has_reason(Code::CheckFailed));
+        self.stall.is_some() || !self.has_fresh_rate || is_refused
+    }
+
+    /// What was last known says nothing of the present once the controller has stopped.
+    pub fn health(&self) -> Option<Health> {
+        let decision = self.committed.state.decision.as_ref()?;
+        Some(if self.stall.is_some() { Health::default() } else { decision.health.clone() })
     }
 
     /// The decision as callers get it.
     pub fn decision(&self) -> Result<Decision> {
         let mut decision = self.stored_decision()?.clone();
         decision.stale |= self.is_stale();
+        decision.health = self.health().unwrap_or_default();
         decision.reasons.extend(self.stall.as_ref().map(Stall::reason));
         Ok(decision)
     }

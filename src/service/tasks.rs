@@ -23,6 +23,7 @@ impl Service {
             service.follow_controllers().await
         });
         self.repeat("tick", TICK_INTERVAL, async |service| service.tick().await);
+        self.repeat("review", TICK_INTERVAL, async |service| service.review_what_is_due().await);
         self.repeat("database", PULSE_INTERVAL, async |service| service.store.take_pulse().await);
         self.repeat("tidy", TIDY_INTERVAL, async |service| {
             service.call_store(service.store.tidy()).await
@@ -32,6 +33,7 @@ impl Service {
             service.call_store(service.store.expire_telemetry()).await
         });
         self.start_polling();
+        self.start_backfilling();
         self.start_scraping();
     }
 

@@ -11,12 +11,13 @@ mod steady;
 
 use rand::SeedableRng;
 
-pub use queue::{Activity, Work};
+pub use queue::Activity;
 pub use requests::Outcome;
 pub use station::Station;
 pub use steady::{Simulated, send_poisson, simulate};
 
 use crate::base::error::{Error, Result};
+use crate::engine::Tokens;
 use crate::pipeline::{Pipeline, Queueing};
 use requests::Requests;
 
@@ -34,17 +35,15 @@ pub struct Simulator {
 }
 
 impl Simulator {
-    /// A request older than `drop_after_ms` is dropped when its batch forms. `Queueing::None`
+    /// A request that waits past `drop_after_slos` times a limit of the SLO is dropped. `Queueing::None`
     /// describes no real system, so it is simulated as `per_replica`.
-    pub fn new(pipeline: &Pipeline, drop_after_ms: f64, seed: u64) -> Self {
+    pub fn new(pipeline: &Pipeline, drop_after_slos: f64, seed: u64) -> Self {
         let shared = pipeline.queueing == Queueing::Shared;
         let stages = pipeline.stages.iter().enumerate();
         Self {
-            stations: stages
-                .map(|(index, stage)| Station::new(index, shared, stage.spec.batch_wait_ms))
-                .collect(),
+            stations: stages.map(|(index, stage)| Station::new(index, stage, shared)).collect(),
             order: pipeline.graph.order.clone(),
-            requests: Requests::new(pipeline, drop_after_ms),
+            requests: Requests::new(pipeline, drop_after_slos),
             random: Random::seed_from_u64(seed),
         }
     }
@@ -61,9 +60,10 @@ impl Simulator {
         )))
     }
 
-    /// Adds a request. It must not be born before the last `advance`.
-    pub fn admit(&mut self, born_ms: f64) {
-        self.requests.admit(born_ms, &mut self.random);
+    /// Adds a request. It must not be born before the last `advance`. Without `lengths`, it gets
+    /// some of those that its stages declare.
+    pub fn admit(&mut self, born_ms: f64, lengths: Option<Tokens>) {
+        self.requests.admit(born_ms, lengths, &mut self.random);
     }
 
     /// Runs up to `until_ms`, and returns the requests whose last batch has started.

@@ -95,8 +95,9 @@ impl Queue {
 
     fn run_batch(&mut self, start: f64, context: &mut Context) {
         let mut dropped = false;
-        while let Some(item) =
-            self.waiting.pop_front_if(|item| context.requests.is_hopeless(item, start))
+        while let Some(item) = self
+            .waiting
+            .pop_front_if(|item| context.requests.is_hopeless(context.stage, item.request, start))
         {
             context.requests.drop_item(context.stage, item, start);
             dropped = true;

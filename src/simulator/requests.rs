@@ -3,8 +3,8 @@
 use rand::RngExt;
 
 use super::Random;
-use crate::engine::{Role, Served};
-use crate::pipeline::{Node, Pipeline};
+use crate::engine::{Role, Served, Tokens};
+use crate::pipeline::{Node, Pipeline, Route, Stage};
 
 /// A request's work for one stage, and when it got there.
 #[derive(Debug, Clone, Copy)]
@@ -21,6 +21,8 @@ pub struct Outcome {
     pub latency_ms: f64,
     /// Zero unless it reached a language model that no other follows.
     pub ttft_ms: f64,
+    /// The worst of its language models.
+    pub tpot_ms: f32,
     /// The sum of the accuracy scores of the stages that served it.
     pub score: f64,
 }
@@ -30,8 +32,10 @@ struct Request {
     born: f64,
     ended: f64,
     ttft_ms: f64,
+    tpot_ms: f32,
     score: f64,
     items_left: u32,
+    lengths: Option<Tokens>,
 }
 
 /// One request at one stage.
@@ -56,7 +60,9 @@ pub struct Requests {
     /// pool of the stage before.
     gives_first_token: Vec<bool>,
     decodes: Vec<bool>,
-    drop_after_ms: f64,
+    /// Whether it is the last language model, which takes a request's own lengths.
+    is_last_model: Vec<bool>,
+    drop_after_ms: Vec<f64>,
     in_flight: Vec<Request>,
     /// One for each request and stage.
     visits: Vec<Visit>,
@@ -82,14 +88,22 @@ pub struct StageTimes {
 }
 
 impl Requests {
-    pub fn new(pipeline: &Pipeline, drop_after_ms: f64) -> Self {
+    pub fn new(pipeline: &Pipeline, drop_after_slos: f64) -> Self {
         let Pipeline { graph, routes, stages, .. } = pipeline;
         let is_first = |stage| routes.iter().any(|route| route.ends_at_first_token_of(stage));
+        let drop_after_ms = |stage: usize| {
+            let is_on_it = |route: &&Route| route.stages.contains(&stage);
+            let limits_ms =
+                routes.iter().filter(is_on_it).filter_map(|route| pipeline.slo.of(route.metric));
+            drop_after_slos * limits_ms.fold(f64::INFINITY, f64::min)
+        };
+        let last_model = pipeline.last_language_model().map(Stage::name);
         Self {
+            is_last_model: stages.iter().map(|stage| Some(stage.name()) == last_model).collect(),
             gives_first_token: (0..stages.len()).map(is_first).collect(),
             decodes: stages.iter().map(|stage| stage.role == Some(Role::Decode)).collect(),
             nodes: graph.nodes.clone(),
-            drop_after_ms,
+            drop_after_ms: (0..stages.len()).map(drop_after_ms).collect(),
             in_flight: Vec::new(),
             visits: Vec::new(),
             free_slots: Vec::new(),
@@ -111,7 +125,7 @@ impl Requests {
             + 2 * items.ceil() as usize * size_of::<Item>()
     }
 
-    pub fn admit(&mut self, born: f64, random: &mut Random) {
+    pub fn admit(&mut self, born: f64, lengths: Option<Tokens>, random: &mut Random) {
         let stages = self.nodes.len();
         let request = self.free_slots.pop().unwrap_or_else(|| {
             self.in_flight.push(Request::default());
@@ -139,14 +153,19 @@ impl Requests {
             }
         }
         self.in_flight[request as usize] =
-            Request { born, ended: born, items_left, ..Request::default() };
+            Request { born, ended: born, items_left, lengths, ..Request::default() };
         if items_left == 0 {
             self.leave(request);
         }
     }
 
-    pub fn is_hopeless(&self, item: &Item, now: f64) -> bool {
-        now - self.in_flight[item.request as usize].born > self.drop_after_ms
+    pub fn is_hopeless(&self, stage: usize, request: u32, now: f64) -> bool {
+        let Request { born, ended, .. } = self.in_flight[request as usize];
+        now - born > self.drop_after_ms[stage] || ended == f64::INFINITY
+    }
+
+    pub fn own_lengths(&self, stage: usize, item: Item) -> Option<Tokens> {
+        self.in_flight[item.request as usize].lengths.filter(|_| self.is_last_model[stage])
     }
 
     /// Its request is just as hopeless at the later stages, which therefore drop it too.
@@ -172,6 +191,7 @@ impl Requests {
         let visit = &mut visits[stage];
         visit.ttft_ms = visit.ttft_ms.max(served.ttft_ms() as f32);
         visit.tpot_ms = visit.tpot_ms.max(served.tpot_ms().unwrap_or(0.0) as f32);
+        request.tpot_ms = request.tpot_ms.max(visit.tpot_ms);
         if let Some(times) = self.stage_times.get_mut(stage)
             && visit.done + 1 == visit.items
             && request.born >= times.from
@@ -216,8 +236,8 @@ impl Requests {
     }
 
     fn leave(&mut self, request: u32) {
-        let Request { born, ended, ttft_ms, score, .. } = self.in_flight[request as usize];
-        self.outcomes.push(Outcome { born, latency_ms: ended - born, ttft_ms, score });
+        let Request { born, ended, ttft_ms, tpot_ms, score, .. } = self.in_flight[request as usize];
+        self.outcomes.push(Outcome { born, latency_ms: ended - born, ttft_ms, tpot_ms, score });
         self.free_slots.push(request);
     }
 }

@@ -8,7 +8,7 @@ use super::Random;
 use super::engines::EnginePool;
 use super::queue::{Activity, Context, Queue, Replica, Work};
 use super::requests::{Item, Requests};
-use crate::pipeline::Allocation;
+use crate::pipeline::{Allocation, Config, Stage};
 
 #[derive(Debug)]
 pub struct Station {
@@ -63,13 +63,13 @@ fn any_pool(pools: &[Pool], random: &mut Random) -> usize {
 
 impl Station {
     /// It has one pool, with no replicas yet.
-    pub(super) fn new(stage: usize, shared: bool, batch_wait_ms: f64) -> Self {
+    pub(super) fn new(index: usize, stage: &Stage, shared: bool) -> Self {
         Self {
-            stage,
+            stage: index,
             shared,
-            batch_wait_ms,
+            batch_wait_ms: stage.spec.batch_wait_ms,
             pools: vec![Pool::new(1.0)],
-            engines: Vec::new(),
+            engines: Vec::from_iter(EnginePool::new(&stage.menu[0])),
             draining: Vec::new(),
             activity: Activity::default(),
         }
@@ -78,20 +78,32 @@ impl Station {
     /// Gives a new station the allocation's pools, ready at once.
     pub(super) fn start(&mut self, allocation: &Allocation) {
         self.pools = allocation.pools().map(|pool| Pool::new(pool.share)).collect();
-        self.engines = allocation.pools().filter_map(EnginePool::new).collect();
-        if !self.engines.is_empty() {
-            return;
-        }
+        self.engines =
+            allocation.pools().filter_map(|pool| EnginePool::new(&pool.config)).collect();
         let mut ids = 0..;
         for (index, pool) in allocation.pools().enumerate() {
-            let work = Work::new(&pool.config);
-            for id in ids.by_ref().take(pool.replicas as usize) {
-                self.add_replica(index, id, Arc::clone(&work), 0.0);
+            let replicas = pool.replicas.max(u32::from(!self.engines.is_empty()));
+            self.add_replicas(index, ids.by_ref().take(replicas as usize), &pool.config, 0.0);
+        }
+    }
+
+    pub fn add_replicas(
+        &mut self,
+        pool: usize,
+        ids: impl Iterator<Item = u64>,
+        config: &Config,
+        now: f64,
+    ) {
+        match self.engines.get_mut(pool) {
+            Some(engines) => ids.for_each(|id| engines.add(id, config, now)),
+            None => {
+                let work = Work::new(config);
+                ids.for_each(|id| self.add_replica(pool, id, Arc::clone(&work), now));
             }
         }
     }
 
-    pub fn add_replica(&mut self, pool: usize, id: u64, work: Arc<Work>, now: f64) {
+    fn add_replica(&mut self, pool: usize, id: u64, work: Arc<Work>, now: f64) {
         let Pool { open, stranded, .. } = &mut self.pools[pool];
         if !self.shared || open.is_empty() {
             open.push(std::mem::take(stranded));
@@ -102,6 +114,7 @@ impl Station {
     }
 
     pub fn remove_replica(&mut self, id: u64) {
+        self.engines.iter_mut().for_each(|engines| engines.remove(id));
         let holds_it = |queue: &Queue| queue.replicas.iter().any(|replica| replica.id == id);
         for Pool { open, .. } in &mut self.pools {
             let Some(index) = open.iter().rposition(holds_it) else { continue };
@@ -113,11 +126,20 @@ impl Station {
         }
     }
 
-    /// The chosen replicas run `work` from their next batch on, and keep their queues.
-    pub fn switch(&mut self, chosen: impl Fn(u64) -> bool, work: &Arc<Work>, now: f64) {
+    /// The replicas with these ids, which are in order, run `config` from their next batch on, and
+    /// keep their queues. An engine first finishes what it holds, beside its new work.
+    pub fn switch(&mut self, ids: &[u64], config: &Config, now: f64) {
+        if let Some(engines) = self.engines.first_mut() {
+            for &id in ids {
+                engines.remove(id);
+                engines.add(id, config, now);
+            }
+            return;
+        }
+        let work = &Work::new(config);
         let queues = self.pools.iter_mut().flat_map(|pool| &mut pool.open);
         let replicas = queues.flat_map(|queue| &mut queue.replicas);
-        for replica in replicas.filter(|replica| chosen(replica.id)) {
+        for replica in replicas.filter(|replica| ids.binary_search(&replica.id).is_ok()) {
             replica.work = Arc::clone(work);
             replica.free_at = replica.free_at.max(now);
         }
@@ -125,7 +147,8 @@ impl Station {
 
     pub fn backlog(&self) -> usize {
         let queues = self.pools.iter().flat_map(|pool| pool.open.iter().chain([&pool.stranded]));
-        queues.chain(&self.draining).map(|queue| queue.waiting.len()).sum()
+        let queued: usize = queues.chain(&self.draining).map(|queue| queue.waiting.len()).sum();
+        queued + self.engines.iter().map(EnginePool::backlog).sum::<usize>()
     }
 
     /// Takes in the items that arrive before `until`, and starts the batches due before it.
@@ -150,13 +173,14 @@ impl Station {
     ) {
         for group in items.chunk_by(|a, b| a.request == b.request) {
             for (position, &item) in group.iter().enumerate() {
-                let identity = (requests.identity(self.stage, item), position);
-                self.engines[any_pool(&self.pools, random)].submit(
-                    item,
-                    identity,
-                    self.shared,
-                    random,
-                );
+                if requests.is_hopeless(self.stage, item.request, item.at) {
+                    requests.drop_item(self.stage, item, item.at);
+                    continue;
+                }
+                let pool = &mut self.engines[any_pool(&self.pools, random)];
+                let drawn = || pool.lengths((requests.identity(self.stage, item), position));
+                let tokens = requests.own_lengths(self.stage, item).unwrap_or_else(drawn);
+                pool.submit(item, tokens, self.shared, random);
             }
         }
         self.activity = Activity::default();
@@ -187,8 +211,9 @@ impl Station {
         }
         self.draining.retain(|queue| !queue.waiting.is_empty());
         for Pool { stranded, .. } in &mut self.pools {
-            while let Some(item) =
-                stranded.waiting.pop_front_if(|item| requests.is_hopeless(item, until))
+            while let Some(item) = stranded
+                .waiting
+                .pop_front_if(|item| requests.is_hopeless(stage, item.request, until))
             {
                 requests.drop_item(stage, item, until);
             }

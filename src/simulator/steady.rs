@@ -167,7 +167,7 @@ pub fn send_poisson(
         simulator.check_room_for(window)?;
         for _ in sent..requests.min(sent + window) {
             now += gap_ms * random.sample::<f64, _>(Exp1);
-            simulator.admit(now);
+            simulator.admit(now, None);
         }
         let until = if sent + window >= requests { f64::INFINITY } else { now };
         for outcome in simulator.advance(until).filter(|outcome| outcome.born >= warm_from) {

@@ -76,12 +76,6 @@ impl Snapshot {
     }
 
     pub fn resolve_as_live(&self, pipeline: &PipelineSpec) -> Result<Arc<Pipeline>> {
-        if let Some(stage) = pipeline.stages.iter().find(|stage| stage.is_a_language_model()) {
-            return Err(Error::invalid(format!(
-                "stage `{}` is a language model, which has plans but no live decisions or replays",
-                stage.name
-            )));
-        }
         let estimates =
             if pipeline.decide_on_estimates { Estimates::Allowed } else { Estimates::Refused };
         let resolved = Pipeline::new(pipeline, &self.catalog, estimates)?;

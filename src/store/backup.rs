@@ -22,7 +22,7 @@ struct Table {
 }
 
 /// In the order in which they refer to each other. Revisions are set at the end.
-const TABLES: [Table; 9] = [
+const TABLES: [Table; 10] = [
     Table {
         name: "documents",
         columns: "kind, name, body",
@@ -67,6 +67,14 @@ const TABLES: [Table; 9] = [
                 from controllers where pipeline in (select pipeline from given)
                 offset 0
             ) as states using (pipeline) where sequence <= newest",
+    },
+    Table {
+        name: "history",
+        columns: "pipeline, hour, is_coarse, samples",
+        key: "pipeline, hour",
+        weight: 10,
+        restore: "select pipeline, hour, is_coarse, samples from given
+            where pipeline in (select pipeline from controllers)",
     },
     Table {
         name: "operators",

@@ -1,7 +1,8 @@
-//! The controller's state and the decision log.
+//! The controller's state, with the decision log and the history that it adds to.
 
-use super::Store;
+use super::{Store, samples};
 use crate::base::error::Result;
+use crate::controller::Sample;
 
 /// Changes kept in each pipeline's log.
 const LOG_LENGTH: i64 = 10_000;
@@ -14,6 +15,7 @@ pub struct Swap {
     pub state: String,
     /// The sequence number and the log entry, if the decision changed.
     pub change: Option<(i64, String)>,
+    pub samples: Vec<Sample>,
 }
 
 /// One statement is one transaction and one round trip. A locked row is another instance's write,
@@ -45,6 +47,12 @@ const SWAP: &str = "
         insert into decisions
         select pipeline, sequence, entry from given join swapped using (pipeline)
         where sequence is not null returning pipeline, sequence
+    ), recorded as (
+        insert into history select pipeline, hour, false, samples
+        from unnest($7::text[], $8::int8[], $9::bytea[]) as new (pipeline, hour, samples)
+        join swapped using (pipeline)
+        on conflict (pipeline, hour) do update
+        set samples = history.samples || excluded.samples, is_coarse = false
     ), forgotten as (
         delete from decisions using logged where logged.sequence > $6
         and decisions.pipeline = logged.pipeline and decisions.sequence = logged.sequence - $6
@@ -78,13 +86,24 @@ impl Store {
     /// Returns the new version of each pipeline whose swap came first. None may be listed twice.
     pub async fn swap_control_states(&self, swaps: &[Swap]) -> Result<Vec<(String, i64)>> {
         let changes = || swaps.iter().map(|swap| swap.change.as_ref());
+        let (mut recorded, mut hours, mut bytes) = (Vec::new(), Vec::new(), Vec::new());
+        for swap in swaps {
+            for (hour, encoded) in samples::encode(&swap.samples) {
+                recorded.push(swap.pipeline.as_str());
+                hours.push(hour);
+                bytes.push(encoded);
+            }
+        }
         let query = sqlx::query_as(SWAP)
             .bind(swaps.iter().map(|swap| swap.pipeline.as_str()).collect::<Vec<_>>())
             .bind(swaps.iter().map(|swap| swap.version).collect::<Vec<_>>())
             .bind(swaps.iter().map(|swap| swap.state.as_str()).collect::<Vec<_>>())
             .bind(changes().map(|change| Some(change?.0)).collect::<Vec<_>>())
             .bind(changes().map(|change| Some(change?.1.as_str())).collect::<Vec<_>>())
-            .bind(LOG_LENGTH);
+            .bind(LOG_LENGTH)
+            .bind(recorded)
+            .bind(hours)
+            .bind(bytes);
         Ok(query.fetch_all(&self.pool()).await?)
     }
 

@@ -1,89 +1,107 @@
-//! Uploads, and every run ever sent.
+//! Each pipeline's history. The controller's own samples are written with its state, in `control`.
 
-use chrono::{DateTime, Utc};
-use serde::Serialize;
-use utoipa::ToSchema;
+use std::ops::Range;
+
+use sqlx::PgConnection;
 
 use super::Store;
-use crate::base::error::{Error, Result};
-use crate::catalog::Run;
-use crate::snapshot::stored;
+use super::samples::{HOUR_S, decode, encode};
+use crate::base::error::Result;
+use crate::controller::{History, REVIEWED_S};
 
-#[derive(Debug, Clone, Serialize, ToSchema, sqlx::FromRow)]
-#[schema(as = Upload)]
-pub struct StoredUpload {
-    pub id: i64,
-    pub created_at: DateTime<Utc>,
-    pub measurements: i64,
-    pub benchmarks: i64,
-    /// A reverted upload no longer counts. Its runs can still be listed by its id.
-    pub reverted: bool,
+/// Minutes are kept for as long as forecasts use them, and then steps of ten for five weeks.
+pub const KEPT_S: i64 = 35 * 86_400;
+const COARSE_STEP_S: i64 = 600;
+
+fn hours(times: &Range<i64>) -> (i64, i64) {
+    (times.start.div_euclid(HOUR_S), times.end.saturating_sub(1).div_euclid(HOUR_S))
 }
 
-#[derive(Debug, Clone, Copy)]
-pub struct HistoryFilter<'a> {
-    pub model: Option<&'a str>,
-    pub hardware: Option<&'a str>,
-    pub input: Option<&'a str>,
-    pub upload: Option<i64>,
+fn history_of(rows: Vec<(i64, Vec<u8>)>) -> Result<History> {
+    let mut history = History::default();
+    for (hour, bytes) in rows {
+        history.add(decode(hour, &bytes)?);
+    }
+    Ok(history)
 }
 
-/// Where a run stands in the history: its upload, its part, and its place in that.
-type Position = (i64, i32, usize);
+/// Whatever was appended to an hour meanwhile is newer, so it stays last.
+async fn write(
+    database: &mut PgConnection,
+    pipeline: &str,
+    history: &History,
+    is_coarse: bool,
+) -> Result<()> {
+    let samples = history.in_steps(i64::MIN, i64::MAX, if is_coarse { COARSE_STEP_S } else { 60 });
+    let (hours, bytes): (Vec<i64>, Vec<Vec<u8>>) = encode(&samples).into_iter().unzip();
+    let insert = "
+        insert into history select pipeline, hour, $4, samples
+        from controllers, unnest($2::int8[], $3::bytea[]) as given (hour, samples) where pipeline = $1
+        on conflict (pipeline, hour) do update set samples = excluded.samples || history.samples";
+    sqlx::query(insert)
+        .bind(pipeline)
+        .bind(hours)
+        .bind(bytes)
+        .bind(is_coarse)
+        .execute(database)
+        .await?;
+    Ok(())
+}
 
 impl Store {
-    /// The newest first, from the id `newest` down.
-    pub async fn uploads(&self, newest: i64, most: usize) -> Result<Vec<StoredUpload>> {
-        let query =
-            sqlx::query_as("select * from uploads where id <= $1 order by id desc limit $2");
-        Ok(query.bind(newest).bind(most as i64).fetch_all(&self.pool()).await?)
+    /// The whole hours that overlap `times`.
+    pub async fn load_history(&self, pipeline: &str, times: Range<i64>) -> Result<History> {
+        let select =
+            "select hour, samples from history where pipeline = $1 and hour between $2 and $3";
+        let (first, last) = hours(&times);
+        history_of(
+            sqlx::query_as(select)
+                .bind(pipeline)
+                .bind(first)
+                .bind(last)
+                .fetch_all(&self.pool())
+                .await?,
+        )
     }
 
-    pub async fn upload(&self, id: i64) -> Result<StoredUpload> {
-        let found = self.uploads(id, 1).await?.pop().filter(|upload| upload.id == id);
-        found.ok_or_else(|| Error::not_found("upload", &id.to_string()))
-    }
-
-    /// At least `least` of the wanted runs from `first` on, if there are that many; oldest first.
-    pub async fn history<R: Run>(
+    /// Changes what is stored of `times`, all at once. The pipeline must have a state.
+    pub async fn edit_history(
         &self,
-        filter: HistoryFilter<'_>,
-        wanted: impl Fn(&R) -> bool,
-        first: Position,
-        least: usize,
-    ) -> Result<Vec<(Position, R)>> {
-        let select = "
-            select upload, part, runs from measurements
-            where (upload, part) >= ($1, $2) and ($3::int8 is null or upload = $3)
-            and (select $3 is not null or not reverted from uploads where id = upload)
-            and ($4::text is null or model = $4) and ($5::text is null or hardware = $5)
-            and ($6::text is null or input = $6) and kind = $7
-            order by upload, part limit 200";
-        let mut found = Vec::new();
-        let mut next = (first.0, first.1);
-        while found.len() < least {
-            // A plan that is made for no filter in particular sorts the whole table for each page.
-            let query = sqlx::query_as(select).persistent(false);
-            let query = query.bind(next.0).bind(next.1).bind(filter.upload);
-            let query = query.bind(filter.model).bind(filter.hardware).bind(filter.input);
-            let parts: Vec<(i64, i32, String)> =
-                query.bind(R::KIND).fetch_all(&self.pool()).await?;
-            if parts.is_empty() {
-                break;
-            }
-            for (upload, part, json) in parts {
-                if found.len() >= least {
-                    break;
-                }
-                for (index, mut run) in stored::<Vec<R>>(&json)?.into_iter().enumerate() {
-                    if (upload, part, index) >= first && wanted(&run) {
-                        run.set_upload(Some(upload));
-                        found.push(((upload, part, index), run));
-                    }
-                }
-                next = (upload, part + 1);
-            }
+        pipeline: &str,
+        times: Range<i64>,
+        edit: impl FnOnce(&mut History),
+    ) -> Result<()> {
+        let take = "delete from history where pipeline = $1 and hour between $2 and $3 returning hour, samples";
+        let ((first, last), mut transaction) = (hours(&times), self.pool().begin().await?);
+        let rows = sqlx::query_as(take)
+            .bind(pipeline)
+            .bind(first)
+            .bind(last)
+            .fetch_all(&mut *transaction)
+            .await?;
+        let mut history = history_of(rows)?;
+        edit(&mut history);
+        write(&mut transaction, pipeline, &history, false).await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// Lowers the resolution of what has grown old, and deletes what is no longer kept.
+    pub async fn age_history(&self, pipeline: &str, now: i64) -> Result<()> {
+        let take = "
+            delete from history where pipeline = $1 and hour < $2 and (not is_coarse or hour < $3)
+            returning hour, samples";
+        let [old, expired] = [REVIEWED_S, KEPT_S].map(|age_s| (now - age_s).div_euclid(HOUR_S));
+        let mut transaction = self.pool().begin().await?;
+        let mut rows: Vec<(i64, _)> = sqlx::query_as(take)
+            .bind(pipeline)
+            .bind(old)
+            .bind(expired)
+            .fetch_all(&mut *transaction)
+            .await?;
+        rows.retain(|(hour, _)| *hour >= expired);
+        if !rows.is_empty() {
+            write(&mut transaction, pipeline, &history_of(rows)?, true).await?;
         }
-        Ok(found)
+        Ok(transaction.commit().await?)
     }
 }

@@ -11,7 +11,9 @@ pub mod embedded;
 mod history;
 mod kernels;
 mod pulse;
+mod samples;
 mod telemetry;
+mod uploads;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -21,10 +23,11 @@ use sqlx::{PgConnection, PgPool};
 use tokio::sync::{Mutex, watch};
 
 pub use control::Swap;
-pub use history::{HistoryFilter, StoredUpload};
+pub use history::KEPT_S;
 pub use kernels::NewTimings;
 pub use pulse::Outage;
 pub use telemetry::{Latest, NewTelemetry, Source};
+pub use uploads::{HistoryFilter, StoredUpload};
 
 use crate::base::error::{Error, Kind, Result};
 

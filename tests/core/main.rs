@@ -1,10 +1,9 @@
 //! Tests of the pure core. None needs a database.
 
-mod behaviours;
 mod benchmark_files;
 mod benchmarks;
 mod brute_force;
-mod edits;
+mod controller;
 mod engine;
 mod engine_fit;
 mod files;

@@ -55,7 +55,8 @@ fn unknown_power_is_never_zero() {
     assert!(with(json!({"busy_power_w": 9}), "energy").unwrap_err().ends_with("an `idle_power_w`"));
     let phases = json!({"idle_power_w": 1, "prompt_power_w": 9, "token_power_w": 5});
     assert!(with(phases.clone(), "energy").unwrap_err().contains("`prompt_ms`"));
-    let (pipeline, trace) = (with(phases, "cost").unwrap(), Trace { counts: vec![5; 20] });
+    let (pipeline, trace) =
+        (with(phases, "cost").unwrap(), Trace { counts: vec![5; 20], ..Trace::default() });
     assert_eq!(plan(&Problem::new(&pipeline, 5.0)).power_w, None);
     let replay = Experiment::new(&pipeline, &trace, Settings::default());
     assert_eq!(replay.replay(None).unwrap().summary.energy_kwh, None);
@@ -65,7 +66,7 @@ fn unknown_power_is_never_zero() {
 fn a_replay_counts_the_energy_after_its_warm_up() {
     let watts = json!({"idle_power_w": 60, "server_idle_power_w": 40, "busy_power_w": 160});
     let pipeline = pipeline(watts, run("m", "h", 1, 100.0), "cost").unwrap();
-    let trace = Trace { counts: [vec![1; 300], vec![5; 360]].concat() };
+    let trace = Trace { counts: [vec![1; 300], vec![5; 360]].concat(), ..Trace::default() };
     let replay = Experiment::new(&pipeline, &trace, Settings::default());
     let summary = replay.replay(None).unwrap().summary;
     assert!((summary.energy_kwh.unwrap() / 0.015 - 1.0).abs() < 0.002, "{summary:?}");

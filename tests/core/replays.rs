@@ -35,7 +35,11 @@ fn cutting_a_trace_short_leaves_the_earlier_decisions_unchanged() {
     let (pipeline, trace) = (pipeline("in_place", 0.0), burst());
     let whole = replay(&pipeline, &trace).timeline;
     for end_s in [361, 365, 401, 520] {
-        let cut = replay(&pipeline, &Trace { counts: trace.counts[..end_s].to_vec() }).timeline;
+        let cut = replay(
+            &pipeline,
+            &Trace { counts: trace.counts[..end_s].to_vec(), ..Trace::default() },
+        )
+        .timeline;
         assert_eq!(cut, whole[..whole.partition_point(|moment| moment.t_s < end_s)]);
     }
     assert!(whole.iter().any(|moment| (361..401).contains(&moment.t_s)));
@@ -62,29 +66,6 @@ fn no_switch_goes_below_the_accuracy_floor() {
         let models = [0, 1].map(|stage| moment.stages[stage].pools[0].model.as_str());
         assert_ne!(models, ["gpunet-p0", "bert-6l"], "at {} s", moment.t_s);
     }
-}
-
-#[test]
-fn a_rise_at_the_same_time_each_day_is_met_in_advance_on_the_third() {
-    let stage =
-        json!({"name": "answer", "variants": ["bert-large"], "hardware": ["t4"], "startup_s": 120});
-    let pipeline = resolve(json!({"slo": {"latency_ms": 25}, "stages": [stage]}), &demo());
-    let day = (0..144).map(|slot| if slot == 54 { 6.0 } else { 0.5 });
-    let rates: Vec<f64> = day.cycle().take(2 * 144 + 55).collect();
-    let trace =
-        Trace::from_counts(&rates.iter().map(|rate| 600.0 * rate).collect::<Vec<_>>(), 600.0)
-            .unwrap();
-    let settings = Settings { interval_s: 60, window_s: 60, ..Settings::default() };
-    let timeline = Experiment::new(&pipeline, &trace, settings).replay(None).unwrap().timeline;
-    let replicas_at = |t_s| {
-        timeline.iter().rfind(|moment| moment.t_s <= t_s).unwrap().stages[0].pools[0].replicas
-    };
-    let rise_s = 2 * 86_400 + 54 * 600;
-    assert!(
-        replicas_at(rise_s - 120) >= 4 * replicas_at(rise_s - 1200),
-        "{:?}",
-        &timeline[timeline.len() - 3..]
-    );
 }
 
 #[test]

@@ -48,7 +48,11 @@ fn read(text: &str) {
             load_generator(text);
         }
         "trace" => {
-            let all = trace::Options { series: Some("*"), ..trace::Options::default() };
+            let all = trace::Options {
+                series: Some("*"),
+                wants_lengths: true,
+                ..trace::Options::default()
+            };
             let as_rates = trace::Options { rows_are: Some(trace::RowsAre::Rates), ..all };
             drop([trace::Options::default(), all, as_rates].map(|given| trace::read(text, given)));
         }

@@ -112,7 +112,7 @@ async fn compare_with_replay(store: Store) {
     for (instance, (at, event)) in instances.iter().cycle().zip(events) {
         let decision =
             instance.step("demo", event, moment(at)).await.unwrap().state.decision.clone().unwrap();
-        if decision.changed_at == moment(at) {
+        if decision.sequence > live.len() as i64 {
             live.push((at as usize, decision.stages, decision.reasons));
         }
     }

@@ -72,10 +72,34 @@ async fn a_plan_gives_way_to_the_small_model_and_says_whether_splitting_pays() {
     assert_eq!((&pools[1]["role"], &pools[1]["replicas"]), (&json!("decode"), &json!(4)));
     terms["disaggregate"] = json!(false);
     server.post(&format!("{PIPELINE}/plan"), &terms).await.refused(422, "disaggregated");
+}
 
-    let observation = json!({"rate_rps": 5});
-    server
-        .post(&format!("{PIPELINE}/observations"), observation)
-        .await
-        .refused(422, "no live decisions");
+#[tokio::test]
+async fn a_language_model_is_decided_live_and_replayed_on_published_trace_formats() {
+    let server = start();
+    let replicas = async |prompt_tokens: u32| {
+        let stage = json!({"name": "answer", "prompt_tokens": prompt_tokens});
+        server
+            .post(&format!("{PIPELINE}/observations"), json!({"rate_rps": 10, "stages": [stage]}))
+            .await
+            .ok();
+        server.get(&format!("{PIPELINE}/stages/answer/replicas")).await.ok()["replicas"].as_u64()
+    };
+    assert!(replicas(500).await < replicas(2000).await);
+
+    let azure = (0..50).map(|at| format!("2023-11-16 18:15:{at:02}.68059,{},44\n", 300 + at));
+    let mooncake = (0..50)
+        .map(|at| json!({"timestamp": 1000 * at, "input_length": 300 + at, "output_length": 44}));
+    let files = [
+        "TIMESTAMP,ContextTokens,GeneratedTokens\n".to_owned() + &String::from_iter(azure),
+        String::from_iter(mooncake.map(|line| format!("{line}\n"))),
+    ];
+    for file in files {
+        let replay = server.post(&format!("{PIPELINE}/replays"), file).await.ok();
+        assert_eq!(
+            (&replay["trace"]["has_lengths"], &replay["summary"]["requests"]),
+            (&json!(true), &json!(50))
+        );
+        assert!(["keda", "dynamo"].iter().all(|peer| replay["baselines"][peer]["requests"] == 50));
+    }
 }

@@ -5,6 +5,7 @@ mod benchmarks;
 mod catalog;
 mod decisions;
 mod gateway;
+mod history;
 mod http;
 mod kernels;
 mod language_models;

@@ -16,6 +16,27 @@ tests:
           - exp_labels: {pipeline: search, severity: warning}
             exp_annotations: {summary: "search has no fresh rate, so its size is only held."}
 
+  - name: an SLO that is missed most of the time, and a decision that fails its check
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_health{pipeline="search", state="missed"}', values: 1 1 1 0 1 1 1 0 1 1}
+      - {series: 'trimtab_health{pipeline="chat", state="missed"}', values: 0 0 0 0 1 1 0 0 0 0}
+      - {series: 'trimtab_health{pipeline="chat", state="held"}', values: 1 1 1 1 0 0 1 1 1 1}
+      - {series: 'trimtab_check_failed{pipeline="chat"}', values: 0x5 1x4}
+    alert_rule_test:
+      - alertname: TrimtabSloMissed
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {pipeline: search, severity: critical}
+            exp_annotations: {summary: search is missing its SLO.}
+      - {alertname: TrimtabCheckFailed, eval_time: 5m, exp_alerts: []}
+      - alertname: TrimtabCheckFailed
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {pipeline: chat, severity: critical}
+            exp_annotations:
+              summary: New decisions for chat fail their check, so the last one stands.
+
   - name: a limit that binds for ten minutes
     interval: 1m
     input_series:

@@ -3,9 +3,11 @@
 import time
 
 import pytest
+import yaml
 
 from guide import yaml_under
 from pipelines import CATALOG, LATENCIES_MS, Pipeline, target
+from processes import REPOSITORY
 from prometheus import Exporter, Prometheus
 from service import StartService
 from waiting import becomes, stays, until
@@ -25,18 +27,14 @@ COUNTERS = {
     f"request_predict_seconds_count{{{NAMED}}}": 100,
     f"model_infer_request_success_total{{{TRITON}}}": 90,
     f"model_infer_request_failure_total{{{TRITON}}}": 10,
-    f'vllm:request_success_total{{{NAMED},finished_reason="stop"}}': 70,
-    f'vllm:request_success_total{{{NAMED},finished_reason="length"}}': 30,
 }
 GAUGES = {
     f"nv_inference_pending_request_count{{{TRITON}}}": 7,
-    f"vllm:num_requests_waiting{{{NAMED}}}": 7,
 }
 EXPECTED = {
     "Triton": {"rate": 90, "errors": 10, "backlog": 7, "service_ms": 30, "mean_batch": 5},
     "KServe": {"rate": 100},
     "MLServer": {"rate": 90, "errors": 10},
-    "vLLM": {"rate": 100, "backlog": 7},
 }
 
 
@@ -64,6 +62,51 @@ def test_each_recipe_reads_its_servers_series(
             pipeline["stages"][0] |= stage
         service.post("/v1/apply", {"pipelines": [pipeline]}).ok()
         becomes(readings, {name: pytest.approx(value, rel=0.1) for name, value in expected.items()})
+
+
+ENGINES = {
+    "vLLM": "request_success_total num_requests_waiting num_requests_running"
+    " request_prompt_tokens request_generation_tokens",
+    "SGLang": "num_requests_total num_queue_reqs num_running_reqs"
+    " prompt_tokens_histogram generation_tokens_histogram",
+}
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_language_models_recipe_sees_the_arrivals_of_an_overload(
+    engine: str, start_service: StartService, exporter: Exporter, prometheus: Prometheus
+) -> None:
+    def series(name: str, more: str = "") -> str:
+        return f'{engine.lower()}:{name}{{namespace="ml",model_name="chat"{more}}}'
+
+    # 30 requests come each second, 20 are served, and the queue grows by the rest.
+    done, waiting, running, prompts, outputs = ENGINES[engine].split()
+    exporter.rates = {series(done): 20, series(waiting): 10, series(running): 0}
+    for name, mean in ((prompts, 900), (outputs, 150)):
+        exporter.rates |= {series(f"{name}_count"): 20, series(f"{name}_sum"): 20 * mean}
+    within = {
+        "time_to_first_token_seconds": {"1.0": 10, "2.5": 19, "+Inf": 20},
+        "request_time_per_output_token_seconds": {"0.025": 19, "+Inf": 20},
+    }
+    for name, buckets in within.items():
+        exporter.rates |= {series(f"{name}_bucket", f',le="{le}"'): n for le, n in buckets.items()}
+
+    service = start_service(env={"TRIMTAB_PROMETHEUS_URL": prometheus.url})
+    manifest = yaml.safe_load((REPOSITORY / "examples/retrieval.yaml").read_text())
+    recipe, answer = yaml_under(engine, "3s"), manifest["pipelines"][0]["stages"][-1]
+    recipe["queries"] |= {"interval_s": 1, "window_s": 3}
+    manifest["pipelines"] = [{**recipe, "name": "chat", "stages": [answer | recipe["stages"][0]]}]
+    service.post("/v1/apply", manifest).ok()
+
+    expected = {"rate": 30, "ttft_ms": 2500, "tpot_ms": 25}
+    expected |= {"prompt_tokens": 900, "output_tokens": 150}
+
+    def readings() -> Json:
+        items = service.get("/v1/pipelines/chat/queries").json()["items"]
+        return {each["name"]: each.get("value") for each in items if each["name"] in expected}
+
+    becomes(readings, {name: pytest.approx(value, rel=0.1) for name, value in expected.items()})
+    becomes(lambda: service.metric('trimtab_health{pipeline="chat",state="missed"}'), 1)
 
 
 def test_the_guides_pipeline_is_accepted_in_both_set_ups(

@@ -1,7 +1,7 @@
 //! Language models: the fit against real servers, plans against known engines, and speed.
 
 mod data;
-mod plans;
+pub mod plans;
 mod real;
 mod requests;
 mod speed;

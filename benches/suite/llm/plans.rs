@@ -65,7 +65,7 @@ impl Case {
     }
 }
 
-fn trace_lengths(folder: &Path, name: &str) -> Lengths {
+pub fn trace_lengths(folder: &Path, name: &str) -> Lengths {
     let requests = rows(folder, &format!("data/llm/traces/AzureLLMInferenceTrace_{name}.csv"));
     let every_kth = requests.iter().step_by(requests.len() / SAMPLED_LENGTHS);
     sample(

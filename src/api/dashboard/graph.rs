@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::chart::colour;
 use super::history::variant_series;
 use super::layout::{clipped, model_url};
-use crate::controller::{PoolDecision, StageDecision, capacities_rps, pools_in};
+use crate::controller::{PoolDecision, StageDecision, capacities_rps, pools_of};
 use crate::pipeline::Pipeline;
 
 const WIDTH: f64 = 280.0;
@@ -15,7 +15,7 @@ const POOL_HEIGHT: f64 = 42.0;
 const FRAME_HEIGHT: f64 = 84.0;
 
 pub fn draw(pipeline: &Pipeline, stages: &[StageDecision], rate_rps: Option<f64>) -> Markup {
-    let pools = |index: usize| pools_in(stages, pipeline.stages[index].name()).unwrap_or_default();
+    let pools = |index: usize| pools_of(stages, &pipeline.stages[index]).unwrap_or_default();
     let all = || 0..pipeline.stages.len();
     let height = FRAME_HEIGHT
         + POOL_HEIGHT * all().map(|index| pools(index).len()).fold(1, usize::max) as f64;

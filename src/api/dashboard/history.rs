@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::chart::{Axis, Chart, Point, legend, steps};
-use crate::controller::{StageDecision, capacities_rps, pools_in};
+use crate::controller::{StageDecision, capacities_rps, pools_of};
 use crate::pipeline::{Pipeline, Stage};
 
 const WIDTH: f64 = 1080.0;
@@ -65,7 +65,7 @@ impl History<'_> {
         let (mut blocks, mut used) = (Vec::new(), std::collections::BTreeSet::new());
         for (&(at, stages), until) in self.decisions.iter().zip(ends) {
             let mut below = 0.0;
-            for pool in pools_in(stages, stage.name()).unwrap_or_default() {
+            for pool in pools_of(stages, stage).unwrap_or_default() {
                 let (series, top) =
                     (variant_series(stage, &pool.model), below + f64::from(pool.replicas));
                 let hint = format!(

@@ -7,6 +7,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 use crate::api::problem::Problem;
 use crate::base::numbers::brief;
 use crate::base::reason::Code;
+use crate::controller::HealthState;
 use crate::formats::path_segment;
 use crate::service::{Service, Status};
 
@@ -106,6 +107,7 @@ pub fn clipped(name: &str, most: usize) -> String {
 pub enum Health {
     Stalled,
     Infeasible,
+    Missed,
     Stale,
     Overridden,
     Scaling,
@@ -120,6 +122,7 @@ impl Health {
             _ if status.stall.is_some() => Self::Stalled,
             None => Self::Undecided,
             Some(decision) if decision.has_reason(Code::Infeasible) => Self::Infeasible,
+            Some(decision) if decision.health.state == HealthState::Missed => Self::Missed,
             Some(_) if status.is_stale() => Self::Stale,
             Some(_) if state.manual.is_some() => Self::Overridden,
             Some(_) if state.differs_from_advice() => Self::Scaling,
@@ -133,6 +136,7 @@ impl Render for Health {
         let (tone, words) = match self {
             Self::Stalled => ("bad", "Not being decided"),
             Self::Infeasible => ("bad", "Infeasible"),
+            Self::Missed => ("bad", "Missing its SLO"),
             Self::Stale => ("warn", "Stale load"),
             Self::Overridden => ("warn", "Overridden"),
             Self::Scaling => ("busy", "Scaling"),

@@ -64,9 +64,7 @@ pub async fn page(
             (outage_notice(&service))
             div.heading {
                 h1 { (name) " " (Health::of(&status)) }
-                @if !pipeline.has_a_language_model() {
-                    a.button href={ (pipeline_url(&name)) "/replay" } { "Replay against the HPA" }
-                }
+                a.button href={ (pipeline_url(&name)) "/replay" } { "Replay against the HPA" }
             }
             @if let Some(stall) = &status.stall { p.notice { (reason_line(&stall.reason())) } }
             (tiles(&pipeline, decision))
@@ -74,11 +72,7 @@ pub async fn page(
                 h2 { "Stages" }
                 (graph::draw(&pipeline, decision.map_or(&[], |decision| &decision.stages),
                     load_rps))
-                @if pipeline.has_a_language_model() {
-                    p.hint { "A pipeline with a language model has plans, but no live decisions." }
-                } @else {
-                    (standing(state.standing_reasons(), decision.is_some()))
-                }
+                (standing(state.standing_reasons(), decision.is_some()))
             }
             @if !changes.is_empty() {
                 (history(&pipeline, &changes, load, now).draw())

@@ -41,8 +41,9 @@ pub async fn of_sample(
     check_range("rate_rps", rate_rps, 0.1..=MOST_SAMPLE_RPS)?;
     let rates = Vec::from_iter((0..SAMPLE_S).map(|at| sample_load(rate_rps, f64::from(at))));
     let what = format!("A made-up half hour around {rate_rps} requests a second, with bursts");
-    show(&app, name, what, rate_rps, move || {
-        trace::of_list("the sample", &rates, RowsAre::Rates, trace::Options::default())
+    show(&app, name, what, rate_rps, move |options| {
+        let (load, reading) = trace::load_of_list("the sample", &rates, RowsAre::Rates, options);
+        load.into_trace(reading, 0)
     })
     .await
 }
@@ -53,10 +54,8 @@ pub async fn of_file(
     files: Answer<Files>,
 ) -> Shown {
     let (file_name, file) = files?.0.pop().ok_or_else(|| Error::invalid("choose a CSV file"))?;
-    show(&app, name, file_name, FIRST_RATE_RPS, move || {
-        trace::read(&file.text()?, trace::Options::default())
-    })
-    .await
+    show(&app, name, file_name, FIRST_RATE_RPS, move |options| trace::read(&file.text()?, options))
+        .await
 }
 
 async fn show(
@@ -64,11 +63,13 @@ async fn show(
     name: String,
     what: String,
     rate_rps: f64,
-    trace: impl FnOnce() -> Result<(Trace, TraceReading)> + Send + 'static,
+    trace: impl FnOnce(trace::Options) -> Result<(Trace, TraceReading)> + Send + 'static,
 ) -> Shown {
     let pipeline = app.snapshot().resolved_for_decisions(&name)?;
     let draw = move |cancel: &Cancel| {
-        let ((trace, reading), settings) = (trace()?, Settings::default());
+        let options =
+            trace::Options { wants_lengths: pipeline.has_a_language_model(), ..Default::default() };
+        let ((trace, reading), settings) = (trace(options)?, Settings::default());
         let experiment = Experiment { pipeline: &pipeline, trace: &trace, settings, cancel };
         let replay = experiment.replay(Some(USUAL_BASELINE_TARGET))?;
         let changes =

@@ -1,5 +1,6 @@
 //! A reason as it is sent and stored: a code for programs and a sentence for people.
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -19,6 +20,9 @@ pub struct Explanation {
     /// The command for the benchmark that would let plans go further. Set `SERVER_URL` first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_benchmark: Option<String>,
+    /// When it ends, if nothing else changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<DateTime<Utc>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -53,12 +57,23 @@ pub enum Code {
     Pending,
     AdviceNotApplied,
     Override,
+    Corrected,
+    ReplicasDoNotHelp,
+    CheckFailed,
 }
 
 impl Explanation {
     pub(super) fn new(code: Code, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { code, message, stage: None, limit: None, fits_at: None, next_benchmark: None }
+        Self {
+            code,
+            message,
+            stage: None,
+            limit: None,
+            fits_at: None,
+            next_benchmark: None,
+            until: None,
+        }
     }
 
     pub(super) fn at(mut self, stage: String) -> Self {

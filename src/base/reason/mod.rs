@@ -2,12 +2,14 @@
 
 mod explanation;
 mod language;
+mod live;
 mod wording;
 
 use chrono::{DateTime, Utc};
 
 pub use explanation::{Code, Explanation};
 pub use language::{LanguageReason, NextBenchmark};
+pub use live::{Basis, LiveReason, SizeCause};
 
 use super::limits::Limit;
 
@@ -133,17 +135,10 @@ pub enum Reason {
     FollowsWhatRuns,
 
     // What holds for a decision now.
-    Forecast {
-        rate_rps: f64,
-        window_s: f64,
-    },
+    Live(LiveReason),
     Backlog {
         stage: String,
         requests: f64,
-    },
-    Drift {
-        stage: String,
-        factor: f64,
     },
     HardwareAvoided {
         stage: String,

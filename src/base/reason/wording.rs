@@ -187,27 +187,11 @@ impl From<Reason> for Explanation {
                 let message = "The pools follow what is running and ready, within the bounds.";
                 Self::new(Code::Held, message)
             }
-            Reason::Forecast { rate_rps, window_s } => {
-                let message = format!(
-                    "Sized for {} requests a second, from the peak of the last {window_s} s and \
-                     the learned headroom.",
-                    brief(rate_rps)
-                );
-                Self::new(Code::Forecast, message)
-            }
+            Reason::Live(reason) => reason.into(),
             Reason::Backlog { stage, requests } => {
-                let message = format!(
-                    "A backlog of {} requests adds to its load, and nothing shrinks meanwhile.",
-                    requests.round()
-                );
+                let message =
+                    format!("A backlog of {} requests adds to its load.", requests.round());
                 Self::new(Code::Backlog, message).at(stage)
-            }
-            Reason::Drift { stage, factor } => {
-                let message = format!(
-                    "Service times are {factor:.2} times the profile's, which is corrected for \
-                     that drift."
-                );
-                Self::new(Code::Drift, message).at(stage)
             }
             Reason::HardwareAvoided { stage, hardware } => {
                 let message = format!(

@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::cells::{load, seconds};
-use super::requests::{are_sampled, counted};
+use super::cells::{self, seconds};
+use super::requests::{MAX_REQUESTS, Request, are_sampled, counted, lengths};
 use super::series::{MAX_SERIES, MAX_STEPS, Point, Series, add_up, check_no_total, choose, listed};
-use super::{Options, RowsAre, TraceReading};
+use super::{Load, Options, RowsAre, TraceReading};
 use crate::base::error::{Error, Result};
 use crate::formats::Table;
 use crate::formats::table::column_name;
-use crate::replay::Trace;
 
 const COUNTS: &[&str] = &["requests", "count", "counts", "request_count"];
 const RATES: &[&str] =
@@ -31,7 +30,22 @@ const LOAD_WORDS: &[&str] =
     &["requests", "rate", "rps", "qps", "rpm", "throughput", "load", "value"];
 /// A rate whose name has one of these is not for each second.
 const SLOWER_WORDS: &[&str] = &["rpm", "minute", "min", "hour"];
-const MAX_TIMESTAMPS: usize = 20_000_000;
+const PROMPTS: &[&str] = &[
+    "prompt_tokens",
+    "contexttokens",
+    "context_tokens",
+    "input_tokens",
+    "input_length",
+    "request_tokens",
+];
+const OUTPUTS: &[&str] = &[
+    "output_tokens",
+    "generatedtokens",
+    "generated_tokens",
+    "completion_tokens",
+    "output_length",
+    "response_tokens",
+];
 /// Columns that are tried as the names of series.
 const MOST_LABEL_COLUMNS: usize = 8;
 
@@ -42,7 +56,7 @@ struct File<'a> {
     options: Options<'a>,
 }
 
-pub fn read(text: &str, mut options: Options) -> Result<(Trace, TraceReading)> {
+pub fn read(text: &str, mut options: Options) -> Result<(Load, TraceReading)> {
     // An error names the first four.
     let usual = ["timestamp", "t_s", "rate_rps", "requests"];
     let table = Table::find(text, &[&[&usual, COUNTS, RATES, TIMES].concat()])?;
@@ -54,7 +68,7 @@ pub fn read(text: &str, mut options: Options) -> Result<(Trace, TraceReading)> {
         options.series.get_or_insert("http_reqs");
     }
     let file = File { time: table.column(TIMES), table, is_locust, options };
-    let (trace, mut reading) = file.read()?;
+    let (load, mut reading) = file.read()?;
     reading.format = if is_locust { "locust" } else { "csv" };
     reading.time_column = file.time.map(|column| file.name(column).to_owned());
     reading.notes.extend(file.table.note_on_totals());
@@ -63,7 +77,7 @@ pub fn read(text: &str, mut options: Options) -> Result<(Trace, TraceReading)> {
         let names = listed(unused.iter().map(String::as_str));
         reading.notes.push(format!("No load was read from {names}."));
     }
-    Ok((trace, reading))
+    Ok((load, reading))
 }
 
 fn kind_of(name: &str) -> Option<RowsAre> {
@@ -86,7 +100,7 @@ impl File<'_> {
         (0..self.table.columns.len()).filter(|&column| is_other(self.name(column))).collect()
     }
 
-    fn read(&self) -> Result<(Trace, TraceReading)> {
+    fn read(&self) -> Result<(Load, TraceReading)> {
         let (others, Options { rows_are, series, .. }) = (self.others(), self.options);
         let is_load = |column: &usize| kind_of(self.name(*column)).is_some();
         let loads: Vec<usize> = others.iter().copied().filter(is_load).collect();
@@ -123,7 +137,7 @@ impl File<'_> {
     }
 
     /// A count beside its own rate is one load. Columns that disagree are two readings.
-    fn of_known_loads(&self, loads: &[usize], others: &[usize]) -> Result<(Trace, TraceReading)> {
+    fn of_known_loads(&self, loads: &[usize], others: &[usize]) -> Result<(Load, TraceReading)> {
         let rest = Vec::from_iter(others.iter().copied().filter(|at| !loads.contains(at)));
         if self.time.is_none() && self.options.step_s.is_none() && !rest.is_empty() {
             return Err(Error::invalid(format!(
@@ -132,7 +146,7 @@ impl File<'_> {
             )));
         }
         let first = self.table.column(COUNTS).unwrap_or(loads[0]);
-        let (trace, reading) = self.of_one_column(first, &rest)?;
+        let (load, reading) = self.of_one_column(first, &rest)?;
         for &other in loads.iter().filter(|&&other| other != first) {
             let (ours, theirs) = (reading.requests, self.of_one_column(other, &rest)?.1.requests);
             // Rates are drawn from, so a few standard deviations of a count are allowed too.
@@ -145,11 +159,11 @@ impl File<'_> {
                 )));
             }
         }
-        Ok((trace, reading))
+        Ok((load, reading))
     }
 
     /// One of `labels` may say which series each row belongs to. Where times repeat, one must.
-    fn of_one_column(&self, load: usize, labels: &[usize]) -> Result<(Trace, TraceReading)> {
+    fn of_one_column(&self, load: usize, labels: &[usize]) -> Result<(Load, TraceReading)> {
         let (rows_are, mut all) = (self.kind(&[load])?, self.series_in(&[load])?);
         let (mut holder, must_split) = ("the file".to_owned(), has_repeats(&all[0].points));
         let labels = labels.iter().filter(|_| self.time.is_some() && !self.is_locust);
@@ -164,7 +178,7 @@ impl File<'_> {
         add_up(choose(all, self.options.series, &holder)?, rows_are, self.options)
     }
 
-    fn of_columns(&self, columns: &[usize]) -> Result<(Trace, TraceReading)> {
+    fn of_columns(&self, columns: &[usize]) -> Result<(Load, TraceReading)> {
         add_up(self.series_in(columns)?, self.kind(columns)?, self.options)
     }
 
@@ -203,7 +217,7 @@ impl File<'_> {
                 if is_gap && may_lack {
                     continue;
                 }
-                let value = load(row, column, kind)?;
+                let value = cells::load(row, column, kind)?;
                 series.points.push(Point { at_s, value, line: Some(row.line() as u32) });
             }
             Ok(())
@@ -234,39 +248,49 @@ impl File<'_> {
     }
 
     /// `doubtful` are the columns that could be a load instead.
-    fn of_requests(&self, doubtful: &[usize]) -> Result<(Trace, TraceReading)> {
+    fn of_requests(&self, doubtful: &[usize]) -> Result<(Load, TraceReading)> {
         if self.time.is_none() {
             return Err(Error::invalid("each request needs its time, in a column `timestamp`"));
         }
         let wanted = self.options.series.filter(|names| *names != "*");
         let wanted = Vec::from_iter(wanted.into_iter().flat_map(|names| names.split(',')));
-        let (others, mut times_s) = (self.others(), Vec::new());
+        let (others, mut requests) = (self.others(), Vec::new());
+        let columns = self.table.column(PROMPTS).zip(self.table.column(OUTPUTS));
+        let columns = columns.filter(|_| self.options.wants_lengths);
+        let is_a_length =
+            |at: &usize| columns.is_some_and(|(prompt, output)| [prompt, output].contains(at));
+        let doubtful = Vec::from_iter(doubtful.iter().copied().filter(|at| !is_a_length(at)));
         let mut unseen: HashSet<&str> = wanted.iter().map(|name| name.trim()).collect();
-        self.table.rows(MAX_TIMESTAMPS, |row| {
+        self.table.rows(MAX_REQUESTS, |row| {
             let has = |name: &str| others.iter().any(|&at| row.cell(Some(at)) == Some(name));
             let found = wanted.iter().map(|name| name.trim()).find(|name| has(name));
             if let Some(name) = found {
                 unseen.remove(name);
             }
             if wanted.is_empty() || found.is_some() {
-                times_s.push(seconds(row, self.time)?);
+                let own =
+                    |(prompt, output)| lengths(row.count(Some(prompt))?, row.count(Some(output))?);
+                let lengths = columns.map(own).transpose()?;
+                requests.push(Request { at_s: seconds(row, self.time)?, lengths });
             }
             Ok(())
         })?;
         if let Some(name) = unseen.into_iter().min() {
             return Err(Error::field("series", format!("names `{name:.100}`, which no row has")));
         }
-        times_s.sort_unstable_by(f64::total_cmp);
+        requests.sort_by(|a, b| a.at_s.total_cmp(&b.at_s));
+        let times_s = Vec::from_iter(requests.iter().map(|request| request.at_s));
         check_not_day_numbers(times_s.iter().copied())?;
         let sounds_like_a_load =
             |&column: &usize| self.name(column).split('_').any(|word| LOAD_WORDS.contains(&word));
-        let is_doubtful = doubtful.len() == 1 || doubtful.iter().any(sounds_like_a_load);
+        let is_doubtful =
+            (doubtful.len() == 1 && columns.is_none()) || doubtful.iter().any(sounds_like_a_load);
         if is_doubtful || (!doubtful.is_empty() && are_sampled(&times_s)) {
-            return Err(self.unknown(doubtful));
+            return Err(self.unknown(&doubtful));
         }
-        let (trace, reading) = counted(&times_s)?;
+        let (load, reading) = counted(&requests, "csv")?;
         let series = wanted.into_iter().map(str::to_owned).collect();
-        Ok((trace, TraceReading { series, ..reading }))
+        Ok((load, TraceReading { series, ..reading }))
     }
 }
 

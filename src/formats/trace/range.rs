@@ -1,17 +1,16 @@
 //! The reply of Prometheus's `query_range`. Its values are rates unless the user says otherwise.
 
 use super::series::{MAX_SERIES, Point, Series, add_up, choose};
-use super::{Options, RowsAre, TraceReading};
+use super::{Load, Options, RowsAre, TraceReading};
 use crate::base::error::{Error, Result};
 use crate::formats::{prometheus, promql};
-use crate::replay::Trace;
 
 /// Tells it from a replay's own JSON, which has no such field.
 pub fn is_range_reply(text: &str) -> bool {
     text.contains(r#""status""#) || text.contains(r#""resultType""#)
 }
 
-pub fn read(text: &str, options: Options) -> Result<(Trace, TraceReading)> {
+pub fn read(text: &str, options: Options) -> Result<(Load, TraceReading)> {
     let rows_are = options.rows_are.unwrap_or(RowsAre::Rates);
     if rows_are == RowsAre::Requests {
         return Err(Error::field("rows_are", "must be `rates` or `counts` for a range query"));
@@ -22,8 +21,10 @@ pub fn read(text: &str, options: Options) -> Result<(Trace, TraceReading)> {
         return Err(Error::invalid(format!("the reply has {count} series, not 1 to {MAX_SERIES}")));
     }
     let all = given.iter().map(series_of).collect::<Result<_>>()?;
-    let (trace, reading) = add_up(choose(all, options.series, "the reply")?, rows_are, options)?;
-    Ok((trace, TraceReading { format: "prometheus", ..reading }))
+    let (load, reading) = add_up(choose(all, options.series, "the reply")?, rows_are, options)?;
+    // Each value is of the time up to its timestamp.
+    let load = Load { start_s: load.start_s - load.step_s, ..load };
+    Ok((load, TraceReading { format: "prometheus", ..reading }))
 }
 
 fn series_of(given: &prometheus::Series) -> Result<Series> {

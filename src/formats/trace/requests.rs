@@ -1,26 +1,83 @@
 //! A log with the time of each request. Times here are sorted.
 
-use super::{RowsAre, TraceReading};
-use crate::base::error::Result;
-use crate::base::numbers::quantile;
-use crate::replay::Trace;
+use serde::Deserialize;
 
+use super::{Load, RowsAre, TraceReading};
+use crate::base::bounds::{MAX_TOKENS, check_count};
+use crate::base::error::{Error, Result};
+use crate::base::numbers::quantile;
+use crate::engine::Tokens;
+use crate::formats::json;
+
+pub const MAX_REQUESTS: usize = 20_000_000;
+/// The longest history, and a day.
+const MAX_SECONDS: f64 = 36.0 * 86_400.0;
 /// How far a sampler's gap may be from its usual one. A fifth of random arrivals' gaps are as near.
 const SAMPLERS_JITTER: f64 = 0.3;
 
-pub fn counted(times_s: &[f64]) -> Result<(Trace, TraceReading)> {
-    let has_repeats = times_s.windows(2).any(|pair| pair[0] == pair[1]);
-    let is_in_minutes = has_repeats && times_s.iter().all(|time| time % 60.0 == 0.0);
-    let (mut trace, mut notes) = (Trace::from_times(times_s)?, Vec::new());
-    if is_in_minutes && trace.counts.len() > 1 {
-        let each_minute = trace.counts.iter().step_by(60).map(|&count| f64::from(count));
-        trace = Trace::from_counts(&Vec::from_iter(each_minute), 60.0)?;
-        notes.push(
+pub struct Request {
+    pub at_s: f64,
+    pub lengths: Option<Tokens>,
+}
+
+/// Logs have requests with no output. They are served as if they had one token.
+pub fn lengths(prompt: u32, output: u32) -> Result<Tokens> {
+    check_count("prompt_tokens", prompt, 0..=MAX_TOKENS)?;
+    check_count("output_tokens", output, 0..=MAX_TOKENS)?;
+    Ok(Tokens { prompt: prompt.max(1), output: output.max(1) })
+}
+
+pub fn counted(requests: &[Request], format: &'static str) -> Result<(Load, TraceReading)> {
+    let has_repeats = requests.windows(2).any(|pair| pair[0].at_s == pair[1].at_s);
+    let start_s = requests.first().map_or(0.0, |first| first.at_s.floor());
+    let seconds = requests.last().map_or(0.0, |last| (last.at_s - start_s).floor() + 1.0);
+    if !(1.0..=MAX_SECONDS).contains(&seconds) {
+        return Err(Error::invalid(format!(
+            "a trace must last from 1 to {MAX_SECONDS} seconds, not {seconds}; times are read as seconds"
+        )));
+    }
+    let is_in_minutes =
+        has_repeats && seconds > 1.0 && requests.iter().all(|request| request.at_s % 60.0 == 0.0);
+    let step_s = if is_in_minutes { 60.0 } else { 1.0 };
+    let mut values = vec![0.0; (seconds / step_s).ceil() as usize];
+    requests.iter().for_each(|request| values[((request.at_s - start_s) / step_s) as usize] += 1.0);
+    let lengths = requests.iter().filter_map(|request| request.lengths).collect();
+    let load = Load { start_s, lengths, ..Load::new(values, RowsAre::Requests, step_s) };
+    let mut reading = TraceReading::of(&load, format);
+    if is_in_minutes {
+        reading.notes.push(
             "The times are whole minutes, so each one's requests were spread over it.".into(),
         );
     }
-    let reading = TraceReading::of(&trace, "csv", RowsAre::Requests);
-    Ok((trace, TraceReading { notes, ..reading }))
+    Ok((load, reading))
+}
+
+pub fn is_mooncakes(text: &str) -> bool {
+    text.trim_start().lines().next().is_some_and(|line| line.contains(r#""input_length""#))
+}
+
+/// One JSON object a line, with its time in milliseconds.
+pub fn read_mooncake(text: &str) -> Result<(Load, TraceReading)> {
+    #[derive(Deserialize)]
+    struct Line {
+        timestamp: f64,
+        input_length: u32,
+        output_length: u32,
+    }
+    let request = |line: &str| {
+        let Line { timestamp, input_length, output_length } = json::parse(line)?;
+        Ok(Request {
+            at_s: timestamp / 1000.0,
+            lengths: Some(lengths(input_length, output_length)?),
+        })
+    };
+    let lines = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
+    let read = lines.map(|(line, number)| {
+        request(line).map_err(|error: Error| error.within(format!("line {number}")))
+    });
+    let mut requests = read.collect::<Result<Vec<_>>>()?;
+    requests.sort_by(|a, b| a.at_s.total_cmp(&b.at_s));
+    counted(&requests, "mooncake")
 }
 
 /// Whether the times are mostly evenly spaced, as a sampler's are and requests' are not. A busy

@@ -1,10 +1,9 @@
 //! Adds time series up into one value for each step. A missing value is never taken for zero.
 
-use super::{Options, RowsAre, TraceReading, of_list};
+use super::{Load, Options, RowsAre, TraceReading};
 use crate::base::error::{Error, Result};
 use crate::base::numbers::{brief, quantile, tidy};
 use crate::formats::table::{column_name, is_a_name_for_totals};
-use crate::replay::Trace;
 
 pub const MAX_STEPS: usize = 2_000_000;
 pub const MAX_SERIES: usize = 1000;
@@ -87,7 +86,7 @@ pub fn add_up(
     mut all: Vec<Series>,
     rows_are: RowsAre,
     options: Options,
-) -> Result<(Trace, TraceReading)> {
+) -> Result<(Load, TraceReading)> {
     for series in &mut all {
         series.points.sort_by(|a, b| a.at_s.total_cmp(&b.at_s));
         if let Some(pair) = series.points.windows(2).find(|pair| pair[0].at_s == pair[1].at_s) {
@@ -96,42 +95,51 @@ pub fn add_up(
     }
     let grid = Grid::of(&all, options.step_s, rows_are)?;
     let (mut sums, mut bridged, mut partial) = (vec![None; grid.steps], 0, Vec::new());
+    let mut gaps = vec![true; grid.steps];
     for series in &all {
         let known = Vec::from_iter(series.points.iter().map(|at| (grid.step_of(at), at.value)));
         let span = known.last().zip(known.first()).map_or(0, |(last, first)| last.0 - first.0 + 1);
-        check_gaps(&series.name, known.len(), span, rows_are)?;
+        check_gaps(&series.name, known.len(), span, rows_are, options)?;
         for (step, value) in bridge(&known) {
             *sums[step].get_or_insert(0.0) += value;
         }
+        known.iter().for_each(|&(step, _)| gaps[step] = false);
         bridged += span - known.len();
         partial.extend((span < grid.steps).then_some(series.name.as_str()));
     }
     // One pod's series may end some time before the next one's begins.
     let covered = Vec::from_iter((0..).zip(sums).filter_map(|(step, sum)| Some((step, sum?))));
-    check_gaps("the trace", covered.len(), grid.steps, rows_are)?;
+    check_gaps("the trace", covered.len(), grid.steps, rows_are, options)?;
     bridged += grid.steps - covered.len();
 
     let values = Vec::from_iter(bridge(&covered).map(|(_, value)| value));
-    let options = Options { step_s: Some(grid.step_s), ..options };
-    let (trace, mut reading) = of_list("", &values, rows_are, options)?;
+    let is_rising = values.len() > 5 && values.is_sorted_by(|a, b| a < b);
+    let load = Load { start_s: grid.times[0].0, gaps, ..Load::new(values, rows_are, grid.step_s) };
+    let mut reading = TraceReading::of(&load, "csv");
     if !partial.is_empty() {
         let names = listed(partial.into_iter());
         reading
             .notes
             .push(format!("{names}: no load is counted before its start or after its end."));
     }
-    if values.len() > 5 && values.is_sorted_by(|a, b| a < b) {
+    if is_rising {
         let note = "The values only rise. If they are a running total, send its rate instead.";
         reading.notes.push(note.to_owned());
     }
     let series = all.into_iter().map(|series| series.name).collect();
-    Ok((trace, TraceReading { series, bridged, ..reading }))
+    Ok((load, TraceReading { series, bridged, ..reading }))
 }
 
-fn check_gaps(name: &str, known: usize, steps: usize, rows_are: RowsAre) -> Result<()> {
+fn check_gaps(
+    name: &str,
+    known: usize,
+    steps: usize,
+    rows_are: RowsAre,
+    options: Options,
+) -> Result<()> {
     let complaint = if known < steps && rows_are == RowsAre::Counts {
         "a missing count may be 0 or unknown, so give one for each step"
-    } else if 2 * known < steps {
+    } else if 2 * known < steps && !options.keeps_gaps {
         "that is too many to bridge, so send a part, a longer step, or the series' sum"
     } else {
         return Ok(());

@@ -30,6 +30,9 @@ pub struct Pin {
     pub hardware: Option<String>,
     pub batch: Option<u32>,
     pub replicas: Option<u32>,
+    /// A floor: more replicas run if the load needs them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_replicas: Option<u32>,
 }
 
 /// The problem with its choice narrowed by `pins`.
@@ -56,7 +59,7 @@ pub fn pinned(problem: &Problem, pins: &[Pin]) -> Result<Problem> {
 }
 
 impl Pin {
-    fn is_for(&self, stage: &Stage) -> bool {
+    pub fn is_for(&self, stage: &Stage) -> bool {
         self.name == stage.name() && (self.role.is_none() || self.role == stage.role)
     }
 
@@ -70,6 +73,17 @@ impl Pin {
         if let Some(replicas) = self.replicas {
             check_count("replicas", replicas, 1..=MAX_REPLICAS)?;
             problem.fix_replicas(stage, replicas);
+        }
+        if let Some(floor) = self.min_replicas {
+            if self.replicas.is_some() {
+                return Err(Error::field("min_replicas", "cannot be given beside `replicas`"));
+            }
+            let most = problem.stages()[stage].max_replicas;
+            if floor > most {
+                let complaint = format!("is {floor}, but `max_replicas` is {most}");
+                return Err(Error::field("min_replicas", complaint));
+            }
+            problem.raise_min_replicas(stage, floor);
         }
         let Some(menu) = self.narrow(&problem.stages()[stage].menu) else {
             let message = "no priced variant of the stage is profiled for this model, hardware \

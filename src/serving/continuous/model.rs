@@ -18,7 +18,7 @@ const HALVINGS: u32 = 3;
 static CALIBRATIONS: LazyLock<Cache<(u64, u64, EngineLimits), Arc<Calibration>>> =
     LazyLock::new(|| Cache::new(1024));
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct LanguageModel {
     pub profile: Arc<EngineProfile>,
     pub traffic: Arc<Traffic>,

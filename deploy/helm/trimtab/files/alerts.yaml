@@ -19,6 +19,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }} has no fresh rate, so its size is only held."
+      - alert: TrimtabSloMissed
+        # One good report in between must not start the wait again.
+        expr: >-
+          max by (namespace, pipeline)
+          (avg_over_time(trimtab_health{state="missed"}[5m])) > 0.5
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.pipeline }} is missing its SLO."
+      - alert: TrimtabCheckFailed
+        expr: max by (namespace, pipeline) (trimtab_check_failed) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "New decisions for {{ $labels.pipeline }} fail their check, so the last one stands."
       - alert: TrimtabInfeasible
         expr: max by (namespace, pipeline) (trimtab_infeasible) == 1
         for: 10m

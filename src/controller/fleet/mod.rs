@@ -1,0 +1,211 @@
+//! What one stage runs: what was asked for, and what is believed to be there.
+
+mod pool;
+
+use serde::{Deserialize, Serialize};
+
+pub use pool::Pool;
+
+use super::commit::Holds;
+use super::observation::RunningPool;
+use super::observe::{Drift, MeanLength};
+use crate::pipeline::{Config, Stage, Switching, Tolerance};
+
+/// A report of pools older than this is dropped, and decisions are assumed to be carried out.
+const REPORT_FRESH_S: f64 = 120.0;
+/// Replicas that are pending for five start-up times, and at least this long, are stuck.
+const PENDING_DEADLINE_S: f64 = 600.0;
+const MOST_POOLS: usize = 32;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Fleet {
+    /// The first is the one to keep. The others go once it can take their traffic.
+    pub pools: Vec<Pool>,
+    /// The size that the first pool is to reach, limits allowing.
+    pub wanted: u32,
+    /// What the forecast needs of it now, and what is held for earlier needs.
+    pub needed: u32,
+    pub holds: Holds,
+    /// Whether the first pool must replace the others, even if that stops the stage for a while.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_forced: bool,
+    report: Option<(f64, Vec<RunningPool>)>,
+    /// When that came. A sender's slow clock must not age it.
+    received_at: f64,
+    #[serde(skip_serializing_if = "Drift::is_unused")]
+    pub drift: Drift,
+    /// Of prompts and of outputs.
+    pub lengths: [Option<MeanLength>; 2],
+    /// Hardware on which replicas did not start, and until when it is avoided.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub avoided: Option<(String, f64)>,
+    /// Set if only this variant failed there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub avoided_model: Option<String>,
+}
+
+impl Fleet {
+    pub fn has_report(&self) -> bool {
+        self.report.is_some()
+    }
+
+    pub fn reported_at(&self) -> Option<f64> {
+        self.report.as_ref().map(|(at, _)| *at)
+    }
+
+    pub fn differs_from_advice(&self) -> bool {
+        let differs = |pool: &Pool| {
+            pool.ready < pool.replicas
+                || !Tolerance::USUAL.ignores_fall(pool.present, pool.replicas)
+        };
+        self.has_report() && self.pools.iter().any(differs)
+    }
+
+    pub fn assume_started(&mut self) {
+        for pool in self.pools.iter_mut().filter(|_| self.report.is_none()) {
+            pool.starting.clear();
+            pool.ready = pool.replicas;
+        }
+    }
+
+    pub fn is_growing(&self) -> bool {
+        self.pools.iter().any(Pool::is_growing)
+    }
+
+    /// Whether its first replica is still on its way.
+    pub fn is_waking(&self) -> bool {
+        self.is_growing() && self.pools.iter().all(|pool| pool.ready == 0)
+    }
+
+    /// Of the replicas that should be serving by now.
+    pub fn unready_share(&self) -> f64 {
+        let due = |pool: &Pool| pool.replicas - pool.not_due();
+        let unready: u32 = self.pools.iter().map(|pool| due(pool).saturating_sub(pool.ready)).sum();
+        f64::from(unready) / f64::from(self.pools.iter().map(due).sum::<u32>().max(1))
+    }
+
+    /// Takes in a report of what ran at `at`.
+    pub fn record(&mut self, stage: &Stage, running: Vec<RunningPool>, at: f64, now: f64) {
+        if self.report.as_ref().is_some_and(|(newest, _)| at < *newest) {
+            return;
+        }
+        if self.report.is_none() && running.iter().any(|pool| pool.ready + pool.pending > 0) {
+            // What was only assumed gives way to what is there.
+            self.pools.retain(|pool| running.iter().any(|seen| pool.is_reported_as(stage, seen)));
+        }
+        let (first_report, had_pools) = (self.report.is_none(), !self.pools.is_empty());
+        let mut adopted = false;
+        for seen in &running {
+            let present = seen.ready + seen.pending;
+            let known = self.pools.iter().position(|pool| pool.is_reported_as(stage, seen));
+            if known.is_none() && (present > 0 || !had_pools) && self.pools.len() < MOST_POOLS {
+                self.pools.push(Pool::new(&seen.model, &seen.hardware, seen.batch, at));
+            } else if known.is_none() {
+                continue;
+            }
+            let index = known.unwrap_or(self.pools.len() - 1);
+            let pool = &mut self.pools[index];
+            if stage
+                .spec
+                .target_for(&seen.model, &seen.hardware)
+                .is_some_and(|target| target.batch == seen.batch)
+            {
+                // An in-place target has one size for all its variants.
+                pool.take_batches_from_targets(stage);
+            }
+            pool.batches.insert(seen.model.clone(), seen.batch);
+            pool.batches.retain(|model, _| {
+                stage.spec.variants.contains(model) || [&pool.model, &pool.serving].contains(&model)
+            });
+            if (known.is_none() || first_report) && present >= pool.replicas {
+                pool.resize(seen.ready, at);
+                pool.resize(present, at + stage.spec.startup_s);
+                adopted = true;
+            }
+        }
+        if adopted && first_report {
+            self.pools.sort_by_key(|pool| std::cmp::Reverse(pool.replicas));
+            if self.wanted != self.pools[0].replicas {
+                // With no hold, the next commit holds the size as found.
+                (self.wanted, self.holds) = (self.pools[0].replicas, Holds::default());
+            }
+        }
+        (self.report, self.received_at) = (Some((at, running)), now);
+    }
+
+    /// Brings the belief about each pool up to `now`.
+    pub fn refresh(&mut self, stage: &Stage, now: f64) {
+        self.report.take_if(|(at, _)| now - at.max(self.received_at) > REPORT_FRESH_S);
+        for pool in &mut self.pools {
+            pool.starting.retain(|(due, _)| *due > now);
+            let offer = stage.offers.iter().find(|offer| offer.hardware.name == pool.hardware);
+            pool.each = offer.map(|offer| offer.resources.clone()).or(pool.each.take());
+            let Some((_, running)) = &self.report else {
+                pool.ready = pool.replicas - pool.not_due();
+                (pool.present, pool.pending_since, pool.in_use, pool.has_traffic) =
+                    (pool.replicas, None, None, false);
+                (pool.short, pool.stuck) = (None, 0);
+                pool.take_batches_from_targets(stage);
+                continue;
+            };
+            let seen: Vec<_> =
+                running.iter().filter(|seen| pool.is_reported_as(stage, seen)).collect();
+            // An in-place Deployment may be listed once for each variant that gets traffic.
+            let ready = seen.iter().map(|seen| seen.ready).max().unwrap_or(0);
+            let pending = seen.iter().map(|seen| seen.pending).max().unwrap_or(0);
+            let deadline_s = PENDING_DEADLINE_S.max(5.0 * stage.spec.startup_s);
+            pool.record_pending(ready, pending, deadline_s, now);
+            let as_before = pool.short.filter(|(_, present)| *present == pool.present);
+            pool.short =
+                (pool.present < pool.replicas).then(|| as_before.unwrap_or((now, pool.present)));
+            let traffic = |seen: &RunningPool| seen.rate_rps.unwrap_or(0.0);
+            pool.in_use = seen
+                .iter()
+                .max_by(|a, b| traffic(a).total_cmp(&traffic(b)))
+                .map(|seen| seen.model.clone());
+            pool.has_traffic = seen.iter().any(|seen| traffic(seen) > 0.0);
+        }
+        let mut is_first = true;
+        self.pools
+            .retain(|pool| std::mem::take(&mut is_first) || pool.replicas > 0 || pool.present > 0);
+    }
+
+    /// After a change to `restart`, a pool is the variant that it serves. After one to `in_place`,
+    /// two pools may be one.
+    pub fn follow_edits(&mut self, stage: &Stage) {
+        let is_fixed = |pool: &&mut Pool| {
+            stage.spec.switching == Switching::Restart && pool.model != pool.serving
+        };
+        for pool in self.pools.iter_mut().filter(is_fixed) {
+            pool.model.clone_from(&pool.serving);
+        }
+        for later in (1..self.pools.len()).rev() {
+            let key = self.pools[later].key(stage);
+            let Some(first) = self.pools[..later].iter().position(|pool| pool.key(stage) == key)
+            else {
+                continue;
+            };
+            let other = self.pools.remove(later);
+            let pool = &mut self.pools[first];
+            if other.replicas > pool.replicas {
+                (pool.replicas, pool.starting) = (other.replicas, other.starting);
+            }
+        }
+    }
+
+    /// Makes the pool that runs `config` the one to keep.
+    pub fn move_to(&mut self, stage: &Stage, config: &Config, now: f64) {
+        let (model, hardware, batch) = (config.model(), config.hardware(), config.batch);
+        let key = stage.spec.pool_key(model, hardware, batch);
+        let known = self.pools.iter().position(|pool| pool.key(stage) == key);
+        let mut pool = known.map_or_else(
+            || Pool::new(model, hardware, batch, now),
+            |index| self.pools.remove(index),
+        );
+        (pool.model, pool.kept_until) = (model.to_owned(), None);
+        pool.each = Some(config.offer.resources.clone());
+        pool.batches.entry(model.to_owned()).or_insert(batch);
+        self.pools.insert(0, pool);
+    }
+}

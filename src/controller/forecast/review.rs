@@ -1,0 +1,156 @@
+//! Sums the history up as an outlook, which is small enough to keep in the state.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::backtest::{Backtest, Terms};
+use super::curve::MissCurve;
+use super::rises::{Recurrence, Rise};
+use super::rule::Rule;
+use super::series::Series;
+use crate::base::limits::Limits;
+use crate::base::numbers::quantile;
+use crate::controller::fleet::Fleet;
+use crate::controller::route::reserves;
+use crate::controller::size::{best_possible, held_to, incumbent, widen_batches};
+use crate::controller::{History, State, Tuning, Turn};
+use crate::pipeline::{Allocation, Pipeline, Stage, Switching};
+use crate::planner::{Problem, StageTerms, highest_rate};
+
+/// The time between reviews is a quarter of the history, within these bounds.
+const REVIEW_MINUTES: (usize, usize) = (2, 30);
+const LEAST_MINUTES: usize = 5;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outlook {
+    pub review_at: f64,
+    /// The terms that it was made for. Others call for a new review.
+    pub(super) basis: Vec<f64>,
+    pub(super) known_s: f64,
+    /// For each stage. None where the history is too short to choose by.
+    pub(super) rules: Vec<Option<Rule>>,
+    /// For each stage, how many times the load its replicas carry by switching in place.
+    pub(super) reserves: Vec<f64>,
+    pub(super) rises: Vec<Rise>,
+    /// A load that was reached often enough of late to expect it again.
+    pub(super) usual_peak_rps: f64,
+    pub curve: MissCurve,
+}
+
+pub(super) fn basis_of(pipeline: &Pipeline) -> Vec<f64> {
+    let in_place = pipeline.stages.iter().map(|stage| stage.spec.switching == Switching::InPlace);
+    let times = [pipeline.startup_s(), pipeline.actuation.routing_delay_s];
+    let slo = [pipeline.slo.limit_ms(), pipeline.slo.percentile];
+    times.into_iter().chain(slo).chain(in_place.map(f64::from)).collect()
+}
+
+pub(super) fn least_headroom(tuning: &Tuning, known_s: f64) -> f64 {
+    1.0 + (tuning.first_headroom - 1.0) * (1.0 - known_s / tuning.caution_s).max(0.0)
+}
+
+pub fn review(
+    tuning: &Tuning,
+    state: &State,
+    pipeline: &Arc<Pipeline>,
+    history: &History,
+    now: f64,
+) -> Outlook {
+    let series = Series::new(history, now);
+    let review_minutes = (series.known / 4).clamp(REVIEW_MINUTES.0, REVIEW_MINUTES.1);
+    let lateness_s = state.observed.lateness_s;
+    let (startup_s, lead_s) = (pipeline.startup_s(), pipeline.startup_s() + lateness_s);
+    let lead_minutes = (lead_s / 60.0).ceil() as usize;
+    let recurrence = Recurrence::new(&series, lead_minutes, tuning.least_rise as f32);
+    let mut outlook = Outlook {
+        review_at: now + 60.0 * review_minutes as f64,
+        basis: basis_of(pipeline),
+        known_s: 60.0 * series.known as f64,
+        rules: Vec::new(),
+        reserves: Vec::new(),
+        // Enough to outlast a review that comes late.
+        rises: recurrence.coming(2 * review_minutes + lead_minutes),
+        usual_peak_rps: quantile(&mut series.peaks_of_late(), 0.9).unwrap_or(0.0),
+        curve: MissCurve::default(),
+    };
+
+    let fleet = |stage: &Stage| state.fleets.get(&stage.key()).cloned().unwrap_or_default();
+    let fleets = Vec::from_iter(pipeline.stages.iter().map(fleet));
+    let turn = &mut Turn { tuning, now, changes: Vec::new(), standing: Vec::new() };
+    let typical_rps = typical_rps(&series).or(state.last_rate_rps()).unwrap_or(0.0).max(1e-6);
+    let problem =
+        state.observed.as_it_behaves(turn, pipeline, &fleets).at_rate(typical_rps).deployed();
+    let sized = typical_allocations(&problem, &fleets);
+    let holding_rps = highest_rate(&problem, &sized);
+    let saturating_rps = |(allocation, stage): (&Allocation, &StageTerms)| {
+        allocation.capacity_rps() / stage.unit_workload.items_rps
+    };
+    let saturating_rps =
+        sized.iter().zip(problem.stages()).map(saturating_rps).fold(f64::MAX, f64::min);
+    outlook.curve = MissCurve::new(pipeline.slo.tail(), saturating_rps / holding_rps);
+    let is_followed = |fleet: &Fleet| fleet.pools.iter().all(|pool| !pool.ignores_switch(now));
+    let usable = |(reserve, fleet): (f64, &Fleet)| if is_followed(fleet) { reserve } else { 1.0 };
+    outlook.reserves = reserves(&problem, &sized).into_iter().zip(&fleets).map(usable).collect();
+    if holding_rps == 0.0 || series.known < LEAST_MINUTES {
+        return outlook;
+    }
+
+    let dearest = sized.iter().max_by(|a, b| cost(a).total_cmp(&cost(b)));
+    let terms = Terms {
+        replica_rps: holding_rps / f64::from(dearest.map_or(1, |stage| stage.main.replicas.max(1))),
+        curve: outlook.curve,
+        startup_s,
+        lead_s,
+        reserve: 1.0,
+        reaction_s: lateness_s + pipeline.actuation.routing_delay_s,
+        least_headroom: least_headroom(tuning, outlook.known_s),
+        aim: aim(tuning, state, pipeline.slo.tail()),
+    };
+    let best = |reserve: f64| {
+        // A switch meets whatever the history has not shown, so it needs no caution.
+        let least_headroom = if reserve > 1.0 { 1.0 } else { terms.least_headroom };
+        Backtest::new(
+            tuning,
+            Terms { reserve, least_headroom, ..terms },
+            &series,
+            &recurrence,
+            review_minutes,
+        )
+        .best_rule()
+    };
+    let reserves = || outlook.reserves.iter().copied();
+    let if_fixed = reserves().find(|&reserve| reserve == 1.0).and_then(best);
+    let if_switching = reserves().filter(|&reserve| reserve > 1.0).reduce(f64::min).and_then(best);
+    outlook.rules =
+        reserves().map(|reserve| if reserve > 1.0 { if_switching } else { if_fixed }).collect();
+    outlook
+}
+
+fn cost(allocation: &Allocation) -> f64 {
+    f64::from(allocation.main.replicas) * allocation.main.config.offer.cost_per_hour()
+}
+
+/// The median load of the last day's minutes that had any.
+fn typical_rps(series: &Series) -> Option<f64> {
+    let mut peaks = series.peaks_before(series.end, 1440);
+    peaks.retain(|&peak| peak > 0.0);
+    quantile(&mut peaks, 0.5)
+}
+
+/// What runs, or else what would, at the size that the problem's rate needs with no limits.
+fn typical_allocations(problem: &Problem, fleets: &[Fleet]) -> Vec<Allocation> {
+    let running = incumbent(problem, fleets).unwrap_or_else(|| {
+        let mut best = best_possible(problem);
+        widen_batches(problem, &mut best);
+        best
+    });
+    best_possible(&held_to(problem, &running).with_limits(Limits::default()))
+}
+
+/// Misses that were saved may be spent, and those overspent are earned back.
+fn aim(tuning: &Tuning, state: &State, allowance: f64) -> f64 {
+    let usual = tuning.aim * allowance;
+    let spent = state.observed.allowance.missed_share_with_credit(usual);
+    (usual + tuning.feedback * (usual - spent)).clamp(0.4 * usual, 1.5 * usual)
+}

@@ -1,0 +1,112 @@
+//! Pods that follow decisions, take time to start and to stop, and can be broken.
+
+use trimtab::controller::{PoolDecision, RunningPool, StageDecision, StageObservation};
+use trimtab::pipeline::Pipeline;
+
+const STOPPING_S: f64 = 8.0;
+
+struct Deployment {
+    stage: String,
+    pool: PoolDecision,
+    /// When each pod is ready, which for a stuck one is never.
+    pods: Vec<f64>,
+    /// When each of those that are stopping is gone.
+    stopping: Vec<f64>,
+}
+
+#[derive(Default)]
+pub struct Cluster {
+    deployments: Vec<Deployment>,
+    /// No pod of this model or on this hardware gets ready.
+    pub broken: Option<String>,
+    /// No more than so many pods on this hardware get ready.
+    pub quota: Option<(String, usize)>,
+    /// So many of each Deployment's pods never get ready, whichever are replaced.
+    pub always_unready: u32,
+}
+
+impl Cluster {
+    /// The pods of the first decision are ready at once.
+    pub fn follow(&mut self, pipeline: &Pipeline, decided: &[StageDecision], now: f64) {
+        let is_first = self.deployments.is_empty();
+        self.deployments.iter_mut().for_each(|deployment| deployment.pool.replicas = 0);
+        for StageDecision { name, pools } in decided {
+            let spec = &pipeline.stages[pipeline.stage_index(name).unwrap()].spec;
+            for pool in pools {
+                let is_it = |own: &&mut Deployment| {
+                    own.stage == *name
+                        && own.pool.role == pool.role
+                        && own.pool.key(spec) == pool.key(spec)
+                        && own.pool.replicas == 0
+                };
+                match self.deployments.iter_mut().find(is_it) {
+                    Some(deployment) => deployment.pool = pool.clone(),
+                    None => self.deployments.push(Deployment {
+                        stage: name.clone(),
+                        pool: pool.clone(),
+                        pods: Vec::new(),
+                        stopping: Vec::new(),
+                    }),
+                }
+            }
+        }
+        for Deployment { stage, pool, pods, stopping } in &mut self.deployments {
+            let startup_s =
+                pipeline.stage_index(stage).map_or(0.0, |at| pipeline.stages[at].spec.startup_s);
+            let is_broken = self
+                .broken
+                .as_ref()
+                .is_some_and(|name| [&pool.model, &pool.hardware].contains(&name));
+            let most = self
+                .quota
+                .as_ref()
+                .filter(|quota| quota.0 == pool.hardware)
+                .map_or(usize::MAX, |quota| quota.1);
+            // As in Kubernetes, those that are not ready go first.
+            pods.sort_by(f64::total_cmp);
+            stopping.retain(|&gone| gone > now);
+            let surplus = pods.len().saturating_sub(pool.replicas as usize);
+            stopping.extend(std::iter::repeat_n(now + STOPPING_S, surplus));
+            pods.resize(pool.replicas as usize, f64::INFINITY);
+            for ready_at in pods.iter_mut().take(most).filter(|at| at.is_infinite() && !is_broken) {
+                *ready_at = if is_first { now } else { now + startup_s };
+            }
+        }
+    }
+
+    /// Up to `count` pods of each Deployment have to start again.
+    pub fn lose_pods(&mut self, count: usize) {
+        for deployment in &mut self.deployments {
+            deployment.pods.drain(..count.min(deployment.pods.len()));
+        }
+    }
+
+    pub fn report(&self, pipeline: &Pipeline, now: f64) -> Vec<StageObservation> {
+        let running = |Deployment { pool, pods, stopping, .. }: &Deployment| {
+            let ready = (pods.iter().filter(|&&at| at <= now).count() as u32)
+                .saturating_sub(self.always_unready);
+            let present = pods.len() + stopping.iter().filter(|&&gone| gone > now).count();
+            RunningPool {
+                model: pool.model.clone(),
+                hardware: pool.hardware.clone(),
+                batch: pool.batch,
+                role: pool.role,
+                ready,
+                pending: present as u32 - ready,
+                rate_rps: None,
+            }
+        };
+        let of_stage = |name: &str| {
+            let own = self.deployments.iter().filter(|deployment| deployment.stage == name);
+            let pools = own.map(running).filter(|pool| pool.ready + pool.pending > 0).collect();
+            StageObservation {
+                name: name.to_owned(),
+                pools: Some(pools),
+                ..StageObservation::default()
+            }
+        };
+        let mut names = Vec::from_iter(pipeline.stages.iter().map(|stage| stage.name()));
+        names.dedup();
+        names.into_iter().filter(|_| !self.deployments.is_empty()).map(of_stage).collect()
+    }
+}

@@ -1,0 +1,15 @@
+//! The controller, in situations that break autoscalers. All use the default queueing.
+
+mod closed_loop;
+mod cluster;
+mod edits;
+mod forecasts;
+mod health;
+mod language_models;
+mod overrides;
+mod reports;
+mod rig;
+mod rollouts;
+mod sizes;
+mod stored;
+mod targets;
