@@ -58,6 +58,10 @@ impl<S: Sync> FromRequest<S> for File {
 }
 
 impl File {
+    pub fn is_empty(&self) -> bool {
+        self.bytes.trim_ascii().is_empty()
+    }
+
     pub fn text(&self) -> Result<Cow<'_, str>> {
         let text = formats::text(&self.bytes)?;
         if text.trim_start().is_empty() {

@@ -58,6 +58,7 @@ pub struct Upload {
 /// A load as `requests` or as `rates_rps`, with one value for each step.
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(example = json!({"start": "2027-03-01T09:00:00Z", "step_s": 60, "rates_rps": [400, 450]}))]
 pub struct PastLoad {
     start: Option<DateTime<Utc>>,
     step_s: Option<f64>,
@@ -156,7 +157,7 @@ pub async fn add_history(
                 || upload.step_s.is_some()
                 || upload.rows_are.is_some()
                 || upload.series.is_some();
-            if has_options || !file.text()?.trim().is_empty() {
+            if has_options || !file.is_empty() {
                 return Err(Error::field("from", "takes only `days`, and no body").into());
             }
             let samples = app

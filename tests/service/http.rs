@@ -35,6 +35,8 @@ async fn every_example_in_the_spec_works_on_the_demo() {
         // The example that reverts the demo's measurements is refused while the demo runs, and an
         // import needs an empty service.
         paths.retain(|(path, _)| !path.ends_with("/revert") && *path != "/v1/import");
+        // A history must be of the last few weeks, which no fixed example stays.
+        paths.retain(|(path, _)| !(path.ends_with("/history") && method == "post"));
         for (path, operation) in
             paths.into_iter().filter_map(|(path, item)| Some((path, item.get(method)?)))
         {

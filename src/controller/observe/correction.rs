@@ -7,10 +7,10 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Latency is judged a minute at a time. A minute is bad if its misses are this many times the
-/// allowance, and counts 1, or up to 3 if it is far worse. A good one takes 1 off.
+/// Latency is judged a minute at a time. A bad minute counts a half if its misses are within this
+/// many times the allowance, and otherwise from 1 to 3. A good one takes 1 off.
 const JUDGED_S: f64 = 60.0;
-const TOLERATED: f64 = 1.5;
+const SLIGHT: f64 = 1.5;
 /// Misses come in clumps, so at a plan's limit one minute in five is bad by chance. A count of six
 /// is then reached about once a day, and a real overload reaches it in two minutes.
 const PROOF: f64 = 6.0;
@@ -103,13 +103,14 @@ impl Correction {
             return;
         }
         let share = std::mem::take(&mut self.missed_s) / std::mem::take(&mut self.seconds);
-        if share <= (TOLERATED * allowance).min(allowance + 0.05) {
+        if share <= allowance {
             self.suspicion = (self.suspicion - 1.0).max(0.0);
             (self.baseline, self.is_futile) =
                 (self.baseline.filter(|_| self.suspicion > 0.0), false);
             return;
         }
-        self.suspicion += 1.0 + (5.0 * (share - allowance)).min(2.0);
+        let is_slight = share <= (SLIGHT * allowance).min(allowance + 0.05);
+        self.suspicion += if is_slight { 0.5 } else { 1.0 + (5.0 * (share - allowance)).min(2.0) };
         if self.suspicion >= PROOF {
             self.suspicion = 0.0;
             self.raise(evidence, share, now);

@@ -311,6 +311,10 @@ fn limits_in_the_way(problem: &Problem, best: &[Allocation], pins: &[Option<Pin>
     }
     let mut unlimited = problem
         .with_limits(Limits { min_accuracy: problem.limits().min_accuracy, ..Limits::default() });
+    if !is_met {
+        // The cheapest plan that holds breaks no limit needlessly.
+        unlimited = unlimited.with_goal(Goal::Cost);
+    }
     for (index, pin) in pins.iter().enumerate() {
         if pin.as_ref().is_none_or(|pin| pin.replicas.is_none()) {
             unlimited.raise_max_replicas(index, MAX_REPLICAS);
