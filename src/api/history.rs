@@ -13,7 +13,7 @@ use super::App;
 use super::extract::{File, Params};
 use super::problem::Answer;
 use super::respond::{Page, Paging, Tagged};
-use crate::base::bounds::{check_count, check_moment, check_range};
+use crate::base::bounds::{CLOCK_SKEW_S, check_count, check_moment, check_range};
 use crate::base::error::{Error, Result};
 use crate::base::numbers::brief;
 use crate::controller::{Sample, moment, seconds};
@@ -25,8 +25,6 @@ use crate::store::KEPT_S;
 const KEPT_DAYS: f64 = (KEPT_S / 86_400) as f64;
 /// No earlier time is a date: the year 2001.
 const FIRST_DATE_S: f64 = 1e9;
-/// How far ahead of ours a sender's clock may be.
-const CLOCK_SKEW_S: f64 = 60.0;
 
 #[derive(Debug, Clone, Copy, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -113,7 +111,8 @@ fn kept_part(load: &Load, reading: &mut TraceReading, now: f64) -> Result<(Vec<O
     let last_shown = moment(last).format("%F %T UTC");
     if last > now + CLOCK_SKEW_S {
         return Err(Error::invalid(format!(
-            "the trace goes on until {last_shown}, which is in the future; times with no offset are read as UTC"
+            "the trace goes on until {last_shown}, which is in the future; times with no offset \
+             are read as UTC, and `start` moves them"
         )));
     }
     let too_old = ((now - KEPT_S as f64 - load.start_s) / load.step_s).ceil() as usize;
@@ -126,6 +125,12 @@ fn kept_part(load: &Load, reading: &mut TraceReading, now: f64) -> Result<(Vec<O
         reading.notes.push(format!("What is over {KEPT_DAYS} days old was left out."));
     }
     rates_rps.drain(..too_old);
+    let missing = rates_rps.iter().filter(|rate| rate.is_none()).count();
+    if missing > 0 {
+        reading.notes.push(format!("{missing} steps have no value, and stay gaps."));
+    }
+    let requests = rates_rps.iter().flatten().sum::<f64>() * load.step_s;
+    (reading.bridged, reading.requests) = (0, requests.round() as u64);
     Ok((rates_rps, time_of(too_old)))
 }
 
@@ -248,7 +253,7 @@ impl From<Sample> for HistoryPoint {
             at: moment(sample.start as f64),
             duration_s: sample.span_s,
             rate_rps: shown(sample.rate_rps),
-            peak_rps: shown(sample.peak_rps),
+            peak_rps: shown(sample.peak_rps.max(sample.rate_rps)),
             ready_capacity_rps: sample.ready_capacity_rps.map(shown),
             latency_ms,
             ttft_ms,

@@ -45,6 +45,9 @@ pub const MAX_PREDICTIONS: usize = 1_000;
 /// The concurrency of a benchmark.
 pub const MAX_CLIENTS: u32 = 16_384;
 
+/// How far ahead of ours a sender's clock may be.
+pub const CLOCK_SKEW_S: f64 = 60.0;
+
 pub const RATE_RPS: RangeInclusive<f64> = 0.0..=1e8;
 /// From a microsecond to a day.
 pub const LATENCY_MS: RangeInclusive<f64> = 0.001..=86_400_000.0;

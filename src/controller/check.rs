@@ -14,7 +14,7 @@ pub struct Proposal<'a> {
     pub pipeline: &'a Pipeline,
     /// For each stage.
     pub pools: &'a [Vec<PoolDecision>],
-    /// Only what was observed is read: which replicas are there and ready, and what each uses.
+    /// For which replicas are there and ready, what each uses, and whether a change was forced.
     pub fleets: &'a [Fleet],
     pub before: &'a [StageDecision],
     pub pins: &'a [Pin],
@@ -67,7 +67,8 @@ impl<'a> Proposal<'a> {
                 stage.total(|tally| tally.present + tally.asked) >= stage.stage.spec.max_replicas;
             let waits_for_room = is_in_transition && (is_limited || is_full);
             self.check_limits(stage, &used)
-                .and_then(|()| if waits_for_room { Ok(()) } else { self.check_least(stage) })
+                .and_then(|()| if waits_for_room { Ok(()) } else { check_least(stage, is_limited) })
+                .and_then(|()| self.check_last_replica(stage))
                 .and_then(|()| check_shares(stage))
                 .and_then(|()| check_pin(stage))
                 .map_err(|violation| format!("stage `{}` {violation}", stage.stage.name()))?;
@@ -119,18 +120,30 @@ impl<'a> Proposal<'a> {
         Ok(())
     }
 
-    fn check_least(&self, stage: &Checked) -> Result<(), String> {
-        let (spec, asked) = (&stage.stage.spec, stage.total(|tally| tally.asked));
-        let is_pinned = stage.pin.is_some_and(|pin| pin.replicas.is_some());
-        if asked < spec.min_replicas && !is_pinned {
-            return Err(format!("would have {asked} replicas, under `min_replicas`"));
-        }
-        let is_idle = self.idle_s.is_some_and(|idle_s| idle_s >= spec.idle_s);
-        if asked == 0 && stage.total(|tally| tally.asked_before) > 0 && !is_idle {
+    /// Where the limits allow no overlap, a change that cannot be avoided does stop the stage.
+    fn check_last_replica(&self, stage: &Checked) -> Result<(), String> {
+        let is_lost =
+            stage.total(|tally| tally.asked) == 0 && stage.total(|tally| tally.asked_before) > 0;
+        let is_idle = self.idle_s.is_some_and(|idle_s| idle_s >= stage.stage.spec.idle_s);
+        let is_unavoidable = stage.fleet.pools.len() > 1 && stage.fleet.is_forced;
+        let serves = stage.fleet.pools.iter().any(|pool| pool.ready > 0);
+        if is_lost && serves && !is_idle && !is_unavoidable {
             return Err("would lose its last replica while it may have load".to_owned());
         }
         Ok(())
     }
+}
+
+fn check_least(stage: &Checked, is_limited: bool) -> Result<(), String> {
+    let asked = stage.total(|tally| tally.asked);
+    // Unlike the stage's own minimum, an override's gives way to the limits.
+    let floor = stage.pin.and_then(|pin| pin.min_replicas).filter(|_| !is_limited).unwrap_or(0);
+    let least = stage.stage.spec.min_replicas.max(floor);
+    let is_pinned = stage.pin.is_some_and(|pin| pin.replicas.is_some());
+    if asked < least && !is_pinned {
+        return Err(format!("would have {asked} replicas, under `min_replicas`"));
+    }
+    Ok(())
 }
 
 fn check_shares(stage: &Checked) -> Result<(), String> {

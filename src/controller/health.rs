@@ -14,6 +14,7 @@ const MODEL_ERROR: f64 = 1.03;
 
 /// It is about what really runs, and not about the advice.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = DecisionHealth)]
 pub struct Health {
     pub state: HealthState,
     /// The most that the ready replicas carry within the SLO. Null unless reports show them.
@@ -69,7 +70,7 @@ impl Health {
         spent_share: Option<f64>,
     ) -> Self {
         let allowance = belief.problem.slo().tail();
-        let is_idle = fleets.iter().any(|fleet| fleet.wanted == 0) && belief.idle_s.is_some();
+        let is_idle = fleets.iter().any(|fleet| fleet.wanted == 0) && belief.idle.is_some();
         let load_rps = belief.load.map(|load| if is_idle { 0.0 } else { load.rate_rps });
         let is_over = |margin: f64| {
             load_rps.zip(capacity_rps).is_some_and(|(load, capacity)| load > margin * capacity)
@@ -93,7 +94,7 @@ impl Health {
             state,
             ready_capacity_rps: ready_rps.map(brief),
             short_rps: short_rps.map(brief),
-            missed_share: belief.missed_share.map(brief),
+            missed_share: belief.missed_share.map(|share| brief((share * 1e6).round() / 1e6)),
             allowance_left: spent_share.map(left),
         }
     }

@@ -91,11 +91,15 @@ pub fn step_with(
     let turn = &mut Turn { tuning, now, changes: Vec::new(), standing: Vec::new() };
     let (mut state, mut fleets) = before.opened(pipeline, event, now);
 
-    let belief =
-        observe::observe(turn, &mut state, &mut fleets, pipeline, event, before.stepped_at)?;
-    let demand = forecast::forecast(turn, &mut state.outlook, &belief);
+    let belief = observe::observe(turn, &mut state, &mut fleets, pipeline, event)?;
+    let has_pools = fleets.iter().all(|fleet| !fleet.pools.is_empty());
+    let demand = forecast::forecast(turn, &mut state.outlook, &belief, has_pools);
     let mut advised = fleets.clone();
     let choice = size::choice(turn, &belief, &mut state.manual, &mut advised, event)?;
+    if before.manual.is_some() && state.manual.is_none() {
+        // What the override asked for must not pass for what the load needs.
+        state.sizing = size::Sizing::default();
+    }
     let needs = size::size(turn, &mut state.sizing, &choice, &belief, &demand, &advised);
     commit::commit(turn, &mut state.rival, &mut advised, &needs, &belief, &demand);
     if before.decision.is_none() && belief.load.is_some() {
@@ -110,7 +114,7 @@ pub fn step_with(
         fleets: &advised,
         before: before.decision.as_ref().map_or(&[], |last| &last.stages),
         pins: &choice.pins,
-        idle_s: belief.idle_s,
+        idle_s: belief.idle.map(|idle| idle.lasted_s),
     };
     match proposal.check() {
         Ok(()) => {

@@ -6,8 +6,8 @@ use utoipa::ToSchema;
 
 use super::Outlook;
 use crate::base::bounds::{
-    BACKLOG, LATENCY_MS, MAX_BATCH, MAX_REPLICAS, MEAN_BATCH, MEAN_TOKENS, RATE_RPS, SHARE,
-    check_count, check_name, check_range,
+    BACKLOG, CLOCK_SKEW_S, LATENCY_MS, MAX_BATCH, MAX_REPLICAS, MEAN_BATCH, MEAN_TOKENS, RATE_RPS,
+    SHARE, check_count, check_name, check_range,
 };
 use crate::base::error::{Error, Result};
 use crate::engine::Role;
@@ -15,8 +15,6 @@ use crate::pipeline::{Metric, Pipeline, RateKind, Slo, StageSpec, Weighting};
 use crate::planner::Pin;
 
 const MAX_POOLS: usize = 32;
-/// How far ahead of ours a sender's clock may be.
-const CLOCK_SKEW_S: f64 = 60.0;
 
 #[derive(Debug, Clone)]
 pub enum Event {

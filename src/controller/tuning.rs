@@ -1,5 +1,5 @@
-//! Every tuned figure of the controller. `cargo bench --bench suite -- tuning` changes each in
-//! turn, and shows what that does to the misses and the cost.
+//! The figures that trade misses against cost. `cargo bench --bench suite -- tuning` changes each in
+//! turn, and shows what it is worth. Deadlines and bounds stand beside the code that uses them.
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Tuning {

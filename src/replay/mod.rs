@@ -18,6 +18,7 @@ pub use trace::{Trace, sample_load};
 
 use crate::base::cancel::Cancel;
 use crate::base::error::{Error, Result};
+use crate::base::numbers::mean;
 use crate::base::reason::Explanation;
 use crate::controller::{Event, StageDecision, Tuning, steady_allocations};
 use crate::pipeline::{Allocation, Pipeline};
@@ -166,9 +167,28 @@ impl<'a> Experiment<'a> {
     /// The configuration that suits the trace's mean rate, chosen in hindsight.
     pub fn peer_allocations(self) -> Vec<Allocation> {
         steady_allocations(
-            self.pipeline,
+            &self.with_the_traces_lengths(),
             (self.trace.requests() as f64 / self.trace.counts.len() as f64).max(1e-3),
         )
+    }
+
+    /// The peers do not see lengths, so they are planned for the means that the trace has.
+    fn with_the_traces_lengths(self) -> Arc<Pipeline> {
+        let lengths = || self.trace.lengths.iter();
+        let prompt = mean(lengths().map(|tokens| f64::from(tokens.prompt)));
+        let output = mean(lengths().map(|tokens| f64::from(tokens.output)));
+        let mut pipeline = Arc::clone(self.pipeline);
+        let Some((prompt, output)) = prompt.zip(output) else { return pipeline };
+        let last = self.pipeline.last_language_model();
+        for (index, stage) in self.pipeline.stages.iter().enumerate() {
+            let is_last = last.is_some_and(|last| last.name() == stage.name());
+            if let Some(server) = stage.menu[0].server.continuous().filter(|_| is_last) {
+                let declared = server.model().traffic.mean_lengths;
+                pipeline =
+                    pipeline.with_lengths(index, [prompt / declared[0], output / declared[1]]);
+            }
+        }
+        pipeline
     }
 
     fn baselines(self, target: f64) -> Result<Baselines> {
@@ -176,6 +196,7 @@ impl<'a> Experiment<'a> {
         let peak_rps = (1..=self.trace.counts.len())
             .map(|end_s| self.trace.rate_before(end_s, 10).0)
             .fold(1e-3, f64::max);
+        let for_the_peak = steady_allocations(&self.with_the_traces_lengths(), peak_rps);
         let for_language_models = |rule, target| {
             self.pipeline
                 .has_a_language_model()
@@ -187,7 +208,7 @@ impl<'a> Experiment<'a> {
             dynamo: for_language_models(Rule::Dynamo, 1.0)?,
             hpa: self.peer(Rule::Hpa, &usual, target)?,
             knative: self.peer(Rule::Knative, &usual, target)?,
-            fixed: self.peer(Rule::Fixed, &steady_allocations(self.pipeline, peak_rps), target)?,
+            fixed: self.peer(Rule::Fixed, &for_the_peak, target)?,
         })
     }
 

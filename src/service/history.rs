@@ -19,7 +19,7 @@ use crate::pipeline::{Queries, RateKind};
 use crate::store::KEPT_S;
 
 pub const USUAL_BACKFILL_DAYS: f64 = 14.0;
-const BACKFILL_RETRY: Duration = Duration::from_secs(60);
+const BACKFILL_RETRY: Duration = Duration::from_secs(300);
 /// Twice a minute shows a burst's peak, and asks little of Prometheus.
 const BACKFILL_STEP_S: f64 = 30.0;
 

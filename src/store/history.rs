@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use sqlx::PgConnection;
 
-use super::Store;
 use super::samples::{HOUR_S, decode, encode};
+use super::{Store, Transaction};
 use crate::base::error::Result;
 use crate::controller::{History, REVIEWED_S};
 
@@ -49,6 +49,14 @@ async fn write(
 }
 
 impl Store {
+    /// Edits delete rows and write them again, so one must not run beside another instance's.
+    async fn begin_on_history(&self, pipeline: &str) -> Result<Transaction> {
+        let mut transaction = self.pool().begin().await?;
+        let lock = "select from pg_advisory_xact_lock(hashtext('history'), hashtext($1))";
+        sqlx::query(lock).bind(pipeline).execute(&mut *transaction).await?;
+        Ok(transaction)
+    }
+
     /// The whole hours that overlap `times`.
     pub async fn load_history(&self, pipeline: &str, times: Range<i64>) -> Result<History> {
         let select =
@@ -72,7 +80,8 @@ impl Store {
         edit: impl FnOnce(&mut History),
     ) -> Result<()> {
         let take = "delete from history where pipeline = $1 and hour between $2 and $3 returning hour, samples";
-        let ((first, last), mut transaction) = (hours(&times), self.pool().begin().await?);
+        let ((first, last), mut transaction) =
+            (hours(&times), self.begin_on_history(pipeline).await?);
         let rows = sqlx::query_as(take)
             .bind(pipeline)
             .bind(first)
@@ -91,7 +100,7 @@ impl Store {
             delete from history where pipeline = $1 and hour < $2 and (not is_coarse or hour < $3)
             returning hour, samples";
         let [old, expired] = [REVIEWED_S, KEPT_S].map(|age_s| (now - age_s).div_euclid(HOUR_S));
-        let mut transaction = self.pool().begin().await?;
+        let mut transaction = self.begin_on_history(pipeline).await?;
         let mut rows: Vec<(i64, _)> = sqlx::query_as(take)
             .bind(pipeline)
             .bind(old)

@@ -64,6 +64,22 @@ fn rows(header: &str, count: u32, row: impl Fn(u32) -> String) -> String {
 }
 
 #[test]
+fn gaps_that_are_each_a_little_off_do_not_move_the_later_rows() {
+    let as_history = Options { keeps_gaps: true, ..Options::default() };
+    let read = |at_s: fn(u32) -> u32| {
+        trace::read_load(&rows("t_s,rps", 1441, |row| format!("{},5", at_s(row))), as_history)
+    };
+    assert_eq!(read(|row| 60 * row + row % 3).unwrap().0.step_s, 60.0);
+    let slower_later = read(|row| 60 * row + 2 * row.saturating_sub(720));
+    assert!(slower_later.err().unwrap().message.contains("not evenly spaced"));
+}
+
+#[test]
+fn grafanas_thousandths_are_read() {
+    assert_eq!(counts("t_s,rps\n0,5000 mreq/s\n9,1\n"), counts("t_s,rps\n0,5\n9,1\n"));
+}
+
+#[test]
 fn series_that_were_sampled_at_different_moments_are_not_taken_for_one() {
     let in_turn = |name, apart_s| {
         rows(&format!("t_s,service,{name}"), 20, |row| {

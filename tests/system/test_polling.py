@@ -21,8 +21,9 @@ def queries(rate: str = "load_rps") -> Json:
 
 
 def polls(relay: Relay) -> int:
-    """How often the rate was asked for."""
-    return sum("load_rps" in unquote_plus(each.path + each.body) for each in relay.requests)
+    """How often the present rate was asked for."""
+    instant = (each for each in relay.requests if "query_range" not in each.path)
+    return sum("load_rps" in unquote_plus(each.path + each.body) for each in instant)
 
 
 def wait_until_stale(pipeline: Pipeline, last_rps: float) -> None:

@@ -70,9 +70,11 @@ def test_a_catalog_that_an_older_version_broke_stalls_the_pipeline_until_it_is_m
 
 
 def test_a_panic_stops_only_its_own_pipeline(service: Service, database_url: str) -> None:
-    pipeline, other = live(service), live(service, "other")
-    # An index beyond its table.
-    store_state(database_url, r"""regexp_replace(state, '"rule":\d+', '"rule":999', 'g')""")
+    pipeline = Pipeline(service, [], stage={"variants": ["large"]})
+    other = live(service, "other")
+    pipeline.observe(100)
+    # No profile has a batch size of 0.
+    store_state(database_url, r"""regexp_replace(state, '"large":\d+', '"large":0', 'g')""")
     assert_stalled(pipeline, "a bug in Trimtab")
     assert service.post(OBSERVATIONS, {"rate_rps": 100}).status == 500
     assert_time_passes_for(other)

@@ -76,7 +76,13 @@ pub enum SizeCause {
     /// The time that it is held for does not run.
     Paused,
     Minimum,
+    /// The load needs more.
+    Maximum,
     Pinned,
+    /// It has no load, but has not been idle for long enough.
+    Awake {
+        idle_s: f64,
+    },
     Idle,
 }
 
@@ -94,18 +100,21 @@ fn time(moment: DateTime<Utc>) -> impl Display {
     moment.format("%F %T UTC")
 }
 
+pub(super) fn replicas(count: u32, role: Option<String>) -> String {
+    let role = role.map_or_else(String::new, |role| role + " ");
+    format!("{count} {role}replica{}", if count == 1 { "" } else { "s" })
+}
+
 impl From<LiveReason> for Explanation {
     fn from(reason: LiveReason) -> Self {
         match reason {
             LiveReason::Size { pool: (stage, role), replicas, cause } => {
-                let role = role.map_or_else(String::new, |role| role + " ");
-                let plural = if replicas == 1 { "" } else { "s" };
-                let message = format!("{replicas} {role}replica{plural}, {cause}.");
+                let message = format!("{}, {cause}.", self::replicas(replicas, role));
                 Self { until: cause.until(), ..Self::new(Code::Forecast, message).at(stage) }
             }
             LiveReason::AllowanceLeft { share } => {
                 let message = format!(
-                    "{:.0}% of the allowance of misses is left, over about the last day.",
+                    "About {:.0}% of the allowance of misses is left, over the last day or less.",
                     100.0 * share
                 );
                 Self::new(Code::Forecast, message)
@@ -182,6 +191,20 @@ impl From<LiveReason> for Explanation {
 }
 
 impl SizeCause {
+    /// The log keeps a change, so this names no time.
+    pub(super) fn as_a_change(self) -> String {
+        match self {
+            Self::Demand { rate_rps, .. } => {
+                format!("for {} requests a second", brief((rate_rps * 1e3).round() / 1e3))
+            }
+            Self::NeededEarlier { .. } | Self::FoundRunning { .. } | Self::Paused => {
+                "as no more are needed or held".to_owned()
+            }
+            Self::Backlog { .. } => "to clear a backlog".to_owned(),
+            _ => self.to_string(),
+        }
+    }
+
     fn until(self) -> Option<DateTime<Utc>> {
         match self {
             Self::NeededEarlier { until }
@@ -213,8 +236,10 @@ impl Display for SizeCause {
             Self::Backlog { until } => {
                 write!(out, "to clear a backlog, until {} at least", time(until))
             }
-            Self::Paused => write!(out, "held for as long as the load is in doubt"),
+            Self::Paused => write!(out, "held while the reports may show less than the real load"),
             Self::Minimum => write!(out, "which is its minimum"),
+            Self::Maximum => write!(out, "which is its `max_replicas`, though the load needs more"),
+            Self::Awake { idle_s } => write!(out, "until it has had no work for {idle_s} s"),
             Self::Pinned => write!(out, "as the override says"),
             Self::Idle => write!(out, "as it is idle, until a request comes"),
         }
@@ -233,7 +258,7 @@ impl Display for Basis {
                     10_080.0 => write!(out, "a weekly rise")?,
                     minutes => write!(out, "a rise that comes every {minutes} minutes")?,
                 }
-                write!(out, ", expected until {}", time(until))
+                write!(out, ", expected until {} at least", time(until))
             }
             Self::Scheduled { until } => write!(out, "a scheduled peak, until {}", time(until)),
         }

@@ -83,10 +83,11 @@ pub enum Reason {
 
     // Why a decision changed.
     Resized {
-        stage: String,
+        /// The stage's name, and its role if it has one.
+        pool: (String, Option<String>),
         from: u32,
         to: u32,
-        rate_rps: f64,
+        cause: SizeCause,
     },
     ShedToLimits {
         stage: String,

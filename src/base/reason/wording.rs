@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Code, Explanation, Motive, Omission, Reason, Totals};
+use super::{Code, Explanation, Motive, Omission, Reason, Totals, live};
 use crate::base::limits::Limit;
 use crate::base::numbers::{brief, tidy};
 
@@ -125,13 +125,10 @@ impl From<Reason> for Explanation {
                 Self::new(Code::Unlimited, message).at(stage)
             }
             Reason::Language(reason) => reason.into(),
-            Reason::Resized { stage, from, to, rate_rps } => {
+            Reason::Resized { pool: (stage, role), from, to, cause } => {
                 let code = if to > from { Code::ScaledUp } else { Code::ScaledDown };
-                let message = format!(
-                    "From {from} to {to} replicas, for {} requests a second.",
-                    brief((rate_rps * 1e3).round() / 1e3)
-                );
-                Self::new(code, message).at(stage)
+                let (count, cause) = (live::replicas(to, role), cause.as_a_change());
+                Self::new(code, format!("From {from} to {count}, {cause}.")).at(stage)
             }
             Reason::ShedToLimits { stage, replicas } => {
                 let message = format!("Down to {replicas} replicas, to keep to the limits.");
@@ -224,7 +221,8 @@ impl From<Reason> for Explanation {
             }
             Reason::StaleRate { age_s } => {
                 let message = format!(
-                    "There is no fresh data: the newest rate is {} old, so the sizes are held.",
+                    "There is no fresh data: reports of the rate have stopped, and the newest is \
+                     {} old. Until one comes, the load changes no size.",
                     coarse_age(age_s)
                 );
                 Self::new(Code::NoData, message)
@@ -324,7 +322,9 @@ impl Display for Omission {
 impl Display for Motive {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         match self {
-            Self::NothingUsable => write!(out, "nothing that it may use was running"),
+            Self::NothingUsable => {
+                write!(out, "no configuration that the pipeline allows was running")
+            }
             Self::Overloaded => {
                 write!(out, "what ran cannot carry the load within the SLO and the limits")
             }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::reason::SizeCause;
 use crate::controller::moment;
 
-/// Each has fewer replicas than the one before it, and ends later.
+/// Each has fewer replicas than the one before it, and ends no sooner.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Holds(Vec<Hold>);
 
@@ -38,9 +38,12 @@ impl Holds {
         self.0.insert(place, Hold { replicas, until, why });
     }
 
-    /// Ends those that are over. `paused_s` of the time that has passed does not count.
-    pub fn let_time_pass(&mut self, paused_s: f64, now: f64) {
-        self.0.iter_mut().for_each(|hold| hold.until += paused_s);
+    /// Ends those that are over. `paused_s` of the time that has passed does not count, but puts
+    /// none off past `latest`.
+    pub fn let_time_pass(&mut self, paused_s: f64, latest: f64, now: f64) {
+        self.0
+            .iter_mut()
+            .for_each(|hold| hold.until = (hold.until + paused_s).min(latest.max(hold.until)));
         self.0.retain(|hold| hold.until > now);
     }
 

@@ -15,7 +15,7 @@ pub use restart::Rival;
 use super::Turn;
 use super::fleet::Fleet;
 use super::forecast::{Demand, LONGEST_HOLD_S};
-use super::observe::Belief;
+use super::observe::{Belief, Idle};
 use super::size::{self, DRAIN_S, Needs, counts};
 use crate::base::reason::{LiveReason, Motive, Reason, SizeCause};
 use crate::pipeline::{Allocation, Config, Stage};
@@ -35,8 +35,9 @@ pub(super) fn commit(
     for (fleet, own) in fleets.iter_mut().zip(&demand.stages) {
         if fleet.holds.is_empty() {
             fleet.holds.add(fleet.wanted, now + own.hold_s, Why::Found);
-        } else {
-            fleet.holds.let_time_pass(belief.doubted_s, now);
+        } else if let Some(doubted_s) = belief.doubted_s {
+            // Only a new rate shows that replicas are not needed, so nothing ends without one.
+            fleet.holds.let_time_pass(doubted_s, now + LONGEST_HOLD_S.max(own.hold_s), now);
         }
     }
     let change = restart::Comparison { needs, fleets, belief, demand, now }.change(rival);
@@ -45,8 +46,11 @@ pub(super) fn commit(
         match &change {
             Some((new, motive)) if !restart::runs_already(fleet, &new[index]) => {
                 reconfigure(turn, &stages[index], fleet, &new[index].main.config, *motive);
-                // Holds count replicas of the old configuration.
-                (fleet.holds, is_restarted[index]) = (Holds::default(), true);
+                is_restarted[index] = true;
+                if belief.load.is_some() {
+                    // Holds count replicas of the old configuration.
+                    fleet.holds = Holds::default();
+                }
             }
             None if !demand.is_known => follow_pin(turn, needs, index, fleet),
             _ => {}
@@ -71,16 +75,15 @@ pub(super) fn commit(
     for (index, (stage, fleet)) in
         stages.iter().zip(&*fleets).enumerate().filter(|(_, (_, fleet))| !fleet.pools.is_empty())
     {
-        let (name, rate_rps) = (stage.name().to_owned(), demand.stages[index].rate_rps);
+        let pool = (stage.name().to_owned(), stage.role.map(|role| role.to_string()));
         if fleet.wanted != before[index] && !is_restarted[index] && demand.is_known {
             turn.changes.push(Reason::Resized {
-                stage: name.clone(),
+                pool: pool.clone(),
                 from: before[index],
                 to: fleet.wanted,
-                rate_rps,
+                cause: causes[index],
             });
         }
-        let pool = (name, stage.role.map(|role| role.to_string()));
         turn.note(LiveReason::Size { pool, replicas: fleet.wanted, cause: causes[index] });
     }
     rollout::Rollout::new(turn, needs, fleets, demand.is_known).run(fleets);
@@ -141,20 +144,19 @@ impl Asked<'_> {
         let (spec, own) = (&needs.problem.pipeline().stages[index].spec, demand.stages[index]);
         let pin = needs.pins[index].as_ref();
         let least = spec.min_replicas.max(pin.and_then(|pin| pin.min_replicas).unwrap_or(0));
-        let is_idle = least == 0
-            && !demand.expects_a_rise
-            && belief.idle_s.is_some_and(|idle_s| idle_s >= spec.idle_s);
+        // What a gap in the data may hide is no reason to wake a stage.
+        let has_slept =
+            |idle: Idle| idle.lasted_s >= spec.idle_s || (fleet.wanted == 0 && idle.is_unbroken);
+        let idle = belief.idle.filter(|_| least == 0 && !demand.expects_a_rise);
+        let is_idle = idle.is_some_and(has_slept);
         if fleet.pools.is_empty() {
             return SizeCause::Minimum;
         }
         if let Some(replicas) = pin.and_then(|pin| pin.replicas).or(is_idle.then_some(0)) {
             (fleet.wanted, fleet.holds) = (replicas, Holds::default());
             fleet.holds.add(replicas, now + own.hold_s, Why::Needed);
-            return if replicas == 0 { SizeCause::Idle } else { SizeCause::Pinned };
-        }
-        if !demand.is_known {
-            // Whatever was in force goes on.
-            fleet.holds.add(fleet.wanted, now + 1.0, Why::Needed);
+            let is_pinned = pin.is_some_and(|pin| pin.replicas.is_some());
+            return if is_pinned { SizeCause::Pinned } else { SizeCause::Idle };
         }
         fleet.holds.add(fleet.needed, now + own.hold_s, Why::Needed);
         if own.reserve > 1.0 {
@@ -170,6 +172,8 @@ impl Asked<'_> {
             _ if fleet.wanted == least && (least > 1 || !demand.is_known) => SizeCause::Minimum,
             Some(_) if belief.is_in_doubt && for_backlog < fleet.wanted => SizeCause::Paused,
             Some(cause) => cause,
+            None if fleet.wanted == spec.max_replicas && !needs.fits => SizeCause::Maximum,
+            None if idle.is_some() && fleet.wanted == 1 => SizeCause::Awake { idle_s: spec.idle_s },
             None => SizeCause::Demand {
                 rate_rps: own.rate_rps,
                 headroom: own.headroom,

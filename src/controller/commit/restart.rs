@@ -21,6 +21,7 @@ pub struct Rival {
     since: f64,
     /// What it would have saved, in cost per hour times seconds.
     forgone: f64,
+    counted_at: f64,
 }
 
 pub fn runs_already(fleet: &Fleet, allocation: &Allocation) -> bool {
@@ -56,7 +57,8 @@ impl Comparison<'_> {
             *rival = None;
             return None;
         };
-        let Rival { since, forgone } = rival.get_or_insert(Rival { since: self.now, forgone: 0.0 });
+        let Rival { since, forgone, counted_at } =
+            rival.get_or_insert(Rival { since: self.now, forgone: 0.0, counted_at: self.now });
         let has_lasted = self.now - *since >= (OVERLAPS * self.belief.lead_s()).max(LEAST_WAIT_S);
         // Replicas are held because they may be needed again, and a restart would give them up.
         let is_held =
@@ -65,7 +67,7 @@ impl Comparison<'_> {
         let is_time = match motive {
             Motive::Overloaded => has_lasted || !self.would_stop_a_stage(best),
             Motive::Saves { per_hour } => {
-                *forgone += per_hour * LOOK_S;
+                *forgone += per_hour * (self.now - std::mem::replace(counted_at, self.now));
                 is_settled && *forgone >= OVERLAPS * self.overlap_cost(best)
             }
             Motive::BetterForGoal | Motive::NothingUsable => is_settled,

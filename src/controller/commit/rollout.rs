@@ -114,13 +114,11 @@ impl<'a, 'b> Rollout<'a, 'b> {
                 let enough = self.replicas_of(index, &pool.config(stage, &pool.model)?)?;
                 Some(f64::from(pool.serving_replicas()) / f64::from(enough))
             };
-            let Some(carried) = kept().map(carried).sum::<Option<f64>>() else {
-                return main.replicas;
-            };
-            let below_minimum = self.problem.stages()[index]
-                .min_replicas
-                .saturating_sub(kept().map(|pool| pool.replicas).sum());
-            return ((f64::from(wanted) * (1.0 - carried) - 1e-9).ceil() as u32).max(below_minimum);
+            let for_the_rest =
+                |carried: f64| (f64::from(wanted) * (1.0 - carried) - 1e-9).ceil() as u32;
+            let own = kept().map(carried).sum::<Option<f64>>().map_or(main.replicas, for_the_rest);
+            let least = self.problem.stages()[index].min_replicas;
+            return own.max(least.saturating_sub(kept().map(|pool| pool.replicas).sum()));
         }
         if self.is_stalled(fleet) {
             return wanted.min(main.replicas);
@@ -226,6 +224,7 @@ impl<'a, 'b> Rollout<'a, 'b> {
             (fleet.wanted, fleet.holds) = (1, Holds::default());
             return;
         }
+        fleet.is_forced |= total == 1;
         let old = &mut fleet.pools[position];
         old.resize(old.replicas.saturating_sub(replaced_at_a_time(total)), self.turn.now);
         self.turn.changes.push(Reason::ReplacedGradually {
@@ -246,11 +245,13 @@ impl<'a, 'b> Rollout<'a, 'b> {
             (1..fleet.pools.len()).find(serves).filter(|_| fleet.pools[0].replicas >= goal);
         let Some(position) = position else { return };
         let (main, old) = (&fleet.pools[0], &fleet.pools[position]);
-        let Some(for_all) =
-            old.config(stage, &old.model).and_then(|config| self.replicas_of(index, &config))
-        else {
-            return;
-        };
+        let for_all =
+            old.config(stage, &old.model).and_then(|config| self.replicas_of(index, &config));
+        let is_stalled = self.is_stalled(fleet);
+        // A stalled pool does not grow, so the minimum is the old one's to keep.
+        let least = self.problem.stages()[index].min_replicas;
+        let Some(for_all) = for_all.or(is_stalled.then_some(old.replicas)) else { return };
+        let for_all = if is_stalled { for_all.max(least) } else { for_all };
         let callers_stay = old.has_traffic && !main.has_traffic && main.ready >= fleet.wanted;
         let taken = if callers_stay {
             0.0
@@ -258,14 +259,13 @@ impl<'a, 'b> Rollout<'a, 'b> {
             f64::from(main.serving_replicas()) / f64::from(fleet.wanted.max(1))
         };
         let enough = (f64::from(for_all) * (1.0 - taken) - 1e-9).ceil() as u32;
-        let (is_stalled, before) = (self.is_stalled(fleet), old.replicas);
+        let before = old.replicas;
         let reason = Reason::OldPoolInUse {
             stage: stage.name().to_owned(),
             model: old.model.clone(),
             hardware: old.hardware.clone(),
         };
         if (callers_stay || is_stalled) && fleet.wanted <= fleet.needed {
-            let least = self.problem.stages()[index].min_replicas;
             fleets[index].pools[position].resize(before.min(enough.max(least)), now);
         }
         self.grow(fleets, index, position, enough);

@@ -81,7 +81,10 @@ impl Fleet {
     /// Of the replicas that should be serving by now.
     pub fn unready_share(&self) -> f64 {
         let due = |pool: &Pool| pool.replicas - pool.not_due();
-        let unready: u32 = self.pools.iter().map(|pool| due(pool).saturating_sub(pool.ready)).sum();
+        // A few that are stuck are a steady state, and no sign of trouble.
+        let known = |pool: &Pool| pool.ready + if pool.stuck < pool.ready { pool.stuck } else { 0 };
+        let unready: u32 =
+            self.pools.iter().map(|pool| due(pool).saturating_sub(known(pool))).sum();
         f64::from(unready) / f64::from(self.pools.iter().map(due).sum::<u32>().max(1))
     }
 

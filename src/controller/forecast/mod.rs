@@ -17,7 +17,7 @@ pub use rule::LONGEST_HOLD_S;
 pub use series::REVIEWED_S;
 
 use super::observe::Belief;
-use super::{Turn, moment};
+use super::{LONGEST_PAUSE_S, Turn, moment};
 use crate::base::reason::Basis;
 use crate::planner::Problem;
 use rule::Rule;
@@ -64,7 +64,13 @@ pub fn at_rates(problem: &Problem, rates_rps: &[f64]) -> Problem {
     loaded
 }
 
-pub(super) fn forecast(turn: &Turn, outlook: &mut Outlook, belief: &Belief) -> Demand {
+/// A scheduled peak may be less than the load, so with no rate it counts only if there are pools.
+pub(super) fn forecast(
+    turn: &Turn,
+    outlook: &mut Outlook,
+    belief: &Belief,
+    has_pools: bool,
+) -> Demand {
     let (pipeline, now, lead_s) = (belief.problem.pipeline(), turn.now, belief.lead_s());
     if outlook.basis != review::basis_of(pipeline) {
         (outlook.review_at, outlook.rules, outlook.reserves) = (0.0, Vec::new(), Vec::new());
@@ -80,10 +86,12 @@ pub(super) fn forecast(turn: &Turn, outlook: &mut Outlook, belief: &Belief) -> D
     let near = outlook.rises.iter().filter(|rise| rise.from <= serving_at);
     let rise =
         near.max_by(|a, b| a.rate_rps.total_cmp(&b.rate_rps)).filter(|_| belief.load.is_some());
-    // One more report may pass before the next decision. A rise has a minute's slack of its own.
+    // The next decision comes with the next report, or else with a slow tick. A rise has a minute's
+    // slack of its own.
+    let pause_s = belief.load.map_or(LONGEST_PAUSE_S, |_| belief.lateness_s.min(LONGEST_PAUSE_S));
+    let scheduled = pipeline.schedule.highest(moment(now), moment(serving_at + pause_s));
     let scheduled =
-        pipeline.schedule.highest(moment(now), moment(serving_at + belief.lateness_s.min(30.0)));
-    let scheduled = scheduled.filter(|&(rate_rps, _)| rate_rps > 0.0);
+        scheduled.filter(|&(rate_rps, _)| rate_rps > 0.0 && (has_pools || belief.load.is_some()));
 
     let of_stage = |index: usize| {
         let rule = outlook.rules.get(index).copied().flatten().unwrap_or(cautious);

@@ -118,15 +118,18 @@ impl Correction {
     }
 
     fn raise(&mut self, evidence: Evidence, missed_share: f64, now: f64) {
-        let has_not_helped = |&(_, earlier): &(f64, f64)| {
-            missed_share > earlier * 2.0 / 3.0 && !evidence.is_backlogged
+        // Misses that are far fewer, or far more, or that come with a queue, are another matter.
+        let is_as_before = |&(_, earlier): &(f64, f64)| {
+            (earlier * 2.0 / 3.0..earlier * 3.0).contains(&missed_share) && !evidence.is_backlogged
         };
-        let baseline =
-            self.baseline.filter(has_not_helped).unwrap_or((self.factor(), missed_share));
+        self.baseline = self.baseline.filter(is_as_before);
+        self.is_futile &= self.baseline.is_some();
+        let baseline = self.baseline.unwrap_or((self.factor(), missed_share));
         self.baseline = Some(baseline);
         let margin = 1.0 + missed_share.sqrt().clamp(0.1, 0.5);
         let needed = self.factor() * evidence.capacity_rps / evidence.rate_rps * margin;
-        if needed > (MOST_WITHOUT_GAIN * baseline.0).min(MOST) || self.is_futile {
+        let most = (MOST_WITHOUT_GAIN * baseline.0).min(MOST);
+        if self.factor() >= most || self.is_futile {
             self.is_futile = true;
             // With most requests late a gain could not show, so the replicas stay for now.
             if let Some(applied) = self.applied.as_mut().filter(|_| missed_share < 0.5) {
@@ -139,7 +142,11 @@ impl Correction {
             Some(applied) => applied.stands_s,
             None => STANDS_S.0,
         };
-        self.applied =
-            Some(Applied { factor: needed, until: now + stands_s, stands_s, is_easing: false });
+        self.applied = Some(Applied {
+            factor: needed.min(most),
+            until: now + stands_s,
+            stands_s,
+            is_easing: false,
+        });
     }
 }

@@ -35,7 +35,7 @@ pub fn take_in(
     if now - at > LATEST_S {
         observed.too_late = Some((observation.source.clone(), now + LATEST_S));
         // One source among several does not give the load of that time.
-        if !observed.sources.has_a_rate_besides(&observation.source) {
+        if observed.sources.is_alone(&observation.source) {
             state.new_samples.extend(late_sample(observation, at));
         }
         return Ok(());
@@ -112,9 +112,9 @@ pub fn take_in(
 
 /// The whole minutes that a late report's window covers.
 fn late_sample(observation: &Observation, at: f64) -> Option<Sample> {
-    let minutes = (observation.window_s.unwrap_or(0.0) / MINUTE_S as f64).round().max(1.0) as i64;
-    let middle = at - observation.window_s.unwrap_or(0.0).min(MINUTE_S as f64) / 2.0;
-    let start = ((middle as i64).div_euclid(MINUTE_S) + 1 - minutes) * MINUTE_S;
+    let minutes =
+        Some((observation.window_s? / MINUTE_S as f64) as i64).filter(|&minutes| minutes > 0)?;
+    let start = (((at as i64 + MINUTE_S / 2).div_euclid(MINUTE_S)) - minutes) * MINUTE_S;
     Some(Sample::of_rate(start, minutes * MINUTE_S, observation.offered_rps()? as f32))
 }
 
@@ -153,7 +153,9 @@ fn record_lengths(
         // A mean of no requests is often reported as 0.
         if let Some(tokens) = tokens.filter(|&tokens| tokens > 0.0) {
             let deviations = turn.tuning.change_deviations;
-            *known = Some(MeanLength::updated(*known, tokens, requests, elapsed_s, deviations));
+            *known = Some(MeanLength::updated(
+                *known, tokens, requests, elapsed_s, deviations, turn.now,
+            ));
         }
     }
 }
@@ -172,9 +174,7 @@ impl Observed {
         let gain = if self.watched_from.is_none() && self.lateness_s == 0.0 { 1.0 } else { 0.1 };
         self.lateness_s += gain * (lateness_s - self.lateness_s);
         self.watched_from.get_or_insert(now);
-        if reading.rate_rps > 0.0 {
-            self.busy_at = Some(now);
-        }
+        self.read_at = Some((now, self.read_at.map_or(1, |(_, count)| count + 1)));
         if observation.rate_kind == RateKind::Completed {
             let offered_rps = observation.offered_rps().unwrap_or(0.0).max(1e-9);
             let share = observation.errors_rps.unwrap_or(0.0) / offered_rps;

@@ -28,6 +28,8 @@ use crate::planner::Problem;
 const ERRORS_RISEN: f64 = 0.02;
 /// ...or more than this share of the replicas are unready, and the rest are at least half busy.
 const UNREADY: f64 = 0.1;
+/// The first rate after a gap shows the load of this much of it.
+const READING_S: f64 = 15.0;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -39,6 +41,8 @@ pub struct Observed {
     recent_rps: Vec<f32>,
     /// From a change of load until a report shows it.
     pub lateness_s: f64,
+    /// When a rate last came that counted, and how many have.
+    read_at: Option<(f64, u64)>,
     /// When the newest rate was counted, fresh or not.
     newest_at: Option<f64>,
     /// A source whose reports are too old to count, and until when that is said.
@@ -74,11 +78,20 @@ pub struct Belief {
     pub backlogs: Vec<f64>,
     /// As reported, and not as predicted.
     pub missed_share: Option<f64>,
-    /// The time since the last work ended. None while nothing may go to zero.
-    pub idle_s: Option<f64>,
-    /// Whether the load may be higher than it looks, and for how long since the last step it was.
+    /// None while there is load, or nothing may go to zero.
+    pub idle: Option<Idle>,
+    /// Whether the load may be higher than it looks.
     pub is_in_doubt: bool,
-    pub doubted_s: f64,
+    /// For how long since the last rate it was. None unless this event brought a rate.
+    pub doubted_s: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Idle {
+    /// The time since the last work ended.
+    pub lasted_s: f64,
+    /// Whether no request has come since the watch began.
+    pub is_unbroken: bool,
 }
 
 impl Belief {
@@ -111,12 +124,11 @@ pub(super) fn observe(
     fleets: &mut [Fleet],
     pipeline: &Arc<Pipeline>,
     event: &Event,
-    last_step_at: f64,
 ) -> Result<Belief> {
     let now = turn.now;
-    let was_fresh_until = state.observed.sources.fresh_until().unwrap_or(last_step_at);
-    let unwatched_s = (now - was_fresh_until.max(last_step_at)).max(0.0);
-    if unwatched_s > 0.0 {
+    let (follows_a_gap, last_read_at) =
+        (!state.observed.has_fresh_rate(now), state.observed.read_at);
+    if follows_a_gap {
         state.observed.watched_from = None;
     }
     state.observed.correction.refresh(newest_version(pipeline), now);
@@ -149,8 +161,14 @@ pub(super) fn observe(
     }
     let is_catching_up = is_backlogged && fleets.iter().any(Fleet::is_growing);
     let is_in_doubt = load.is_none() || is_distrusted || is_catching_up;
+    let doubted_s = |since: f64| match follows_a_gap {
+        _ if is_in_doubt => now - since,
+        true => (now - since - READING_S).max(0.0),
+        false => 0.0,
+    };
+    let has_a_reading = observed.read_at != last_read_at;
     Ok(Belief {
-        idle_s: observed.idle_s(turn, &problem, fleets),
+        idle: observed.idle(turn, &problem, fleets),
         problem,
         load,
         recent_rps: observed.recent_rps.clone(),
@@ -158,7 +176,7 @@ pub(super) fn observe(
         backlogs,
         missed_share: observed.sources.missed_share(now),
         is_in_doubt,
-        doubted_s: if is_distrusted || is_catching_up { now - last_step_at } else { unwatched_s },
+        doubted_s: has_a_reading.then(|| last_read_at.map_or(0.0, |(at, _)| doubted_s(at))),
     })
 }
 
@@ -224,10 +242,12 @@ impl Observed {
         errors_rose || (is_busy && fleets.iter().any(|fleet| fleet.unready_share() > UNREADY))
     }
 
-    fn idle_s(&mut self, turn: &mut Turn, problem: &Problem, fleets: &[Fleet]) -> Option<f64> {
+    fn idle(&mut self, turn: &mut Turn, problem: &Problem, fleets: &[Fleet]) -> Option<Idle> {
         let (pipeline, now) = (problem.pipeline(), turn.now);
         let is_waited_for = |stage: &Stage| self.sources.backlog(stage.name(), now) > 0.0;
-        if pipeline.stages.iter().any(is_waited_for) || fleets.iter().any(Fleet::is_waking) {
+        let has_work =
+            self.sources.total_rps(now) > 0.0 || pipeline.stages.iter().any(is_waited_for);
+        if has_work || fleets.iter().any(Fleet::is_waking) {
             self.busy_at = Some(now);
         }
         let watched_from = self.watched_from.filter(|_| self.has_fresh_rate(now))?;
@@ -240,10 +260,9 @@ impl Observed {
         // A request may wait and run for as long as the SLO, and be in time.
         let slo_s = pipeline.slo.of(Metric::EndToEnd).unwrap_or(0.0) / 1000.0;
         let work_ends = self.busy_at.map_or(f64::MIN, |at| at + service_s(pipeline).max(slo_s));
-        let is_at_zero = |fleet: &Fleet| fleet.wanted == 0 && !fleet.pools.is_empty();
-        // What a gap in the data may hide is no reason to wake anything.
-        let is_asleep = fleets.iter().any(is_at_zero) && self.busy_at < Some(watched_from);
-        Some(if is_asleep { f64::INFINITY } else { now - work_ends.max(watched_from) })
+        let (lasted_s, is_unbroken) =
+            (now - work_ends.max(watched_from), self.busy_at < Some(watched_from));
+        (self.busy_at != Some(now)).then_some(Idle { lasted_s, is_unbroken })
     }
 
     /// The pipeline with the service times, the lengths and the capacity that were seen.
@@ -264,8 +283,9 @@ impl Observed {
             }
             let Some(server) = stage.menu[0].server.continuous() else { continue };
             let declared = server.model().traffic.mean_lengths;
-            let factors =
-                [0, 1].map(|at| fleet.lengths[at].map_or(1.0, |seen| seen.factor(declared[at])));
+            let factors = [0, 1].map(|at| {
+                fleet.lengths[at].map_or(1.0, |seen| seen.factor(declared[at], turn.now))
+            });
             if factors != [1.0; 2] {
                 pipeline = pipeline.with_lengths(index, factors);
                 if given.stage_index(stage.name()) == Ok(index) {

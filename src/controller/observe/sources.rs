@@ -128,7 +128,7 @@ impl Sources {
 
     /// A source that has been silent since a new one appeared may have been replaced by it. So the
     /// two count once, until the older shows that it is still there.
-    fn total_rps(&self, now: f64) -> f64 {
+    pub fn total_rps(&self, now: f64) -> f64 {
         let sum = |wanted: &dyn Fn(&Rate) -> bool| {
             self.rates(now).filter(wanted).fold(0.0, |sum, rate| sum + rate.rps.value)
         };
@@ -145,8 +145,11 @@ impl Sources {
         self.0.values().filter_map(|source| Some(source.rate?.rps.until)).reduce(f64::max)
     }
 
-    pub fn has_a_rate_besides(&self, name: &str) -> bool {
-        self.0.iter().any(|(other, source)| other != name && source.rate.is_some())
+    /// Whether the source gives the whole load, as far as is known.
+    pub fn is_alone(&self, name: &str) -> bool {
+        let has_company =
+            self.0.iter().any(|(other, source)| other != name && source.rate.is_some());
+        !has_company && (name.is_empty() || self.0.contains_key(name))
     }
 
     pub fn counts_completions(&self, now: f64) -> bool {

@@ -8,6 +8,9 @@ use crate::pipeline::{Allocation, Config, Goal, Menu, Queueing, Stage, Switching
 use crate::planner::{Problem, highest_rate, holds};
 use crate::serving::Workload;
 
+/// Rates within this factor are the same to the latency model.
+const ALIKE: f64 = 1.005;
+
 /// Narrows a stage to its targets, and to the batch sizes that its in-place pools were started with.
 pub fn narrow(stage: &Stage, fleet: &Fleet) -> Menu {
     let in_place = stage.spec.switching == Switching::InPlace;
@@ -67,10 +70,18 @@ pub fn incumbent(problem: &Problem, fleets: &[Fleet]) -> Option<Vec<Allocation>>
 /// What a pool of the stage runs already, or else the configuration that carries most.
 pub fn without_a_rate(problem: &Problem, index: usize, fleet: &Fleet) -> Config {
     let menu = &problem.stages()[index].menu;
-    let rated = menu.iter().map(|config| (alone_rps(problem, index, config), config));
-    let roomiest = rated.reduce(|best, next| if next.0 > 1.005 * best.0 { next } else { best });
-    serving_on_menu(problem, index, fleet)
-        .unwrap_or(roomiest.map_or(&menu[0], |best| best.1).clone())
+    let roomiest = || roomiest(problem, index, menu.iter()).unwrap_or(&menu[0]).clone();
+    serving_on_menu(problem, index, fleet).unwrap_or_else(roomiest)
+}
+
+/// The one whose replicas carry most. Of those that are alike, the first.
+fn roomiest<'a>(
+    problem: &Problem,
+    index: usize,
+    configs: impl Iterator<Item = &'a Config>,
+) -> Option<&'a Config> {
+    let rated = configs.map(|config| (alone_rps(problem, index, config), config));
+    rated.reduce(|best, next| if next.0 > ALIKE * best.0 { next } else { best }).map(|best| best.1)
 }
 
 pub fn serving_on_menu(problem: &Problem, index: usize, fleet: &Fleet) -> Option<Config> {
@@ -92,8 +103,8 @@ pub fn widen_batches(problem: &Problem, allocations: &mut [Allocation]) {
         for config in problem.stages()[index].menu.of(&offer.model, &offer.hardware.name) {
             allocations[index].main.config = config.clone();
             let own_rps = alone_rps(problem, index, config);
-            let roomier = own_rps > 1.005 * best.0
-                || (own_rps >= best.0 / 1.005 && config.batch < best.1.batch);
+            let roomier = own_rps > ALIKE * best.0
+                || (own_rps >= best.0 / ALIKE && config.batch < best.1.batch);
             if roomier && carried_rps > 0.0 && holds(&carried, allocations) {
                 best = (own_rps.max(best.0), config.clone());
             }
@@ -145,12 +156,8 @@ pub fn fix_batches(problem: &Problem, index: usize, pool: &mut Pool) {
         if pool.batches.contains_key(model) {
             continue;
         }
-        let rated = problem.stages()[index]
-            .menu
-            .of(model, &pool.hardware)
-            .map(|config| (alone_rps(problem, index, config), config.batch));
-        let best = rated.reduce(|best, next| if next.0 > 1.005 * best.0 { next } else { best });
-        pool.batches.extend(best.map(|(_, batch)| (model.clone(), batch)));
+        let best = roomiest(problem, index, problem.stages()[index].menu.of(model, &pool.hardware));
+        pool.batches.extend(best.map(|config| (model.clone(), config.batch)));
     }
 }
 

@@ -13,7 +13,7 @@ const RATE_UNITS: [(&str, f64); 6] = [
     ("req/min", 60.0),
     ("rpm", 60.0),
 ];
-const MULTIPLES: [(&str, f64); 4] = [("K", 1e3), ("k", 1e3), ("Mil", 1e6), ("M", 1e6)];
+const MULTIPLES: [(&str, f64); 5] = [("m", 1e-3), ("K", 1e3), ("k", 1e3), ("Mil", 1e6), ("M", 1e6)];
 
 /// A count, or a rate a second: `20`, `1.2K req/s` or `600 req/m`.
 pub fn load(row: &Row, column: usize, rows_are: RowsAre) -> Result<f64> {

@@ -94,6 +94,9 @@ pub fn add_up(
         }
     }
     let grid = Grid::of(&all, options.step_s, rows_are)?;
+    if options.keeps_gaps {
+        grid.check_times_are_kept()?;
+    }
     let (mut sums, mut bridged, mut partial) = (vec![None; grid.steps], 0, Vec::new());
     let mut gaps = vec![true; grid.steps];
     for series in &all {
@@ -180,7 +183,7 @@ impl Grid {
             if (gap_s / steps - step_s).abs() > JITTER * step_s {
                 return Err(pair[1].refuse(format!(
                     "it comes {} s after the row before, but the step is {step_s} s; give one row \
-                     for each step, with 0 for no load",
+                     for each step, with 0 for no load, or send rates, which may have gaps",
                     brief(gap_s)
                 )));
             }
@@ -190,7 +193,28 @@ impl Grid {
             }
             times.push((pair[1].at_s, step as usize));
         }
+        // Gaps that are each a little off would add up, and move the later rows.
+        let lasts_s = times[times.len() - 1].0 - first.at_s;
+        let drifts = (lasts_s - step * step_s).abs() > step_s / 2.0;
+        let step_s = if drifts && given_step_s.is_none() { lasts_s / step } else { step_s };
         Ok(Self { step_s, times, steps: step as usize + 1 })
+    }
+
+    /// A history is read by the clock, so each row must stay near its own time.
+    fn check_times_are_kept(&self) -> Result<()> {
+        let off_s = |&(at_s, step): &(f64, usize)| {
+            (at_s - self.times[0].0 - step as f64 * self.step_s).abs()
+        };
+        let worst_s = self.times.iter().map(off_s).fold(0.0, f64::max);
+        if worst_s <= self.step_s.max(60.0) {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "the rows are not evenly spaced: at a step of {} s, one would be moved by {} s; send \
+             the trace in parts",
+            brief(self.step_s),
+            brief(worst_s)
+        )))
     }
 
     fn step_of(&self, point: &Point) -> usize {

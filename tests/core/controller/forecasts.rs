@@ -1,7 +1,7 @@
 //! Rises that recur or are announced are met in advance.
 
 use serde_json::{Value, json};
-use trimtab::controller::{Tuning, moment, samples_of};
+use trimtab::controller::{Event, LONGEST_PAUSE_S, Tuning, moment, samples_of};
 use trimtab::replay::{Experiment, Settings, Trace};
 
 use super::rig::{Rig, START, pipeline};
@@ -113,5 +113,7 @@ fn a_scheduled_peak_wakes_the_stage_a_start_up_ahead_and_ends() {
 fn a_scheduled_peak_is_met_with_no_fresh_rate() {
     let peak = json!({"at": moment(START + 900.0), "duration_s": 600, "rate_rps": 200});
     let mut rig = Rig::new(json!({"schedule": [peak]}), json!([{}]));
-    rig.observe(json!({"rate_rps": 20})).keep_observing(850, json!({})).is_sized_for(200.0);
+    // Ticks may be half a minute apart, so that is added to the start-up time.
+    let seconds = 900.0 - rig.pipeline.startup_s() - LONGEST_PAUSE_S;
+    rig.observe(json!({"rate_rps": 20})).after(seconds + 1.0, &Event::Tick).is_sized_for(200.0);
 }

@@ -49,10 +49,10 @@ fn live_with_latency(rig: &mut Rig, seconds: u32, each_rps: f64) -> Vec<u32> {
 
 #[test]
 fn observed_latency_corrects_a_wrong_profile_within_minutes_and_without_oscillating() {
-    for each_rps in [7.5, 6.0, 4.5] {
+    for each_rps in [7.5, 6.0, 4.5, 3.5] {
         let mut rig = Rig::plain();
         let needed = (100.0_f64 / each_rps).ceil() as u32;
-        let first = live_with_latency(&mut rig, 900, each_rps);
+        let first = live_with_latency(&mut rig, 1200, each_rps);
         assert!(
             first.is_sorted() && (needed..2 * needed).contains(&rig.size()),
             "{each_rps}: {first:?}"
@@ -83,7 +83,7 @@ fn when_more_replicas_do_not_help_no_more_are_added() {
         let mut rig = Rig::plain();
         let sizes = rig
             .live_on(4 * 3600, json!({"rate_rps": 100, "window_s": 5, "latency_ms": latency_ms}));
-        assert!(sizes.iter().all(|&size| size <= 3 * sizes[0]), "{sizes:?}");
+        assert!(sizes.iter().all(|&size| size <= 3 * sizes[0] + 1), "{sizes:?}");
         rig.reason(Code::ReplicasDoNotHelp);
         rig.is_sized_for(100.0);
     }

@@ -7,6 +7,7 @@ mod forecasts;
 mod health;
 mod language_models;
 mod overrides;
+mod reasons;
 mod reports;
 mod rig;
 mod rollouts;

@@ -123,3 +123,31 @@ fn steady_errors_or_one_stuck_pod_do_not_keep_the_peak_size() {
         assert!(rig.size() <= 4, "{:#?}", rig.decision());
     }
 }
+
+#[test]
+fn one_low_sample_after_an_outage_of_the_source_or_the_service_takes_nothing_away() {
+    for ticks in [0, 60] {
+        let mut rig = Rig { step_s: 15.0, ..Rig::plain() };
+        let before = rig.keep_observing(3600, json!({"rate_rps": 100, "window_s": 60})).size();
+        for _ in 0..ticks {
+            rig.after(5.0, &Event::Tick);
+        }
+        rig.now += 5.0 * f64::from(60 - ticks);
+        rig.observe(json!({"rate_rps": 5, "window_s": 60})).after(5.0, &Event::Tick);
+        assert_eq!(rig.size(), before, "after {ticks} ticks");
+    }
+}
+
+#[test]
+fn a_short_idle_time_does_not_run_out_between_reports_of_load() {
+    let mut rig = Rig::new(json!({}), json!([{"min_replicas": 0, "idle_s": 10}]));
+    let before = rig.observe(json!({"rate_rps": 100, "window_s": 60})).size();
+    assert_eq!(rig.after(55.0, &Event::Tick).size(), before);
+}
+
+#[test]
+fn a_stage_that_is_found_at_zero_takes_no_other_with_it() {
+    let mut rig = Rig::new(json!({}), json!([{"min_replicas": 0}, {"min_replicas": 0}]));
+    let stages = json!([{"name": "a", "pools": [pool("heavy", 0, 0)]}, {"name": "b", "pools": [pool("heavy", 10, 0)]}]);
+    assert_eq!(rig.observe(json!({"rate_rps": 0, "stages": stages})).sizes(), [0, 10]);
+}

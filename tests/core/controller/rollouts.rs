@@ -120,3 +120,13 @@ fn a_change_to_restart_during_a_burst_ends_on_the_plans_variant() {
     rig.live(900, 40.0).is_sized_for(40.0);
     assert_eq!(rig.size_of("heavy"), rig.size());
 }
+
+#[test]
+fn a_minimum_that_is_raised_while_a_rollout_is_stalled_goes_to_the_pool_that_serves() {
+    let mut rig = Rig::new(json!({}), json!([{"variants": ["light"]}]));
+    rig.live(60, 30.0);
+    (rig.pipeline, rig.cluster.broken) =
+        (pipeline(json!({}), two_variants()), Some("heavy".into()));
+    assert!(rig.live(300, 30.0).size_of("heavy") > 0);
+    assert_eq!(rig.pin(json!({"name": "a", "min_replicas": 10})).size_of("light"), 10);
+}
