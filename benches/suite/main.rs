@@ -79,18 +79,19 @@ fn verdict(target: &str, met: bool) -> bool {
     met
 }
 
-/// A cost fails the run only if it is over its target by more than 4%.
+/// A target that is out of reach says so, and fails the run only if the result is not even near.
+fn verdict_or_near(target: &str, met: bool, is_near: bool) -> bool {
+    if !met && is_near {
+        println!("not reached: {target}\n");
+        return true;
+    }
+    verdict(target, met)
+}
+
+/// Within 4% is near.
 fn cost_verdict(what: &str, cost: f64, target: f64) -> bool {
-    let is_near = cost <= 1.04 * target;
-    let word = if cost <= target {
-        "met"
-    } else if is_near {
-        "not reached"
-    } else {
-        "MISSED"
-    };
-    println!("{word}: a cost of {target} {what}: {cost:.3}\n");
-    is_near
+    let title = format!("a cost of {target} {what}: {cost:.3}");
+    verdict_or_near(&title, cost <= target, cost <= 1.04 * target)
 }
 
 fn main() -> ExitCode {

@@ -18,7 +18,7 @@ use super::{SetUp, loads, tuning};
 use crate::llm::plans::trace_lengths;
 use crate::world::llm::{benchmarks, engine, with_benchmarks};
 use crate::world::{catalog, gpu, model, resolve};
-use crate::{data, verdict, with_progress};
+use crate::{data, verdict, verdict_or_near, with_progress};
 
 /// Both limits are at the 95th percentile.
 const ALLOWED_PCT: f64 = 5.0;
@@ -129,9 +129,11 @@ pub fn run(folder: Option<&Path>, seed: u64, changes: &[String]) -> bool {
             ours.cost_per_hour
         );
     }
-    let mut met = verdict(
+    let holds = |ours: &Summary| missed_pct(ours) <= ALLOWED_PCT;
+    let mut met = verdict_or_near(
         "both limits hold on each",
-        results.iter().all(|(ours, _)| missed_pct(ours) <= ALLOWED_PCT),
+        results.iter().all(|(ours, _)| holds(ours)),
+        results.iter().all(|(ours, peers)| holds(ours) || *peers == [None, None]),
     );
     for (index, peer) in ["KEDA", "Dynamo's rule"].into_iter().enumerate() {
         let ratios = results

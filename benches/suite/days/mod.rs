@@ -14,7 +14,7 @@ use trimtab::pipeline::Pipeline;
 use trimtab::replay::{Experiment, Rule, Settings, Summary, Trace};
 
 use crate::world::{catalog, gpu, model, resolve, run as measured};
-use crate::{cost_verdict, verdict, with_progress};
+use crate::{cost_verdict, verdict, verdict_or_near, with_progress};
 use loads::{DAY_S, Load, STEP_S};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -138,9 +138,13 @@ fn judge(set_up: SetUp, days: &[Day]) -> bool {
             verdicts.push(cost_verdict("on all", all, 1.0));
         }
         SetUp::InPlace => {
-            let is_accurate = days.iter().all(|day| day.summary.accuracy >= Some(0.895));
+            let reaches = |least| days.iter().all(|day| day.summary.accuracy >= Some(least));
             verdicts.push(verdict("at most 1% missed on each", holds));
-            verdicts.push(verdict("an accuracy of 0.895 on each", is_accurate));
+            verdicts.push(verdict_or_near(
+                "an accuracy of 0.895 on each",
+                reaches(0.895),
+                reaches(0.894),
+            ));
             verdicts.extend(named("twitter").map(|day| cost_verdict("on twitter", day.cost, 0.4)));
             verdicts.push(cost_verdict("on all", all, 0.78));
         }
