@@ -39,6 +39,10 @@ pub(super) fn commit(
             // Only a new rate shows that replicas are not needed, so nothing ends without one.
             fleet.holds.let_time_pass(doubted_s, now + LONGEST_HOLD_S.max(own.hold_s), now);
         }
+        if !demand.is_known && fleet.holds.replicas() < fleet.wanted {
+            // What ran for a minimum may have load by now, so it stays if the minimum goes.
+            fleet.holds.add(fleet.wanted, now + own.hold_s, Why::Found);
+        }
     }
     let change = restart::Comparison { needs, fleets, belief, demand, now }.change(rival);
     let mut is_restarted = vec![false; fleets.len()];

@@ -1,5 +1,6 @@
 //! Drawn pipelines go through half an hour of trouble, and then steady load. The rig
-//! asserts at every step that the check has not failed. `CLOSED_LOOP_RUNS` sets how many are drawn.
+//! asserts at every step that the check has not failed. `CLOSED_LOOP_RUNS` sets how many are drawn,
+//! and `CLOSED_LOOP_FROM` the first seed.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -168,8 +169,9 @@ fn run(seed: u64) -> Result<(), String> {
 
 #[test]
 fn the_check_never_fails_and_every_run_comes_to_rest_near_the_plan() {
-    let runs = std::env::var("CLOSED_LOOP_RUNS").map_or(USUAL_RUNS, |runs| runs.parse().unwrap());
-    let failures = on_all_cores(&Vec::from_iter(0..runs), |&seed| {
+    let setting = |name, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
+    let (first, runs) = (setting("CLOSED_LOOP_FROM", 0), setting("CLOSED_LOOP_RUNS", USUAL_RUNS));
+    let failures = on_all_cores(&Vec::from_iter(first..first + runs), |&seed| {
         let outcome =
             catch_unwind(AssertUnwindSafe(|| run(seed))).unwrap_or(Err("it panicked".to_owned()));
         outcome.err().map(|failure| format!("seed {seed}: {failure}"))

@@ -7,6 +7,7 @@ use trimtab::controller::{Event, Observation, State, step};
 use trimtab::pipeline::{Estimates, Pipeline, PipelineSpec};
 use trimtab::simulator::Random;
 
+use super::rig::{Rig, pipeline};
 use crate::world::{Shape, between, pick, seeded};
 
 const SHAPE: Shape =
@@ -95,4 +96,15 @@ fn every_pipeline_that_is_accepted_can_be_decided_from_any_earlier_one() {
         }
     }
     assert!(accepted > 500, "only {accepted} were accepted");
+}
+
+#[test]
+fn with_no_fresh_rate_a_lower_minimum_takes_nothing_away() {
+    let with_minimum = |least: u32| pipeline(json!({}), json!([{"min_replicas": least}]));
+    let mut rig = Rig::of(with_minimum(0));
+    assert_eq!(rig.live(900, 0.0).after(600.0, &Event::Tick).size(), 0);
+    for least in [2, 0] {
+        rig.pipeline = with_minimum(least);
+        assert_eq!(rig.after(100.0, &Event::Tick).after(100.0, &Event::Tick).size(), 2);
+    }
 }
