@@ -76,6 +76,11 @@ impl StageDecision {
 }
 
 impl PoolDecision {
+    /// None if the pipeline no longer has this variant on this hardware.
+    pub fn config(&self, stage: &Stage) -> Option<Config> {
+        Some(Config::new(stage.offer(&self.model, &self.hardware)?, self.batch))
+    }
+
     pub fn key(&self, stage: &StageSpec) -> PoolKey<'_> {
         stage.pool_key(&self.model, &self.hardware, self.batch)
     }
@@ -147,8 +152,7 @@ pub fn capacities_rps(pipeline: &Pipeline, decided: &[StageDecision]) -> Vec<Opt
     let capacity = |stage: &Stage| {
         let pools = pools_of(decided, stage)?;
         let of_pool = |pool: &PoolDecision| {
-            let config = Config::new(stage.offer(&pool.model, &pool.hardware)?, pool.batch);
-            Some(f64::from(pool.replicas) * config.server.capacity_rps())
+            Some(f64::from(pool.replicas) * pool.config(stage)?.server.capacity_rps())
         };
         let items_rps: Option<f64> =
             pools.iter().filter(|pool| pool.weight > 0.0).map(of_pool).sum();

@@ -135,8 +135,5 @@ pub fn step_with(
 
 /// What a peer that never changes its configuration would run for `rate_rps`.
 pub fn steady_allocations(pipeline: &Arc<Pipeline>, rate_rps: f64) -> Vec<Allocation> {
-    let problem = Problem::new(pipeline, rate_rps).deployed();
-    let mut allocations = size::best_possible(&problem);
-    size::widen_batches(&problem, &mut allocations);
-    allocations
+    size::best_to_start_with(&Problem::new(pipeline, rate_rps).deployed())
 }

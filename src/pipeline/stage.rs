@@ -34,6 +34,11 @@ impl Stage {
         }
     }
 
+    /// The longest that a request takes on an idle replica, on whichever variant runs.
+    pub fn slowest_service_ms(&self) -> f64 {
+        self.offers.iter().map(|offer| offer.profile.fastest_ms()).fold(0.0, f64::max)
+    }
+
     /// The configurations of an offer that the stage's targets, if it has any, can run.
     pub fn deployed(&self, offer: &Arc<Offer>) -> Vec<Config> {
         match self.spec.target_for(&offer.model, &offer.hardware.name) {

@@ -36,10 +36,6 @@ pub struct Cluster<'a> {
     pub starts: u64,
 }
 
-fn config_of(stage: &Stage, pool: &PoolDecision) -> Option<Config> {
-    Some(Config::new(stage.offer(&pool.model, &pool.hardware)?, pool.batch))
-}
-
 impl<'a> Cluster<'a> {
     pub fn new(pipeline: &'a Pipeline, seed: u64) -> Self {
         Self {
@@ -60,7 +56,7 @@ impl<'a> Cluster<'a> {
             let pools = pools_of(decided, stage).unwrap_or_default();
             for pool in pools {
                 let is_new = !deployments.iter().any(|deployment| deployment.runs(stage, pool));
-                if let Some(config) = config_of(stage, pool).filter(|_| is_new) {
+                if let Some(config) = pool.config(stage).filter(|_| is_new) {
                     let standing_watts = config.offer.watts(0.0, 1.0);
                     deployments.push(Deployment {
                         pool: pool.clone(),
@@ -98,7 +94,7 @@ impl<'a> Cluster<'a> {
                 let Some(pool) = own.filter(|pool| pool.model != deployment.pool.model) else {
                     continue;
                 };
-                let Some(config) = config_of(stage, pool) else { continue };
+                let Some(config) = pool.config(stage) else { continue };
                 let ids = Vec::from_iter(
                     deployment.replicas[..deployment.ready].iter().map(|replica| replica.0),
                 );

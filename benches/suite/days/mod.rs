@@ -77,7 +77,8 @@ fn tuned_hpa_cost(load: &Load) -> f64 {
     let set_up = SetUp::Prometheus;
     let (pipeline, trace) = (set_up.pipeline(), set_up.trace(load, 0));
     let experiment = Experiment::new(&pipeline, &trace, set_up.settings(0, Tuning::USUAL));
-    let at = |target| experiment.peer(Rule::Hpa, &experiment.peer_allocations(), target).unwrap();
+    let allocations = experiment.peer_allocations();
+    let at = |target| experiment.peer(Rule::Hpa, &allocations, target).unwrap();
     at(bisect(0.05, 1.0, 0.03, |target| at(target).missed_pct <= 1.0)).cost_per_hour
 }
 

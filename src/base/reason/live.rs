@@ -96,7 +96,7 @@ pub enum Basis {
     Scheduled { until: DateTime<Utc> },
 }
 
-fn time(moment: DateTime<Utc>) -> impl Display {
+pub(super) fn time(moment: DateTime<Utc>) -> impl Display {
     moment.format("%F %T UTC")
 }
 

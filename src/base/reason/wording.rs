@@ -247,7 +247,7 @@ impl From<Reason> for Explanation {
                 Self::new(Code::Infeasible, message)
             }
             Reason::OverrideInForce { until, is_clamped } => {
-                let until = until.format("%F %T UTC");
+                let until = live::time(until);
                 let how =
                     if is_clamped { ", within `min_replicas` and `max_replicas`" } else { "" };
                 let message = format!("A manual override is in force until {until}{how}.");

@@ -33,14 +33,13 @@ pub(super) fn commit(
     let stages = &problem.pipeline().stages;
     let before = Vec::from_iter(fleets.iter().map(|fleet| fleet.wanted));
     for (fleet, own) in fleets.iter_mut().zip(&demand.stages) {
-        if fleet.holds.is_empty() {
-            fleet.holds.add(fleet.wanted, now + own.hold_s, Why::Found);
-        } else if let Some(doubted_s) = belief.doubted_s {
+        let has_no_holds = fleet.holds.is_empty();
+        if let Some(doubted_s) = belief.doubted_s {
             // Only a new rate shows that replicas are not needed, so nothing ends without one.
             fleet.holds.let_time_pass(doubted_s, now + LONGEST_HOLD_S.max(own.hold_s), now);
         }
-        if !demand.is_known && fleet.holds.replicas() < fleet.wanted {
-            // What ran for a minimum may have load by now, so it stays if the minimum goes.
+        // What ran for a minimum may have load by now, so it stays if the minimum goes.
+        if has_no_holds || (!demand.is_known && fleet.holds.replicas() < fleet.wanted) {
             fleet.holds.add(fleet.wanted, now + own.hold_s, Why::Found);
         }
     }

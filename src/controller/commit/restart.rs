@@ -7,9 +7,11 @@ use crate::base::reason::Motive;
 use crate::controller::fleet::Fleet;
 use crate::controller::forecast::Demand;
 use crate::controller::observe::Belief;
-use crate::controller::size::{LOOK_S, Needs, RESTART_MARGIN, held_to, incumbent, widen_batches};
+use crate::controller::size::{
+    LOOK_S, Needs, RESTART_MARGIN, fitting, held_to, incumbent, widen_batches,
+};
 use crate::pipeline::{Allocation, Goal, Menu};
-use crate::planner::{Budget, Plan, Problem, holds, solve};
+use crate::planner::{Plan, Problem, holds};
 
 /// The overlap is paid once for the change, and once more if it has to be undone.
 const OVERLAPS: f64 = 2.0;
@@ -98,10 +100,8 @@ impl Comparison<'_> {
             let helps = other.feasible || serves_more || keeps_limits;
             return (helps && !is_only_for_headroom).then_some(Motive::Overloaded);
         }
-        let is_under_way =
-            |fleet: &Fleet| fleet.pools[1..].iter().any(|old| old.replicas > 0 && !old.is_kept());
         let is_blocked = self.belief.is_in_doubt
-            || self.fleets.iter().any(is_under_way)
+            || self.fleets.iter().any(Fleet::is_replacing)
             || self.would_stop_a_stage(best);
         let motive = gain(problem, &kept, &other).filter(|_| !is_blocked)?;
         self.has_room_to_spare(running, best, motive).then_some(motive)
@@ -130,7 +130,7 @@ impl Comparison<'_> {
         let (problem, roomy) = (&self.needs.problem, self.widened(best));
         let cost_at = |allocations: &[Allocation], rate_rps: f64| {
             let held = held_to(problem, allocations).at_rate(rate_rps);
-            let sized = solve(&held, &mut Budget::live()).allocations()?;
+            let sized = fitting(&held)?;
             Some(sized.iter().map(|one| one.resources().cost_per_hour).sum::<f64>())
         };
         let is_better_at = |rate_rps: f64| match (cost_at(&roomy, rate_rps), motive) {

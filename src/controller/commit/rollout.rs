@@ -198,8 +198,7 @@ impl<'a, 'b> Rollout<'a, 'b> {
 
     /// With no room for an overlap, old replicas are replaced a quarter at a time.
     fn make_room(&mut self, fleets: &mut [Fleet], index: usize, goal: u32) {
-        let is_leaving =
-            fleets.iter().flat_map(|fleet| &fleet.pools).any(|pool| pool.present > pool.replicas);
+        let is_leaving = fleets.iter().any(Fleet::is_leaving);
         let fleet = &mut fleets[index];
         let main = &fleet.pools[0];
         let is_blocked = main.replicas < goal

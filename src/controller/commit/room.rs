@@ -56,10 +56,7 @@ pub fn room(problem: &Problem, fleets: &[Fleet], index: usize, position: usize) 
     // Limits that allow not even the minimum are broken rather than leave a stage with nothing, but
     // not while room is about to be given up.
     let least = problem.pipeline().stages[index].spec.min_replicas.max(1);
-    let is_leaving = |fleet: &Fleet| fleet.pools.iter().any(|pool| pool.present > pool.replicas);
-    let is_replacing =
-        |fleet: &Fleet| fleet.pools.iter().skip(1).any(|old| old.replicas > 0 && !old.is_kept());
-    match fleets.iter().any(|fleet| is_leaving(fleet) || is_replacing(fleet)) {
+    match fleets.iter().any(|fleet| fleet.is_leaving() || fleet.is_replacing()) {
         true => room,
         false => room.max(least.saturating_sub(occupied(&fleets[index]))),
     }

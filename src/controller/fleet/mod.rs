@@ -73,6 +73,16 @@ impl Fleet {
         self.pools.iter().any(Pool::is_growing)
     }
 
+    /// Whether replicas that are no longer asked for are still there.
+    pub fn is_leaving(&self) -> bool {
+        self.pools.iter().any(|pool| pool.present > pool.replicas)
+    }
+
+    /// Whether an old pool is still to be drained.
+    pub fn is_replacing(&self) -> bool {
+        self.pools.iter().skip(1).any(|old| old.replicas > 0 && !old.is_kept())
+    }
+
     /// Whether its first replica is still on its way.
     pub fn is_waking(&self) -> bool {
         self.is_growing() && self.pools.iter().all(|pool| pool.ready == 0)

@@ -13,7 +13,7 @@ use crate::base::limits::Limits;
 use crate::base::numbers::quantile;
 use crate::controller::fleet::Fleet;
 use crate::controller::route::reserves;
-use crate::controller::size::{best_possible, held_to, incumbent, widen_batches};
+use crate::controller::size::{best_possible, best_to_start_with, held_to, incumbent};
 use crate::controller::{History, State, Tuning, Turn};
 use crate::pipeline::{Allocation, Pipeline, Stage, Switching};
 use crate::planner::{Problem, StageTerms, highest_rate};
@@ -96,6 +96,7 @@ pub fn review(
         return outlook;
     }
 
+    let cost = |allocation: &Allocation| allocation.resources().cost_per_hour;
     let dearest = sized.iter().max_by(|a, b| cost(a).total_cmp(&cost(b)));
     let terms = Terms {
         replica_rps: holding_rps / f64::from(dearest.map_or(1, |stage| stage.main.replicas.max(1))),
@@ -127,10 +128,6 @@ pub fn review(
     outlook
 }
 
-fn cost(allocation: &Allocation) -> f64 {
-    f64::from(allocation.main.replicas) * allocation.main.config.offer.cost_per_hour()
-}
-
 /// The median load of the last day's minutes that had any.
 fn typical_rps(series: &Series) -> Option<f64> {
     let mut peaks = series.peaks_before(series.end, 1440);
@@ -140,11 +137,7 @@ fn typical_rps(series: &Series) -> Option<f64> {
 
 /// What runs, or else what would, at the size that the problem's rate needs with no limits.
 fn typical_allocations(problem: &Problem, fleets: &[Fleet]) -> Vec<Allocation> {
-    let running = incumbent(problem, fleets).unwrap_or_else(|| {
-        let mut best = best_possible(problem);
-        widen_batches(problem, &mut best);
-        best
-    });
+    let running = incumbent(problem, fleets).unwrap_or_else(|| best_to_start_with(problem));
     best_possible(&held_to(problem, &running).with_limits(Limits::default()))
 }
 

@@ -1,7 +1,5 @@
 //! Takes one observation in.
 
-use std::sync::Arc;
-
 use super::correction::Evidence;
 use super::level::Reading;
 use super::recorder::Ran;
@@ -11,7 +9,6 @@ use crate::controller::fleet::Fleet;
 use crate::controller::history::MINUTE_S;
 use crate::controller::{Observation, Sample, StageObservation, State, Turn, seconds};
 use crate::pipeline::{Pipeline, RateKind, Stage};
-use crate::planner::Problem;
 
 /// An older report is history, and says nothing of the present.
 const LATEST_S: f64 = 300.0;
@@ -22,7 +19,7 @@ pub fn take_in(
     turn: &mut Turn,
     state: &mut State,
     fleets: &mut [Fleet],
-    pipeline: &Arc<Pipeline>,
+    pipeline: &Pipeline,
     observation: &Observation,
 ) -> Result<()> {
     let now = turn.now;
@@ -62,7 +59,7 @@ pub fn take_in(
     }
     let Some(news) = news else { return Ok(()) };
     if let Some(reading) = news.reading {
-        let shortest_s = shortest_rate_s(&Problem::new(pipeline, 0.0));
+        let shortest_s = shortest_rate_s(pipeline);
         observed.level.record(reading, shortest_s, turn.tuning.change_deviations);
         observed.record_timing(observation, reading, now - at, news.elapsed_s, now);
         let middle = at - reading.window_s.unwrap_or(0.0) / 2.0;

@@ -187,17 +187,13 @@ fn newest_version(pipeline: &Pipeline) -> i64 {
 
 /// The longest that a request takes on idle replicas, on whichever variants run.
 fn service_s(pipeline: &Pipeline) -> f64 {
-    let slowest_ms = |stage: &Stage| {
-        stage.offers.iter().map(|offer| offer.profile.fastest_ms()).fold(0.0, f64::max)
-    };
-    pipeline.stages.iter().map(slowest_ms).sum::<f64>() / 1000.0
+    pipeline.stages.iter().map(Stage::slowest_service_ms).sum::<f64>() / 1000.0
 }
 
 /// The shortest time over which requests make a rate. Three that come within one service time need
 /// at most three replicas, and if the SLO leaves time to start one, there is time to wait and see.
-fn shortest_rate_s(problem: &Problem) -> f64 {
-    let pipeline = problem.pipeline();
-    let slo_s = problem.slo().limit_ms() / 1000.0;
+fn shortest_rate_s(pipeline: &Pipeline) -> f64 {
+    let slo_s = pipeline.slo.limit_ms() / 1000.0;
     let service_s = service_s(pipeline).min(slo_s);
     service_s.max(slo_s - service_s - pipeline.startup_s())
 }

@@ -1,14 +1,11 @@
 //! Sums the readings of each minute up as a sample of the history.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
 use super::level::{Level, Reading};
 use crate::controller::history::MINUTE_S;
 use crate::controller::{Sample, Tuning};
 use crate::pipeline::Pipeline;
-use crate::planner::Problem;
 
 /// Reports that are further apart leave a gap.
 const LONGEST_INTERVAL_S: i64 = 240;
@@ -94,10 +91,10 @@ impl Recorder {
 pub fn samples_of(
     rates_rps: impl IntoIterator<Item = Option<f64>>,
     [start, step_s, window_s]: [f64; 3],
-    pipeline: &Arc<Pipeline>,
+    pipeline: &Pipeline,
     tuning: &Tuning,
 ) -> Vec<Sample> {
-    let shortest_s = super::shortest_rate_s(&Problem::new(pipeline, 0.0));
+    let shortest_s = super::shortest_rate_s(pipeline);
     let (mut level, mut recorder, mut samples) =
         (Level::default(), Recorder::default(), Vec::new());
     // A long step is several readings, so that each minute gets one.

@@ -26,27 +26,27 @@ struct Source {
     observed_at: f64,
     rate: Option<Rate>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    missed_share: Option<Fresh<f64>>,
+    missed_share: Option<Fresh>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    backlogs: BTreeMap<String, Fresh<f64>>,
+    backlogs: BTreeMap<String, Fresh>,
     last_at: f64,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-struct Fresh<T> {
-    value: T,
+struct Fresh {
+    value: f64,
     until: f64,
 }
 
-impl<T: Copy> Fresh<T> {
-    fn at(&self, now: f64) -> Option<T> {
+impl Fresh {
+    fn at(&self, now: f64) -> Option<f64> {
         (now <= self.until).then_some(self.value)
     }
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 struct Rate {
-    rps: Fresh<f64>,
+    rps: Fresh,
     kind: RateKind,
     first_at: f64,
     last_at: f64,

@@ -13,14 +13,14 @@ use crate::planner::{Problem, highest_rate, holds};
 /// A lighter variant serves at least this long, so that callers are not sent back and forth.
 const LEAST_DWELL_S: f64 = 10.0;
 
-/// The pool that takes most of a stage's traffic, and its replicas that serve.
-fn carrier(fleet: &Fleet) -> Option<(usize, &Pool)> {
-    fleet.pools.iter().enumerate().rev().max_by_key(|(_, pool)| pool.serving_replicas())
+/// The pool that takes most of a stage's traffic.
+fn carrier(fleet: &Fleet) -> Option<&Pool> {
+    fleet.pools.iter().rev().max_by_key(|pool| pool.serving_replicas())
 }
 
 /// The ready replicas as one pool of `model`. Others of the stage count by their throughput.
 fn ready_as(stage: &Stage, fleet: &Fleet, model: impl Fn(&Pool) -> &str) -> Option<Allocation> {
-    let (_, main) = carrier(fleet)?;
+    let main = carrier(fleet)?;
     let config = main.config(stage, model(main))?;
     let equivalent = |pool: &Pool| {
         let own = pool.config(stage, model(pool)).map_or(0.0, |own| own.server.capacity_rps());

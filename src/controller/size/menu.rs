@@ -115,11 +115,8 @@ pub fn widen_batches(problem: &Problem, allocations: &mut [Allocation]) {
 
 /// What one replica carries within the stage's share of the SLO.
 fn alone_rps(problem: &Problem, index: usize, config: &Config) -> f64 {
-    let weight = |stage: &Stage| {
-        stage.offers.iter().map(|offer| offer.profile.fastest_ms()).fold(0.0, f64::max)
-    };
     let longest = |path: &Vec<usize>| {
-        path.iter().map(|&on| weight(&problem.pipeline().stages[on])).sum::<f64>()
+        path.iter().map(|&on| problem.pipeline().stages[on].slowest_service_ms()).sum::<f64>()
     };
     let total = problem
         .pipeline()
@@ -130,7 +127,7 @@ fn alone_rps(problem: &Problem, index: usize, config: &Config) -> f64 {
         .map(longest)
         .fold(0.0, f64::max);
     let stage = &problem.pipeline().stages[index];
-    let share = weight(stage) / total;
+    let share = stage.slowest_service_ms() / total;
     // Queueing stages are seldom slow together, so each may have more than its share.
     let within_ms = (problem.slo().limit_ms()
         * if problem.queueing() == Queueing::None { share } else { share.sqrt() })

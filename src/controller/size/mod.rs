@@ -108,6 +108,18 @@ pub fn best_possible(problem: &Problem) -> Vec<Allocation> {
     best_and_whether_proven(problem).0
 }
 
+/// The same, with batch sizes that are to outlast this rate.
+pub fn best_to_start_with(problem: &Problem) -> Vec<Allocation> {
+    let mut best = best_possible(problem);
+    widen_batches(problem, &mut best);
+    best
+}
+
+/// The best plan, if any holds the SLO within the limits.
+pub fn fitting(problem: &Problem) -> Option<Vec<Allocation>> {
+    solve(problem, &mut Budget::live()).allocations()
+}
+
 fn best_and_whether_proven(problem: &Problem) -> (Vec<Allocation>, bool) {
     match solve(problem, &mut Budget::live()) {
         Outcome::Optimal(best) => (best.allocations, true),
@@ -245,8 +257,7 @@ pub fn fits(problem: &Problem, allocations: &[Allocation]) -> bool {
 
 /// The cheapest sizes within the `present` ones, or others that are worth starting replicas for.
 fn shrunk(held: &Problem, present: &[Allocation]) -> Vec<Allocation> {
-    let cheapest = |problem: &Problem| solve(problem, &mut Budget::live()).allocations();
-    let Some(free) = cheapest(held) else { return present.to_vec() };
+    let Some(free) = fitting(held) else { return present.to_vec() };
     let both =
         with_counts(present, counts(&free).zip(counts(present)).map(|(new, old)| new.max(old)));
     if counts(&both).eq(counts(present)) {
@@ -256,7 +267,7 @@ fn shrunk(held: &Problem, present: &[Allocation]) -> Vec<Allocation> {
     counts(present)
         .enumerate()
         .for_each(|(index, replicas)| capped.lower_max_replicas(index, replicas));
-    let within = cheapest(&capped).unwrap_or_else(|| present.to_vec());
+    let within = fitting(&capped).unwrap_or_else(|| present.to_vec());
     let cost = |allocations: &[Allocation]| resources(held, allocations).cost_per_hour;
     let pays = cost(&free) < (1.0 - LEAST_TRADE) * cost(&within) && keeps_limits(held, &both);
     if pays { free } else { within }
@@ -269,7 +280,6 @@ fn with_room(problem: &Problem, best: Vec<Allocation>, running: &[Allocation]) -
         Arc::ptr_eq(&a.main.config.offer, &b.main.config.offer)
     };
     let busier = problem.at_rate(problem.rate_rps() * (1.0 + 2.0 * RESTART_MARGIN));
-    let fitting = |problem: &Problem| solve(problem, &mut Budget::live()).allocations();
     if best.iter().zip(running).all(is_same) || fitting(&held_to(&busier, &best)).is_some() {
         return best;
     }
@@ -294,9 +304,7 @@ fn first_plan(problem: &Problem, fleets: &[Fleet]) -> Vec<Allocation> {
             partly_held.set_menu(index, Menu::only(config));
         }
     }
-    let mut best = best_possible(&partly_held);
-    widen_batches(&partly_held, &mut best);
-    best
+    best_to_start_with(&partly_held)
 }
 
 /// The limits without which there would be a plan that holds the SLO, or a more accurate one.
@@ -320,7 +328,7 @@ fn limits_in_the_way(problem: &Problem, best: &[Allocation], pins: &[Option<Pin>
             unlimited.raise_max_replicas(index, MAX_REPLICAS);
         }
     }
-    let better = solve(&unlimited, &mut Budget::live()).allocations();
+    let better = fitting(&unlimited);
     let better = better.filter(|better| !is_met || score(better) > score(best) + 1e-9);
     better.map_or_else(Vec::new, |better| Plan::of(problem, &better).broken_limits(problem))
 }
