@@ -49,8 +49,8 @@ fn hex(bytes: &[u8]) -> String {
 
 /// Refuses a line of a mebibyte, whose cells or labels would fill far more memory than that.
 pub(crate) fn check_line_lengths(text: &str) -> Result<()> {
-    let mut pieces = text.as_bytes().chunks_exact(1 << 19);
-    match pieces.all(|piece| piece.iter().any(|byte| matches!(byte, b'\n' | b'\r'))) {
+    let (pieces, _) = text.as_bytes().as_chunks::<{ 1 << 19 }>();
+    match pieces.iter().all(|piece| piece.iter().any(|byte| matches!(byte, b'\n' | b'\r'))) {
         true => Ok(()),
         false => Err(Error::invalid("a line is over the limit of 512 KiB")),
     }

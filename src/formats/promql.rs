@@ -51,7 +51,7 @@ fn parse(query: &str) -> Option<Expr> {
 /// A query that is not standard PromQL is left as it is. Only a rate is checked for gaps.
 pub fn with_checks(query: &str, is_a_rate: bool) -> Result<Prepared> {
     let unchecked = || {
-        let blind_spot = Some("it is not standard PromQL").filter(|_| is_a_rate);
+        let blind_spot = is_a_rate.then_some("it is not standard PromQL");
         Ok(Prepared { query: query.to_owned(), blind_spot })
     };
     let Some(expression) = parse(query) else { return unchecked() };

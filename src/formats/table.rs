@@ -8,7 +8,7 @@ use csv::StringRecord;
 use super::cells;
 use crate::base::error::{Error, Result};
 
-const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down the header may stand.
 const MOST_TITLE_LINES: usize = 50;
 const MOST_HEADER_BYTES: usize = 1 << 16;

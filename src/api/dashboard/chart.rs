@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use crate::base::numbers::brief;
 use crate::controller::moment;
@@ -127,12 +127,12 @@ impl Chart {
         coordinates(points.into_iter().map(|point| self.place(point)))
     }
 
-    pub fn line(&self, series: usize, points: &[Point]) -> Markup {
+    pub fn line(&self, series: usize, points: &[Point]) -> Html {
         html! { polyline.line.(colour(series)) points=(self.listed(points.iter().copied())) {} }
     }
 
     /// A line with a wash below it.
-    pub fn area(&self, series: usize, points: &[Point]) -> Markup {
+    pub fn area(&self, series: usize, points: &[Point]) -> Html {
         let feet =
             [points.last(), points.first()].into_iter().flatten().map(|end| (end.0, self.y.low));
         html! {
@@ -142,13 +142,13 @@ impl Chart {
         }
     }
 
-    pub fn block(&self, series: usize, from: Point, to: Point, hint: &str) -> Markup {
+    pub fn block(&self, series: usize, from: Point, to: Point, hint: &str) -> Html {
         let corners = [from, (to.0, from.1), to, (from.0, to.1)];
         html! { polygon.block.(colour(series)) points=(self.listed(corners)) { title { (hint) } } }
     }
 
     /// `kind` is a class: `dot`, `hollow` or `ring`.
-    pub fn dot(&self, series: usize, kind: &str, point: Point, hint: &str) -> Markup {
+    pub fn dot(&self, series: usize, kind: &str, point: Point, hint: &str) -> Html {
         let (x, y) = self.place(point);
         html! {
             circle.(kind).(colour(series)) cx=(x) cy=(y) r=(if kind == "ring" { 9 } else { 4 }) {
@@ -157,7 +157,7 @@ impl Chart {
         }
     }
 
-    pub fn draw(&self, label: &str, marks: Markup) -> Markup {
+    pub fn draw(&self, label: &str, marks: Html) -> Html {
         let (floor, right) = (self.height - BOTTOM, self.width - RIGHT);
         html! {
             svg.chart viewBox={ "0 0 " (self.width) " " (self.height) } role="img"
@@ -189,12 +189,12 @@ fn coordinates(points: impl IntoIterator<Item = Point>) -> String {
     text
 }
 
-pub fn legend<'a>(entries: impl IntoIterator<Item = (usize, &'a str)>) -> Markup {
+pub fn legend<'a>(entries: impl IntoIterator<Item = (usize, &'a str)>) -> Html {
     html! { p.legend { @for (series, name) in entries { span { i.(colour(series)) {} (name) } } } }
 }
 
 /// A line the size of a word, with no axes.
-pub fn sparkline(points: &[Point]) -> Markup {
+pub fn sparkline(points: &[Point]) -> Html {
     let (first, last) = bounds(points.iter().map(|point| point.0));
     let (_, peak) = bounds(points.iter().map(|point| point.1));
     let place = |&(x, y): &Point| {

@@ -1,6 +1,6 @@
 //! The cheapest plan at each accuracy, at a rate that the reader chooses.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::chart::{Axis, Chart, Point, steps};
 use super::layout::{figure, prose};
@@ -9,7 +9,7 @@ use crate::planner::Plan;
 
 const LISTED: usize = 8;
 
-pub fn draw(plans: &[Plan], best: &Plan) -> Markup {
+pub fn draw(plans: &[Plan], best: &Plan) -> Html {
     html! {
         section #frontier {
             div.heading {
@@ -34,7 +34,7 @@ fn point(plan: &Plan) -> Option<Point> {
     Some((plan.cost_per_hour, plan.accuracy?))
 }
 
-fn chart(plans: &[Plan], best: &Plan) -> Markup {
+fn chart(plans: &[Plan], best: &Plan) -> Html {
     let mut points: Vec<Point> = plans.iter().filter_map(point).collect();
     points.sort_by(|a, b| a.0.total_cmp(&b.0));
     let Some(&(dearest, _)) = points.last() else { return html! {} };
@@ -70,7 +70,7 @@ fn stage_lines(plan: &Plan) -> Vec<String> {
         .collect()
 }
 
-fn table(plans: &[Plan], best: &Plan) -> Markup {
+fn table(plans: &[Plan], best: &Plan) -> Html {
     let whole = format!("p{}", best.percentile);
     let times: &[(Metric, &str)] = match best.tokens.tokens_per_s {
         Some(_) => &[(Metric::FirstToken, "TTFT"), (Metric::PerToken, "TPOT")],

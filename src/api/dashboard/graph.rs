@@ -1,6 +1,6 @@
 //! A pipeline's stages from left to right, each with its pools.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::chart::colour;
 use super::history::variant_series;
@@ -14,7 +14,7 @@ const POOL_HEIGHT: f64 = 42.0;
 /// The title above the pools, and the meter below them.
 const FRAME_HEIGHT: f64 = 84.0;
 
-pub fn draw(pipeline: &Pipeline, stages: &[StageDecision], rate_rps: Option<f64>) -> Markup {
+pub fn draw(pipeline: &Pipeline, stages: &[StageDecision], rate_rps: Option<f64>) -> Html {
     let pools = |index: usize| pools_of(stages, &pipeline.stages[index]).unwrap_or_default();
     let all = || 0..pipeline.stages.len();
     let height = FRAME_HEIGHT
@@ -72,7 +72,7 @@ fn corners(pipeline: &Pipeline, height: f64) -> Vec<(f64, f64)> {
     corners
 }
 
-fn arrow(from: (f64, f64), to: (f64, f64), height: f64) -> Markup {
+fn arrow(from: (f64, f64), to: (f64, f64), height: f64) -> Html {
     let (x1, y1, x2, y2) = (from.0 + WIDTH, from.1 + height / 2.0, to.0 - 2.0, to.1 + height / 2.0);
     let bend = x2 - GAP.0 / 2.0;
     html! {
@@ -80,7 +80,7 @@ fn arrow(from: (f64, f64), to: (f64, f64), height: f64) -> Markup {
     }
 }
 
-fn pool_row(pool: &PoolDecision, series: usize, row: usize) -> Markup {
+fn pool_row(pool: &PoolDecision, series: usize, row: usize) -> Html {
     let y = 56.0 + POOL_HEIGHT * row as f64;
     html! {
         circle.dot.(colour(series)) cx="21" cy=(y - 5.0) r="5" {}
@@ -96,7 +96,7 @@ fn pool_row(pool: &PoolDecision, series: usize, row: usize) -> Markup {
     }
 }
 
-fn meter(used: f64, y: f64) -> Markup {
+fn meter(used: f64, y: f64) -> Html {
     let length = WIDTH - 150.0;
     html! {
         rect.track x="16" y=(y) width=(length) height="6" rx="3" {}

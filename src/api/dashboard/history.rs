@@ -1,6 +1,6 @@
 //! Load against capacity, and each stage's replicas and variant, over time.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::chart::{Axis, Chart, Point, legend, steps};
 use crate::controller::{StageDecision, capacities_rps, pools_of};
@@ -24,7 +24,7 @@ pub fn variant_series(stage: &Stage, model: &str) -> usize {
 }
 
 impl History<'_> {
-    pub fn draw(&self) -> Markup {
+    pub fn draw(&self) -> Html {
         html! {
             section {
                 h2 { "Load against capacity" }
@@ -41,7 +41,7 @@ impl History<'_> {
         Chart { x: Axis::time(self.span.0, self.span.1), y, width: WIDTH, height }
     }
 
-    fn load_chart(&self) -> Markup {
+    fn load_chart(&self) -> Html {
         let least =
             |stages| capacities_rps(self.pipeline, stages).into_iter().flatten().reduce(f64::min);
         let capacity = self.decisions.iter().filter_map(|&(at, stages)| Some((at, least(stages)?)));
@@ -60,7 +60,7 @@ impl History<'_> {
         }
     }
 
-    fn stage_chart(&self, stage: &Stage) -> Markup {
+    fn stage_chart(&self, stage: &Stage) -> Html {
         let ends = self.decisions.iter().skip(1).map(|next| next.0).chain([self.span.1]);
         let (mut blocks, mut used) = (Vec::new(), std::collections::BTreeSet::new());
         for (&(at, stages), until) in self.decisions.iter().zip(ends) {

@@ -2,7 +2,7 @@
 
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
+use maud::{DOCTYPE, Html, Output, ToHtml, html};
 
 use crate::api::problem::Problem;
 use crate::base::numbers::brief;
@@ -11,13 +11,13 @@ use crate::controller::HealthState;
 use crate::formats::path_segment;
 use crate::service::{Service, Status};
 
-const STYLE: &str = include_str!("style.css");
+const STYLE: Html = Html::from_already_escaped_const(include_str!("style.css"));
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action \
                       'self'; frame-ancestors 'none'";
 
 pub struct Page {
     pub title: String,
-    pub body: Markup,
+    pub body: Html,
     /// Whether the browser reloads it every few seconds.
     pub is_live: bool,
 }
@@ -33,7 +33,7 @@ impl IntoResponse for Page {
                     @if self.is_live { meta http-equiv="refresh" content="15"; }
                     link rel="icon" href="data:,";
                     title { (self.title) " · Trimtab" }
-                    style { (PreEscaped(STYLE)) }
+                    style { (STYLE) }
                 }
                 body {
                     nav {
@@ -80,7 +80,7 @@ pub fn model_url(name: &str) -> String {
 }
 
 /// A message, with what stands in backticks set as code.
-pub fn prose(message: &str) -> Markup {
+pub fn prose(message: &str) -> Html {
     html! {
         @for (place, part) in message.split('`').enumerate() {
             @if place % 2 == 1 { code { (part) } } @else { (part) }
@@ -93,7 +93,7 @@ pub fn figure(value: impl Into<Option<f64>>) -> String {
     value.into().map_or("–".to_owned(), |value| brief(value).to_string())
 }
 
-pub fn tile(label: &str, value: impl Render, unit: &str) -> Markup {
+pub fn tile(label: &str, value: impl ToHtml, unit: &str) -> Html {
     html! { div.tile { span { (label) } p { strong { (value) } " " (unit) } } }
 }
 
@@ -131,8 +131,8 @@ impl Health {
     }
 }
 
-impl Render for Health {
-    fn render(&self) -> Markup {
+impl ToHtml for Health {
+    fn append_html_to(&self, output: &mut Output) {
         let (tone, words) = match self {
             Self::Stalled => ("bad", "Not being decided"),
             Self::Infeasible => ("bad", "Infeasible"),
@@ -143,11 +143,11 @@ impl Render for Health {
             Self::Steady => ("good", "Steady"),
             Self::Undecided => ("quiet", "No load yet"),
         };
-        html! { span.badge.(tone) { (words) } }
+        output.push(html! { span.badge.(tone) { (words) } });
     }
 }
 
-pub fn outage_notice(service: &Service) -> Markup {
+pub fn outage_notice(service: &Service) -> Html {
     html! {
         @if let Some(outage) = service.store.outage() {
             p.notice {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::extract::{Path, State};
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::chart::{Axis, Chart, Point, legend};
 use super::layout::{Page, Shown, figure};
@@ -50,7 +50,7 @@ pub async fn page(State(app): State<App>, Path(name): Path<String>) -> Shown {
     Ok(app.executor.run(Lane::Reports, draw).await?)
 }
 
-fn class(input: Option<&str>, profiles: &[Profiled]) -> Markup {
+fn class(input: Option<&str>, profiles: &[Profiled]) -> Html {
     let latency = |profile: &Profile, batch: f64| profile.curve.at(batch).latency_ms;
     let throughput =
         |profile: &Profile, batch: f64| 1000.0 * batch / profile.curve.at(batch).busy_ms;
@@ -78,7 +78,7 @@ fn curves(
     profiles: &[Profiled],
     fitted: fn(&Profile, f64) -> f64,
     measured: fn(&Measurement) -> Option<f64>,
-) -> Markup {
+) -> Html {
     let line = |profile: &Profile| -> Vec<Point> {
         let (low, high) = (f64::from(profile.fit.min_batch), f64::from(profile.fit.max_batch));
         let batches = (0..=CURVE_POINTS)
@@ -107,7 +107,7 @@ fn curves(
     })
 }
 
-fn table(profiles: &[Profiled]) -> Markup {
+fn table(profiles: &[Profiled]) -> Html {
     let listed =
         |batches: &[u32]| Vec::from_iter(batches.iter().take(12).map(u32::to_string)).join(", ");
     html! {

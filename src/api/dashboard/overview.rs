@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::State;
-use maud::{Markup, html};
+use maud::{Html, html};
 use serde::Deserialize;
 
 use super::chart::sparkline;
@@ -30,7 +30,7 @@ impl Search {
         name.to_lowercase().contains(&self.name.to_lowercase())
     }
 
-    fn heading(&self, title: &str) -> Markup {
+    fn heading(&self, title: &str) -> Html {
         html! {
             div.heading {
                 h1 { (title) }
@@ -43,7 +43,7 @@ impl Search {
     }
 }
 
-fn count_line(found: usize, if_none: &str) -> Markup {
+fn count_line(found: usize, if_none: &str) -> Html {
     html! {
         @if found == 0 { p.hint { (prose(if_none)) } }
         @if found > LISTED {
@@ -64,7 +64,7 @@ pub async fn pipelines(State(app): State<App>, search: Answer<Params<Search>>) -
     Ok(app.executor.run(Lane::Reports, draw).await?)
 }
 
-fn pipeline_list(service: &Service, search: &Search) -> Markup {
+fn pipeline_list(service: &Service, search: &Search) -> Html {
     let snapshot = service.snapshot();
     let names = snapshot.pipelines.keys().filter(|name| search.finds(name));
     let states = names.filter_map(|name| Some((name, service.status(name).ok()?)));
@@ -111,7 +111,7 @@ fn pipeline_list(service: &Service, search: &Search) -> Markup {
     }
 }
 
-fn pool_lines(decision: &Decision) -> Markup {
+fn pool_lines(decision: &Decision) -> Html {
     let pools = Vec::from_iter(decision.stages.iter().flat_map(|stage| &stage.pools));
     html! {
         @for pool in pools.iter().take(LISTED_IN_A_CELL) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{Path, State};
 use chrono::Utc;
-use maud::{Markup, html};
+use maud::{Html, html};
 use serde::Deserialize;
 
 use super::chart::Point;
@@ -85,7 +85,7 @@ pub async fn page(
     Ok(app.executor.run(Lane::Solves, draw).await?)
 }
 
-fn tiles(pipeline: &Pipeline, decision: Option<&Decision>) -> Markup {
+fn tiles(pipeline: &Pipeline, decision: Option<&Decision>) -> Html {
     html! {
         div.tiles {
             (tile("Load", figure(decision.and_then(|decision| decision.rate_rps)), "a second"))
@@ -100,11 +100,11 @@ fn tiles(pipeline: &Pipeline, decision: Option<&Decision>) -> Markup {
     }
 }
 
-fn reason_line(reason: &Explanation) -> Markup {
+fn reason_line(reason: &Explanation) -> Html {
     html! { @if let Some(stage) = &reason.stage { b { (stage) } " " } (prose(&reason.message)) }
 }
 
-fn standing(reasons: &[Explanation], is_decided: bool) -> Markup {
+fn standing(reasons: &[Explanation], is_decided: bool) -> Html {
     html! {
         @if !is_decided {
             p.hint {
@@ -143,7 +143,7 @@ fn history<'a>(
     History { pipeline, span: (start, now), load, decisions }
 }
 
-fn last_changes(changes: &[&Decision]) -> Markup {
+fn last_changes(changes: &[&Decision]) -> Html {
     html! {
         section {
             h2 { "The last changes" }

@@ -1,7 +1,7 @@
 //! A replay beside its baselines, of a sample load or of the reader's file. Nothing is stored.
 
 use axum::extract::{Path, State};
-use maud::{Markup, html};
+use maud::{Html, html};
 use serde::Deserialize;
 
 use super::chart::Point;
@@ -101,7 +101,7 @@ async fn show(
     Ok(app.executor.simulate(draw).await?)
 }
 
-fn how_it_was_read(reading: &TraceReading) -> Markup {
+fn how_it_was_read(reading: &TraceReading) -> Html {
     let (names, step_s) = (reading.series.join(" + "), figure(reading.step_s));
     html! {
         p.hint #reading {
@@ -123,7 +123,7 @@ fn load(trace: &Trace) -> Vec<Point> {
     ends.map(|end_s| (end_s as f64, trace.rate_before(end_s, step_s).0)).collect()
 }
 
-fn forms(rate_rps: f64) -> Markup {
+fn forms(rate_rps: f64) -> Html {
     html! {
         div.heading {
             form {
@@ -141,7 +141,7 @@ fn forms(rate_rps: f64) -> Markup {
     }
 }
 
-fn scores(replay: &Replay) -> Markup {
+fn scores(replay: &Replay) -> Html {
     let mut rows = vec![("Trimtab", &replay.summary)];
     if let Some(peers) = &replay.baselines {
         rows.extend([

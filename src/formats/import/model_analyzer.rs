@@ -341,7 +341,7 @@ fn take(
             // Nor is it when one client's requests go to several GPUs in turn.
             power_w: run
                 .concurrency
-                .and(peak.or(Some(run).filter(|_| gpus == Some(1))))
+                .and(peak.or((gpus == Some(1)).then_some(run)))
                 .and_then(&watts),
             ..template.clone()
         };
