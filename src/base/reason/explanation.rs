@@ -59,6 +59,7 @@ pub enum Code {
     Override,
     Corrected,
     ReplicasDoNotHelp,
+    BatchFixed,
     CheckFailed,
 }
 

@@ -38,6 +38,10 @@ pub enum LiveReason {
         until: DateTime<Utc>,
     },
     ReplicasDoNotHelp,
+    BetterBatch {
+        stage: String,
+        batch: u32,
+    },
     ReportTooLate {
         source: String,
     },
@@ -154,6 +158,14 @@ impl From<LiveReason> for Explanation {
                 let message = "The SLO is missed, and more replicas do not help, so no more are \
                                added. Look for a cause other than load.";
                 Self::new(Code::ReplicasDoNotHelp, message)
+            }
+            LiveReason::BetterBatch { stage, batch } => {
+                let message = format!(
+                    "Its replicas would carry much more at a batch size of {batch}, but theirs is \
+                     fixed in place. Restart them with that size, and report it or set it in \
+                     `targets`."
+                );
+                Self::new(Code::BatchFixed, message).at(stage)
             }
             LiveReason::ReportTooLate { source } => {
                 let from = match source.is_empty() {

@@ -55,6 +55,8 @@ impl Comparison<'_> {
             *rival = None;
             return Some((best.clone(), Motive::NothingUsable));
         };
+        let gentle = self.without_a_stop(running, best);
+        let best = gentle.as_ref().unwrap_or(best);
         let Some(motive) = self.motive(running, best) else {
             *rival = None;
             return None;
@@ -107,10 +109,33 @@ impl Comparison<'_> {
         self.has_room_to_spare(running, best, motive).then_some(motive)
     }
 
+    /// The stages that have no room to start their part of `best` while they serve.
+    fn stopped(&self, best: &[Allocation]) -> impl Iterator<Item = usize> {
+        let lacks_room = |(index, new): &(usize, &Allocation)| {
+            !can_start_beside(&self.needs.problem, self.fleets, *index, &new.main.config)
+        };
+        self.restarted(best).filter(lacks_room).map(|(index, _)| index)
+    }
+
     fn would_stop_a_stage(&self, best: &[Allocation]) -> bool {
-        let problem = &self.needs.problem;
-        self.restarted(best)
-            .any(|(index, new)| !can_start_beside(problem, self.fleets, index, &new.main.config))
+        self.stopped(best).next().is_some()
+    }
+
+    /// A stage that cannot change by choice must not keep the others from changing.
+    fn without_a_stop(
+        &self,
+        running: &[Allocation],
+        best: &[Allocation],
+    ) -> Option<Vec<Allocation>> {
+        let stopped = Vec::from_iter(self.stopped(best));
+        if !self.needs.fits || stopped.is_empty() || stopped.len() == self.restarted(best).count() {
+            return None;
+        }
+        let mut open = self.needs.problem.clone();
+        for index in stopped {
+            open.set_menu(index, Menu::only(running[index].main.config.clone()));
+        }
+        fitting(&open)
     }
 
     fn overlap_cost(&self, best: &[Allocation]) -> f64 {
@@ -148,8 +173,9 @@ impl Comparison<'_> {
             motive == Motive::BetterForGoal || cost_at(running, peak_rps).is_none_or(is_no_worse)
         };
         let more = RESTART_MARGIN + self.belief.load.map_or(0.0, |load| load.noise);
-        is_better_at(problem.rate_rps())
-            && is_better_at((1.0 + more) * problem.rate_rps())
+        // The other configuration gets a headroom of its own, which may be a step or two higher.
+        let factors = [1.0, 1.0 + more, 1.0 + more + RESTART_MARGIN];
+        factors.into_iter().all(|factor| is_better_at(factor * problem.rate_rps()))
             && stands_the_peak()
     }
 

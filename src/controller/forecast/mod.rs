@@ -18,7 +18,7 @@ pub use series::REVIEWED_S;
 
 use super::observe::Belief;
 use super::{LONGEST_PAUSE_S, Turn, moment};
-use crate::base::reason::Basis;
+use crate::base::reason::{Basis, LiveReason};
 use crate::planner::Problem;
 use rule::Rule;
 
@@ -66,7 +66,7 @@ pub fn at_rates(problem: &Problem, rates_rps: &[f64]) -> Problem {
 
 /// A scheduled peak may be less than the load, so with no rate it counts only if there are pools.
 pub(super) fn forecast(
-    turn: &Turn,
+    turn: &mut Turn,
     outlook: &mut Outlook,
     belief: &Belief,
     has_pools: bool,
@@ -74,6 +74,10 @@ pub(super) fn forecast(
     let (pipeline, now, lead_s) = (belief.problem.pipeline(), turn.now, belief.lead_s());
     if outlook.basis != review::basis_of(pipeline) {
         (outlook.review_at, outlook.rules, outlook.reserves) = (0.0, Vec::new(), Vec::new());
+        outlook.better_batches.clear();
+    }
+    for (stage, &batch) in &outlook.better_batches {
+        turn.note(LiveReason::BetterBatch { stage: stage.clone(), batch });
     }
     let cautious = Rule {
         headroom: review::least_headroom(turn.tuning, outlook.known_s) as f32,

@@ -1,5 +1,6 @@
 //! Sums the history up as an outlook, which is small enough to keep in the state.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ use crate::base::limits::Limits;
 use crate::base::numbers::quantile;
 use crate::controller::fleet::Fleet;
 use crate::controller::route::reserves;
-use crate::controller::size::{best_possible, best_to_start_with, held_to, incumbent};
+use crate::controller::size::{best_possible, best_to_start_with, fitting, held_to, incumbent};
 use crate::controller::{History, State, Tuning, Turn};
 use crate::pipeline::{Allocation, Pipeline, Stage, Switching};
 use crate::planner::{Problem, StageTerms, highest_rate};
@@ -21,6 +22,8 @@ use crate::planner::{Problem, StageTerms, highest_rate};
 /// The time between reviews is a quarter of the history, within these bounds.
 const REVIEW_MINUTES: (usize, usize) = (2, 30);
 const LEAST_MINUTES: usize = 5;
+/// Users are told if a fixed batch size needs this many times the replicas of another.
+const WORTH_A_RESTART: f64 = 1.2;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -37,6 +40,9 @@ pub struct Outlook {
     /// A load that was reached often enough of late to expect it again.
     pub(super) usual_peak_rps: f64,
     pub curve: MissCurve,
+    /// By stage: a batch size that would carry much more than the one that is fixed in place.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) better_batches: BTreeMap<String, u32>,
 }
 
 pub(super) fn basis_of(pipeline: &Pipeline) -> Vec<f64> {
@@ -67,12 +73,10 @@ pub fn review(
         review_at: now + 60.0 * review_minutes as f64,
         basis: basis_of(pipeline),
         known_s: 60.0 * series.known as f64,
-        rules: Vec::new(),
-        reserves: Vec::new(),
         // Enough to outlast a review that comes late.
         rises: recurrence.coming(2 * review_minutes + lead_minutes),
         usual_peak_rps: quantile(&mut series.peaks_of_late(), 0.9).unwrap_or(0.0),
-        curve: MissCurve::default(),
+        ..Outlook::default()
     };
 
     let fleet = |stage: &Stage| state.fleets.get(&stage.key()).cloned().unwrap_or_default();
@@ -82,6 +86,10 @@ pub fn review(
     let problem =
         state.observed.as_it_behaves(turn, pipeline, &fleets).at_rate(typical_rps).deployed();
     let sized = typical_allocations(&problem, &fleets);
+    for (index, stage) in pipeline.stages.iter().enumerate() {
+        let better = better_batch(&problem, &sized, index);
+        outlook.better_batches.extend(better.map(|batch| (stage.name().to_owned(), batch)));
+    }
     let holding_rps = highest_rate(&problem, &sized);
     let saturating_rps = |(allocation, stage): (&Allocation, &StageTerms)| {
         allocation.capacity_rps() / stage.unit_workload.items_rps
@@ -139,6 +147,19 @@ fn typical_rps(series: &Series) -> Option<f64> {
 fn typical_allocations(problem: &Problem, fleets: &[Fleet]) -> Vec<Allocation> {
     let running = incumbent(problem, fleets).unwrap_or_else(|| best_to_start_with(problem));
     best_possible(&held_to(problem, &running).with_limits(Limits::default()))
+}
+
+/// A batch size at which an in-place stage would need far fewer replicas than at its own.
+fn better_batch(problem: &Problem, sized: &[Allocation], index: usize) -> Option<u32> {
+    let (stage, own) = (&problem.pipeline().stages[index], &sized[index].main);
+    if stage.spec.switching != Switching::InPlace {
+        return None;
+    }
+    let mut open = held_to(problem, sized).with_limits(Limits::default());
+    open.set_menu(index, stage.menu.filtered(|it| Arc::ptr_eq(&it.offer, &own.config.offer))?);
+    let best = fitting(&open)?.swap_remove(index).main;
+    let saves = f64::from(own.replicas) > WORTH_A_RESTART * f64::from(best.replicas);
+    (saves && best.config.batch != own.config.batch).then_some(best.config.batch)
 }
 
 /// Misses that were saved may be spent, and those overspent are earned back.

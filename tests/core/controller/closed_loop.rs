@@ -9,9 +9,10 @@ use rand::RngExt;
 use rand_distr::Poisson;
 use serde_json::{Value, json};
 use trimtab::base::cores::on_all_cores;
+use trimtab::base::reason::Code;
 use trimtab::catalog::Catalog;
-use trimtab::controller::{Event, Observation, moment, seconds};
-use trimtab::pipeline::Pipeline;
+use trimtab::controller::{Decision, Event, Observation, moment, seconds};
+use trimtab::pipeline::{Config, Pipeline};
 use trimtab::planner::{self, Problem};
 use trimtab::simulator::Random;
 
@@ -27,6 +28,8 @@ struct World {
     catalog: Catalog,
     /// 1, or thousands for requests that are slow and rare.
     slowness: f64,
+    /// The last that was drawn.
+    spec: Value,
 }
 
 impl World {
@@ -41,7 +44,7 @@ impl World {
         };
         let slowness = pick(&mut random, &[1.0, 1.0, 1.0, 30.0, 2000.0]);
         let catalog = shape.draw_with(&mut random, |ms| slowness * ms);
-        Self { random, shape, catalog, slowness }
+        Self { random, shape, catalog, slowness, spec: Value::Null }
     }
 
     fn pipeline(&mut self) -> Arc<Pipeline> {
@@ -57,14 +60,14 @@ impl World {
                 stage["hardware"] = json!([pick(random, &HARDWARE)]);
             }
         }
-        let spec = json!({
+        self.spec = json!({
             "slo": {"factor": between(random, 4.0, 30.0)},
             "objective": {"goal": pick(random, &["accuracy", "accuracy", "cost"])},
             "limits": pick(random, &[json!({}), json!({}), json!({"max_gpus": 8}), json!({"max_cost_per_hour": 30})]),
             "queueing": pick(random, &["per_replica", "per_replica", "shared"]),
             "stages": stages,
         });
-        resolve(spec, &self.catalog)
+        resolve(self.spec.clone(), &self.catalog)
     }
 
     fn rate_rps(&mut self) -> f64 {
@@ -125,6 +128,21 @@ impl World {
     }
 }
 
+/// Where the decision says that only the user can change a batch size, the plan keeps it too.
+fn on_fixed_batches(pipeline: &Arc<Pipeline>, decision: &Decision) -> Problem {
+    let mut problem = Problem::new(pipeline, 0.0);
+    for reason in decision.reasons.iter().filter(|reason| reason.code == Code::BatchFixed) {
+        let index = pipeline.stage_index(reason.stage.as_ref().unwrap()).unwrap();
+        let pool = &decision.stages[index].pools[0];
+        let can_run = |config: &Config| {
+            config.hardware() != pool.hardware
+                || pool.batches.get(config.model()) == Some(&config.batch)
+        };
+        problem.set_menu(index, pipeline.stages[index].menu.filtered(can_run).unwrap());
+    }
+    problem
+}
+
 /// Whether it was still for half an hour, at a cost near that of the best plan for the load with its headroom.
 fn run(seed: u64) -> Result<(), String> {
     let mut world = World::new(seed);
@@ -134,16 +152,24 @@ fn run(seed: u64) -> Result<(), String> {
     let rate_rps = world.rate_rps();
     let steady =
         Observation { rate_rps: Some(rate_rps), window_s: Some(30.0), ..Observation::default() };
-    let began_at = rig.now;
+    let (began_at, mut changes) = (rig.now, Vec::new());
+    let account = |changes: &[Value]| {
+        json!([world.spec, changes.last_chunk::<6>().map_or(changes, |last| last)])
+    };
     // What was avoided comes back after an hour, and the trouble leaves the recent history.
     while rig.now < began_at + 9000.0 || rig.now < seconds(rig.decision().changed_at) + 1800.0 {
-        if rig.live_with(steady.clone()).now > began_at + 5.0 * 3600.0 {
-            return Err(format!("it does not come to rest; {}", json!(rig.state)));
+        let before = rig.decision().sequence;
+        if rig.live_with(steady.clone()).decision().sequence != before {
+            changes.push(json!(rig.decision()));
+        }
+        if rig.now > began_at + 5.0 * 3600.0 {
+            return Err(format!("it does not come to rest; {}", account(&changes)));
         }
     }
     let decision = rig.decision();
+    let open = on_fixed_batches(&rig.pipeline, decision);
     let [plan, with_headroom] =
-        [1.0, 1.3].map(|factor| planner::plan(&Problem::new(&rig.pipeline, factor * rate_rps)));
+        [1.0, 1.3].map(|factor| planner::plan(&open.at_rate(factor * rate_rps)));
     // At the edge of a limit, a little headroom can need quite another plan.
     let has_room = with_headroom.feasible && with_headroom.accuracy == plan.accuracy;
     let one_replica = plan
@@ -161,7 +187,7 @@ fn run(seed: u64) -> Result<(), String> {
         let (planned, cost) = (Vec::from_iter(planned), plan.cost_per_hour);
         return Err(format!(
             "at {rate_rps}, the plan is {planned:?} at {cost}; {}",
-            json!(rig.state)
+            account(&changes)
         ));
     }
     Ok(())
