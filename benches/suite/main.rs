@@ -37,6 +37,7 @@ enum Part {
     Replays,
     Days,
     LlmDays,
+    LlmStandby,
     Tuning,
     Refit,
 }
@@ -108,6 +109,7 @@ fn main() -> ExitCode {
         Part::Replays => replays::run(data.as_deref(), seed, days::tuning::changed(&set)),
         Part::Days => days::run(data.as_deref(), seed, &set),
         Part::LlmDays => days::language_models::run(data.as_deref(), seed, &set),
+        Part::LlmStandby => days::standby_models::run(data.as_deref(), seed, &set),
         Part::Tuning => days::tuning::run(data.as_deref(), seed, &set),
         Part::Solver => solver::run(data.as_deref(), python.as_deref()),
     };

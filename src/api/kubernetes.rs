@@ -38,6 +38,8 @@ pub struct KedaQuery {
     /// Answer 409 until every stage is decided and its pods have been seen. Applied before that,
     /// the manifests wake idle Deployments, or stop one that serves.
     ready: Option<bool>,
+    /// One of KServe's LLMInferenceServices. The answer is then a merge patch for its `spec.scaling`.
+    target: Option<String>,
 }
 
 /// Generate KEDA's manifests
@@ -66,6 +68,7 @@ pub async fn keda_manifests(
         secret: query.secret.as_deref().or(usual_secret),
         sets_tolerance: query.tolerance != Some(false),
         removed: &Vec::from_iter(removed),
+        patched: query.target.as_deref(),
     };
     let mut yaml = keda::manifests(pipeline, options)?;
     // A target that no profile covers would never get an answer.

@@ -34,7 +34,10 @@ pub struct Resources {
 impl Resources {
     /// What `replicas` use, if this is what one does.
     pub fn times(&self, replicas: u32) -> Self {
-        let count = f64::from(replicas);
+        self.scaled(f64::from(replicas))
+    }
+
+    pub fn scaled(&self, count: f64) -> Self {
         Self {
             cost_per_hour: count * self.cost_per_hour,
             cpus: count * self.cpus,

@@ -26,6 +26,13 @@ pub fn http_client() -> reqwest::Client {
     builder.build().expect("the system has root certificates")
 }
 
+/// For pods' own addresses: it uses no proxy, and a pod cannot send it anywhere else.
+pub fn pod_client() -> reqwest::Client {
+    install_tls();
+    let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+    builder.build().expect("the system has root certificates")
+}
+
 /// Says why a request got no answer, without its address, which may hold a password.
 pub fn unanswered(error: reqwest::Error) -> Error {
     let cause = anyhow::Error::new(error.without_url()).root_cause().to_string();

@@ -79,7 +79,8 @@ impl Health {
         let short_rps = load_rps.zip(ready_rps).map(|(load, ready)| (load - ready).max(0.0));
         let lacks_replicas = |fleet: &Fleet| {
             let is_alone = fleet.pools.len() == 1 && fleet.wanted > 0;
-            is_alone && fleet.pools[0].ready < fleet.needed
+            (is_alone && fleet.pools[0].ready < fleet.needed)
+                || fleet.pools.iter().any(|pool| pool.ready < pool.planned)
         };
         let state = match belief.missed_share {
             _ if belief.backlogs.iter().any(|&waiting| waiting >= 1.0) => HealthState::Missed,

@@ -9,6 +9,8 @@
 //! 5. `route` gives the traffic to the most accurate variants that the ready replicas carry.
 //! 6. `check` refuses a decision that breaks a promise.
 //!
+//! A stage that runs several pools at once takes steps 3 to 5 in `mix`.
+//!
 //! The history is not part of the state. Now and then `review` sums it up as an `Outlook`, which
 //! comes in as an event. Times are seconds since 1970.
 
@@ -19,6 +21,7 @@ mod fleet;
 mod forecast;
 mod health;
 mod history;
+mod mix;
 mod observation;
 mod observe;
 mod publish;
@@ -40,7 +43,8 @@ pub use forecast::{Outlook, REVIEWED_S, review};
 pub use health::{Health, HealthState};
 pub use history::{History, Sample};
 pub use observation::{
-    Event, Observation, Override, RunningPool, StageObservation, moment, seconds,
+    Event, OPERATOR, Observation, Override, PROMETHEUS, RunningPool, StageObservation, moment,
+    seconds,
 };
 pub use observe::samples_of;
 pub use removed::RemovedTarget;
@@ -100,13 +104,15 @@ pub fn step_with(
         // What the override asked for must not pass for what the load needs.
         state.sizing = size::Sizing::default();
     }
-    let needs = size::size(turn, &mut state.sizing, &choice, &belief, &demand, &advised);
+    mix::follow(&choice, &mut advised);
+    let mixes = mix::resize(turn, &choice, &belief, &demand, &mut advised);
+    let needs = size::size(turn, &mut state.sizing, &choice, &mixes, &belief, &demand, &advised);
     commit::commit(turn, &mut state.rival, &mut advised, &needs, &belief, &demand);
     if before.decision.is_none() && belief.load.is_some() {
         // The load is being served by something, so the first advice is taken to be running.
         advised.iter_mut().for_each(fleet::Fleet::assume_started);
     }
-    let pools = route::route(turn, &mut advised, &choice, &belief, state.outlook.curve);
+    let pools = route::route(turn, &mut advised, &choice, &mixes, &belief, state.outlook.curve);
 
     let proposal = check::Proposal {
         pipeline,

@@ -15,6 +15,9 @@ use crate::pipeline::{Metric, Pipeline, RateKind, Slo, StageSpec, Weighting};
 use crate::planner::Pin;
 
 const MAX_POOLS: usize = 32;
+/// The sources that are our own. Both count the whole load, and the operator does so sooner.
+pub const OPERATOR: &str = "operator";
+pub const PROMETHEUS: &str = "prometheus";
 
 #[derive(Debug, Clone)]
 pub enum Event {
@@ -105,6 +108,9 @@ pub struct RunningPool {
     pub pending: u32,
     /// The traffic that it gets. A pool that still gets some is not drained.
     pub rate_rps: Option<f64>,
+    /// Its weight in the route, against the other pools'. It keeps the replicas for that share.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight: Option<f64>,
 }
 
 /// Pins that bind live decisions until they expire. The pipeline's limits still hold.
@@ -207,6 +213,7 @@ impl StageObservation {
             check_count("ready", pool.ready, 0..=MAX_REPLICAS)?;
             check_count("pending", pool.pending, 0..=MAX_REPLICAS)?;
             check_range("rate_rps", pool.rate_rps, RATE_RPS)?;
+            check_range("weight", pool.weight, 0.0..=1e9)?;
         }
         Ok(())
     }

@@ -33,7 +33,8 @@ pub(super) fn publish(turn: &mut Turn, state: &mut State, outcome: Outcome) {
         &fleets,
         now,
     );
-    let unserved_rps = if needs.fits && needs.running.is_some() {
+    let mixes_fit = fleets.iter().filter_map(|fleet| fleet.mix.as_ref()).all(|mix| mix.fits);
+    let unserved_rps = if needs.fits && mixes_fit && needs.running.is_some() {
         0.0
     } else {
         report_shortfall(turn, &belief, &fleets)

@@ -2,7 +2,7 @@
 
 use super::{Decision, PoolDecision, PoolFilter, RunningPool, pools_in};
 use crate::base::error::Result;
-use crate::pipeline::{StageSpec, Target};
+use crate::pipeline::{StageSpec, Switching, Target};
 
 /// The pods of one Deployment that share a batch size.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,6 +15,20 @@ pub struct Pods {
 impl Decision {
     pub fn replicas_of(&self, stage: &StageSpec, target: &Target) -> Result<u32> {
         self.replicas(stage, PoolFilter::of_target(stage, target))
+    }
+
+    /// The share of the stage's traffic that the target is to get.
+    pub fn weight_of(&self, stage: &StageSpec, target: &Target) -> f64 {
+        let pools = pools_in(&self.stages, &stage.name).unwrap_or_default().iter();
+        let own = pools.filter(|pool| target.runs(stage.target_key(&pool.model, &pool.hardware)));
+        own.map(|pool| pool.weight).sum()
+    }
+
+    /// The variant that an in-place stage's callers are to name.
+    pub fn model_of(&self, stage: &StageSpec) -> Option<&str> {
+        let pools = pools_in(&self.stages, &stage.name)
+            .filter(|_| stage.switching == Switching::InPlace)?;
+        pools.iter().max_by(|a, b| a.weight.total_cmp(&b.weight)).map(|pool| pool.model.as_str())
     }
 
     /// The pool that the target is to end up running. None if it is to be idle.
@@ -55,6 +69,7 @@ pub fn running_pools(
             ready: pods.ready,
             pending: pods.pending,
             rate_rps: None,
+            weight: None,
         }
     };
     let mut present: Vec<_> =

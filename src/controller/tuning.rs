@@ -34,6 +34,8 @@ pub struct Tuning {
     /// A stage switches in place once its misses are this many times the allowance. Bearing a few
     /// costs less than a lighter variant for everyone.
     pub misses_before_switch: f64,
+    /// A pool of a mix that overflows is filled until its misses are this many times the allowance.
+    pub misses_before_overflow: f64,
 }
 
 impl Tuning {
@@ -51,5 +53,6 @@ impl Tuning {
         shrink_margin: 0.02,
         lightening_price: 0.5,
         misses_before_switch: 4.0,
+        misses_before_overflow: 0.5,
     };
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::base::error::{Error, Kind, Result};
 use crate::controller::RemovedTarget;
 use crate::formats::{self, path_segment};
-use crate::pipeline::{PipelineSpec, Scaler, StageSpec, Target, check_object_name};
+use crate::pipeline::{PipelineSpec, Scaler, StageSpec, Target, TargetKind, check_object_name};
 
 /// KEDA names its HPA `keda-hpa-` and the ScaledObject's name, in at most 63 bytes.
 const MAX_NAME_BYTES: usize = 54;
@@ -27,6 +27,8 @@ pub struct Options<'a> {
     pub sets_tolerance: bool,
     /// They keep their ScaledObjects until they are drained.
     pub removed: &'a [&'a RemovedTarget],
+    /// An LLMInferenceService whose patch is wanted, in place of the manifests.
+    pub patched: Option<&'a str>,
 }
 
 pub fn manifests(pipeline: &PipelineSpec, options: Options) -> Result<String> {
@@ -48,7 +50,7 @@ pub fn manifests(pipeline: &PipelineSpec, options: Options) -> Result<String> {
             json!({"name": name, "namespace": namespace, "labels": {PIPELINE_LABEL: label}});
         json!({"apiVersion": "keda.sh/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec})
     };
-    let mut documents = Vec::new();
+    let (mut documents, mut notes) = (Vec::new(), String::new());
     if let Some(secret) = options.secret {
         check_object_name("secret", secret)?;
         let token = json!({"parameter": "token", "name": secret, "key": "token"});
@@ -58,16 +60,53 @@ pub fn manifests(pipeline: &PipelineSpec, options: Options) -> Result<String> {
     for stage in &pipeline.stages {
         // Of several Deployments, any one may be idle.
         let least = if stage.targets.len() > 1 { 0 } else { stage.min_replicas };
-        let removed = options.removed.iter().filter(|removed| removed.stage == stage.name);
+        let has_its_name =
+            |old: &Target| pipeline.targets().any(|(_, new)| new.name() == old.name());
+        let removed =
+            options.removed.iter().filter(|it| it.stage == stage.name && !has_its_name(&it.target));
         let present = stage.targets.iter().map(|target| (target, least));
         for (target, least) in present.chain(removed.map(|removed| (&removed.target, 0))) {
             let trigger = trigger(pipeline, stage, target, options);
             let spec = scaled_object_spec(target, least..=stage.max_replicas, trigger, options);
-            documents.push(object("ScaledObject", &short_name(target.name()), spec));
+            if target.kind() != TargetKind::LlmInferenceService {
+                documents.push(object("ScaledObject", &short_name(target.name()), spec));
+            } else if options.patched == Some(target.name()) {
+                return yaml(&[kserve_patch(spec)]);
+            } else {
+                let name = target.name();
+                notes += &format!("# KServe scales `{name}`. Add &target={name} for its patch.\n");
+            }
         }
     }
-    serde_saphyr::to_string_multiple(&documents)
+    if let Some(name) = options.patched {
+        return Err(Error::field(
+            "target",
+            format!("is `{name}`, which is no LLMInferenceService of the pipeline"),
+        ));
+    }
+    Ok(notes + &yaml(&documents)?)
+}
+
+fn yaml(documents: &[Value]) -> Result<String> {
+    serde_saphyr::to_string_multiple(documents)
         .map_err(|error| Error::new(Kind::Internal, error.to_string()))
+}
+
+/// A merge patch that has KServe make the same ScaledObject. It takes no minimum of 0.
+fn kserve_patch(scaled: Value) -> Value {
+    let fields = [
+        "pollingInterval",
+        "cooldownPeriod",
+        "initialCooldownPeriod",
+        "fallback",
+        "advanced",
+        "triggers",
+    ];
+    let keda = Value::from_iter(fields.map(|field| (field, scaled[field].clone())));
+    let least = scaled["minReplicaCount"].as_u64().max(Some(1));
+    let scaling =
+        json!({"minReplicas": least, "maxReplicas": scaled["maxReplicaCount"], "keda": keda});
+    json!({"spec": {"replicas": null, "scaling": scaling}})
 }
 
 /// The pipeline's name, or a digest of one that Kubernetes would not take.
@@ -107,8 +146,14 @@ fn scaled_object_spec(
         at_once["tolerance"] = json!("0");
     }
     let (least, most) = bounds.into_inner();
+    let scaled = match target.kind() {
+        TargetKind::Deployment => json!({"name": target.name()}),
+        _ => {
+            json!({"apiVersion": target.api_version(), "kind": target.kind_name(), "name": target.name()})
+        }
+    };
     json!({
-        "scaleTargetRef": {"name": target.name()},
+        "scaleTargetRef": scaled,
         "minReplicaCount": least,
         "maxReplicaCount": most,
         "pollingInterval": POLLING_INTERVAL_S,

@@ -1,6 +1,6 @@
 //! What a stage runs: pools of replicas, each with its share of the traffic.
 
-use super::Config;
+use super::{AccuracyMethod, Config};
 use crate::base::resources::Resources;
 
 /// What tells a stage's pools apart. Replicas can run whatever has their key without a restart.
@@ -24,7 +24,7 @@ pub struct AllocatedPool {
 /// One or more pools, whose shares add up to 1.
 #[derive(Debug, Clone)]
 pub struct Allocation {
-    /// The pool with the largest share. The planner and the controller make and read no other.
+    /// The pool with the largest share. Only a stage with `mix` has others.
     pub main: AllocatedPool,
     others: Vec<AllocatedPool>,
 }
@@ -44,6 +44,25 @@ impl Allocation {
         pools.sort_by(|a, b| b.share.total_cmp(&a.share));
         let mut pools = pools.into_iter();
         Some(Self { main: pools.next()?, others: pools.collect() })
+    }
+
+    /// The same, of those that have a share. The others' replicas are left out.
+    pub fn of_pools(mut pools: Vec<AllocatedPool>) -> Option<Self> {
+        pools.retain(|pool| pool.share > 0.0);
+        Self::split(pools)
+    }
+
+    pub fn replicas(&self) -> u32 {
+        self.pools().map(|pool| pool.replicas).sum()
+    }
+
+    /// Its accuracy, on the scale where stages add up.
+    pub fn score(&self, method: AccuracyMethod) -> f64 {
+        if self.others.is_empty() {
+            return self.main.config.offer.score;
+        }
+        let part = |pool: &AllocatedPool| pool.share * method.linear(pool.config.offer.score);
+        method.score_of_linear(self.pools().map(part).sum())
     }
 
     pub fn pools(&self) -> impl Iterator<Item = &AllocatedPool> {

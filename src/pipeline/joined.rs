@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    AccuracyMethod, Actuation, Graph, Objective, Offer, Queueing, Route, Schedule, Slo, Stage,
+    AccuracyMethod, Actuation, Allocation, Graph, Objective, Offer, Queueing, Route, Schedule, Slo,
+    Stage,
 };
 use crate::base::error::{Error, Result};
 use crate::base::limits::Limits;
@@ -85,6 +86,14 @@ impl Pipeline {
         let rated = offers.filter(|offer| self.normalize_accuracy || offer.accuracy.is_some());
         let total = rated.map(|offer| offer.score).reduce(|sum, score| sum + score)?;
         Some(tidy(self.accuracy_method.accuracy(total)))
+    }
+
+    /// The same, with a mix's accuracy as the mean by weight.
+    pub fn accuracy_with(&self, allocations: &[Allocation]) -> Option<f64> {
+        let is_rated =
+            |one: &&Allocation| self.normalize_accuracy || one.main.config.offer.accuracy.is_some();
+        let scores = allocations.iter().filter(is_rated).map(|one| one.score(self.accuracy_method));
+        Some(tidy(self.accuracy_method.accuracy(scores.reduce(|sum, score| sum + score)?)))
     }
 
     /// Refuses a target that no priced profile covers, and a stage none of whose targets may run.

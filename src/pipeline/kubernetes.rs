@@ -1,11 +1,11 @@
 //! Where a pipeline's Deployments are, and what scales them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{PipelineSpec, StageSpec, Switching, Target};
+use super::{LoadSource, PipelineSpec, StageSpec, Switching, Target, TargetKind};
 use crate::base::bounds::check_name;
 use crate::base::error::{Error, Result};
 
@@ -21,6 +21,9 @@ pub struct Kubernetes {
     pub namespace: String,
     #[serde(default)]
     pub scaler: Scaler,
+    /// Where `trimtab operate` reads the load, whichever the `scaler` is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub load: Option<LoadSource>,
     /// Labels that pick this cluster's kube-state-metrics out of a store that holds several.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schema(example = json!({"cluster": "eu-1"}))]
@@ -46,6 +49,14 @@ impl PipelineSpec {
         self.kubernetes.as_ref().filter(|given| given.scaler == scaler)
     }
 
+    /// Under KEDA too, it reads a `load`, writes a `route`, and sees the pods of unusual kinds.
+    pub fn needs_the_operator(&self) -> bool {
+        let asks = |given: &Kubernetes| given.scaler == Scaler::Operator || given.load.is_some();
+        self.kubernetes.as_ref().is_some_and(asks)
+            || self.stages.iter().any(|stage| stage.route.is_some())
+            || self.targets().any(|(_, target)| target.kind() == TargetKind::Other)
+    }
+
     pub fn targets(&self) -> impl Iterator<Item = (&StageSpec, &Target)> {
         self.stages.iter().flat_map(|stage| stage.targets.iter().map(move |target| (stage, target)))
     }
@@ -59,15 +70,29 @@ impl Kubernetes {
             return Err(Error::field("kubernetes.namespace", complaint));
         }
         self.validate_labels()?;
-        let mut named = std::collections::HashSet::new();
+        self.load.iter().try_for_each(|load| load.validate(stages.first()))?;
+        let (mut named, mut backends) = (HashSet::new(), HashSet::new());
         for stage in stages {
             let in_stage = |error: Error| error.within(format!("stage `{}`", stage.name));
             if stage.targets.is_empty() {
                 let complaint = "must list the stage's Deployments, as `kubernetes` is set";
                 return Err(in_stage(Error::field("targets", complaint)));
             }
-            for name in stage.targets.iter().map(Target::name) {
+            for target in &stage.targets {
+                let name = target.name();
                 check_object_name("deployment", name).map_err(in_stage)?;
+                if target.kind() == TargetKind::LlmInferenceService && self.scaler != Scaler::Keda {
+                    let complaint = format!("has `{name}`, which only KServe's own KEDA can scale");
+                    return Err(in_stage(Error::field("targets", complaint)));
+                }
+                if let Some((route, service)) = stage.route.as_ref().zip(target.service.as_ref())
+                    && !backends.insert((&route.name, service))
+                {
+                    let complaint = format!(
+                        "is `{service}` for two targets, so weights cannot tell them apart"
+                    );
+                    return Err(in_stage(Error::field("service", complaint)));
+                }
                 if !named.insert(name) {
                     let complaint = format!("names `{name}`, which another stage scales");
                     return Err(in_stage(Error::field("targets", complaint)));
@@ -113,6 +138,8 @@ impl Target {
             "must be only the name, with no value"
         } else if scaler != Scaler::Operator {
             "needs `kubernetes.scaler` to be `operator`, because KEDA sets only replicas"
+        } else if self.kind() != TargetKind::Deployment {
+            "is only for a Deployment"
         } else if stage.switching == Switching::InPlace {
             "needs `switching` to be `restart`, because in-place batch sizes are fixed"
         } else {

@@ -33,6 +33,10 @@ impl Menu {
         Self(self.iter().map(change).collect())
     }
 
+    pub fn top_score(&self) -> f64 {
+        self.iter().map(|config| config.offer.score).fold(f64::MIN, f64::max)
+    }
+
     pub fn of(&self, model: &str, hardware: &str) -> impl Iterator<Item = &Config> {
         self.iter().filter(move |config| config.model() == model && config.hardware() == hardware)
     }

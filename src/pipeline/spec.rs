@@ -174,6 +174,15 @@ impl AccuracyMethod {
         }
     }
 
+    /// A score on the scale where a mix's is the mean of its pools', by weight.
+    pub fn linear(self, score: f64) -> f64 {
+        if self == Self::Multiply { score.exp() } else { score }
+    }
+
+    pub fn score_of_linear(self, value: f64) -> f64 {
+        if self == Self::Multiply { value.ln().max(LOG_OF_ZERO) } else { value }
+    }
+
     /// The least sum of scores that reaches `accuracy`.
     pub fn total_score(self, accuracy: f64) -> f64 {
         if self == Self::Multiply { accuracy.ln() } else { accuracy }

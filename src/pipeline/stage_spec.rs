@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{PoolKey, StageQueries, Target};
+use super::{HttpRoute, PoolKey, StageQueries, Target};
 use crate::engine::{Lengths, Role};
 
 /// One step of a pipeline, with the variants that can do it.
@@ -55,6 +55,9 @@ pub struct StageSpec {
     /// The Deployments that exist for it. If listed, live decisions use only these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub targets: Vec<Target>,
+    /// The HTTPRoute that `trimtab operate` moves its traffic with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Option<HttpRoute>,
     /// Holds each variant to the cheapest hardware on which one replica carries this rate
     /// within the SLO.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,6 +82,14 @@ pub struct StageSpec {
     pub idle_s: f64,
     #[serde(default)]
     pub switching: Switching,
+    /// Lets it run several variants or hardware at once, each with a share of the traffic. A
+    /// router must follow the pools' weights.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub mix: bool,
+    /// With `mix`: keeps enough standing by for this many times the recent load, even if the history
+    /// has no such burst.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub burst_factor: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queries: Option<StageQueries>,
 }

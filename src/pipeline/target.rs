@@ -1,20 +1,31 @@
 //! What is scaled.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{PoolKey, StageSpec};
+use super::{PoolKey, StageSpec, check_object_name};
+use crate::base::bounds::check_name;
+use crate::base::error::{Error, Result};
 use crate::engine::Role;
 
-/// A Deployment that exists for a stage.
+/// What exists for a stage and is scaled: a Deployment, or anything with a `/scale` subresource.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Target {
-    /// The Deployment's name.
-    #[serde(alias = "name")]
-    deployment: String,
+    /// Short for `name`, with the `kind` Deployment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deployment: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+    /// By default `Deployment`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kind: Option<String>,
+    /// Needed unless it is a Deployment, StatefulSet, LeaderWorkerSet or LLMInferenceService.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    api_version: Option<String>,
+    /// Its backend in the stage's `route`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<String>,
     /// The variants it serves: by default all the stage's, which `restart` allows only for one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub variants: Option<Vec<String>>,
@@ -39,28 +50,85 @@ pub struct Target {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TargetKind {
     Deployment,
+    StatefulSet,
+    LeaderWorkerSet,
+    /// KServe's. It has no `/scale`, and makes its own ScaledObject.
+    LlmInferenceService,
+    Other,
 }
 
-impl fmt::Display for TargetKind {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Deployment => "Deployment",
-        })
-    }
+/// With their names and usual versions.
+const KINDS: [(TargetKind, &str, &str); 4] = [
+    (TargetKind::Deployment, "Deployment", "apps/v1"),
+    (TargetKind::StatefulSet, "StatefulSet", "apps/v1"),
+    (TargetKind::LeaderWorkerSet, "LeaderWorkerSet", "leaderworkerset.x-k8s.io/v1"),
+    (TargetKind::LlmInferenceService, "LLMInferenceService", "serving.kserve.io/v1alpha2"),
+];
+
+fn group(api_version: &str) -> &str {
+    api_version.rsplit_once('/').map_or("", |(group, _)| group)
 }
 
 impl Target {
     pub fn name(&self) -> &str {
-        &self.deployment
+        self.deployment.as_deref().or(self.name.as_deref()).unwrap_or_default()
     }
 
+    pub fn kind_name(&self) -> &str {
+        self.kind.as_deref().unwrap_or(KINDS[0].1)
+    }
+
+    pub fn api_version(&self) -> &str {
+        let usual = KINDS.iter().find(|(_, name, _)| *name == self.kind_name());
+        self.api_version.as_deref().or(usual.map(|usual| usual.2)).unwrap_or_default()
+    }
+
+    /// Another project's kind may have the name of a known one.
     pub fn kind(&self) -> TargetKind {
-        TargetKind::Deployment
+        let mut known =
+            KINDS.iter().filter(|(.., version)| group(version) == group(self.api_version()));
+        known
+            .find(|(_, name, _)| *name == self.kind_name())
+            .map_or(TargetKind::Other, |known| known.0)
+    }
+
+    /// The Deployment that has its pods, if one does.
+    pub fn deployment(&self) -> Option<String> {
+        match self.kind() {
+            TargetKind::Deployment => Some(self.name().to_owned()),
+            TargetKind::LlmInferenceService => Some(format!("{}-kserve", self.name())),
+            _ => None,
+        }
+    }
+
+    pub(super) fn validate_object(&self) -> Result<()> {
+        let (field, complaint) = match (&self.deployment, &self.name) {
+            (None, None) => ("deployment", "or else `name` must be given"),
+            (Some(_), Some(_)) => ("name", "cannot be given beside `deployment`"),
+            (Some(_), None) if self.kind() != TargetKind::Deployment => {
+                ("deployment", "is only for a Deployment; give another kind a `name`")
+            }
+            _ if self.api_version().is_empty() => (
+                "api_version",
+                "is needed, unless `kind` is Deployment, StatefulSet, LeaderWorkerSet or \
+                 LLMInferenceService, in just that spelling",
+            ),
+            _ if !self.kind_name().chars().all(|c| c.is_ascii_alphanumeric()) => {
+                ("kind", "must have only letters and digits")
+            }
+            _ => {
+                check_name("deployment", self.name()).and(check_name("kind", self.kind_name()))?;
+                let mut parts = self.api_version().splitn(2, '/');
+                parts.try_for_each(|part| check_object_name("api_version", part))?;
+                return self.service.iter().try_for_each(|name| check_object_name("service", name));
+            }
+        };
+        Err(Error::field(field, complaint))
     }
 
     /// Whether both name the same object, whatever they say that it runs.
     pub fn is_same_object(&self, other: &Self) -> bool {
-        self.kind() == other.kind() && self.name() == other.name()
+        self.name() == other.name() && self.kind_name() == other.kind_name()
     }
 
     /// Whether its batch size can be changed.

@@ -31,6 +31,9 @@ impl PipelineSpec {
                 .validate(scaler)
                 .map_err(|error| error.within(format!("stage `{}`", stage.name)))?;
         }
+        if self.kubernetes.is_none() && self.stages.iter().any(|stage| stage.route.is_some()) {
+            return Err(Error::field("kubernetes", "must give the namespace of a stage's `route`"));
+        }
         self.validate_language_models()?;
         self.queries.iter().try_for_each(|queries| queries.validate(&self.slo))?;
         self.kubernetes.iter().try_for_each(|kubernetes| kubernetes.validate(&self.stages))?;
@@ -112,6 +115,7 @@ impl StageSpec {
             check_name("input", input)?;
         }
         self.validate_language_model()?;
+        self.validate_mix()?;
         self.queries.iter().try_for_each(StageQueries::validate)?;
         check_range("fanout", self.fanout, 0.0001..=10_000.0)?;
         check_range("max_latency_ms", self.max_latency_ms, LATENCY_MS)?;
@@ -125,6 +129,10 @@ impl StageSpec {
                 format!("must not be above `max_replicas`, which is {}", self.max_replicas);
             return Err(Error::field("min_replicas", complaint));
         }
+        for (index, target) in self.targets.iter().enumerate() {
+            target.validate_object().map_err(|error| error.within(format!("targets[{index}]")))?;
+        }
+        self.route.iter().try_for_each(|route| route.validate(self))?;
         if !self.targets.is_empty() {
             let names: Vec<&str> = self.targets.iter().map(Target::name).collect();
             check_list("targets", &names, MAX_LISTED)?;
@@ -137,8 +145,22 @@ impl StageSpec {
         Ok(())
     }
 
+    fn validate_mix(&self) -> Result<()> {
+        check_range("burst_factor", self.burst_factor, 1.0..=100.0)?;
+        if self.burst_factor.is_some() && !self.mix {
+            return Err(Error::field("burst_factor", "needs `mix`, for a pool to stand by"));
+        }
+        let complaint = match self.mix {
+            true if self.switching == Switching::InPlace => {
+                "needs `switching` to be `restart`, as each pool runs one variant"
+            }
+            true if self.disaggregate => "cannot be given beside `disaggregate`",
+            _ => return Ok(()),
+        };
+        Err(Error::field("mix", complaint))
+    }
+
     fn validate_target(&self, target: &Target, earlier: &[Target]) -> Result<()> {
-        check_name("deployment", target.name())?;
         check_count("batch", target.batch, 1..=MAX_BATCH)?;
         let variants = target.variants_in(self);
         check_list("variants", variants, MAX_VARIANTS)?;

@@ -5,7 +5,7 @@ use crate::base::reason::{LanguageReason, NextBenchmark, Reason};
 use crate::catalog::engine_profile::Origin;
 use crate::engine::Role;
 use crate::pipeline::{AllocatedPool, Allocation};
-use crate::serving::Continuous;
+use crate::serving::{Continuous, Workload};
 
 /// Lengths count as covered up to this many times outside the range that was run.
 const LENGTH_REACH: f64 = 2.0;
@@ -25,7 +25,9 @@ fn pools<'a>(
     problem: &'a Problem,
     allocations: &'a [Allocation],
 ) -> impl Iterator<Item = Pool<'a>> {
-    allocations.iter().enumerate().filter_map(move |(index, Allocation { main: pool, .. })| {
+    let stages = allocations.iter().enumerate();
+    let all = stages.flat_map(|(index, stage)| stage.pools().map(move |pool| (index, pool)));
+    all.filter_map(move |(index, pool)| {
         Some(Pool { problem, index, pool, server: pool.config.server.continuous()? })
     })
 }
@@ -58,22 +60,26 @@ impl Pool<'_> {
         self.problem.pipeline().stages[self.index].name().to_owned()
     }
 
+    fn workload(&self) -> Workload {
+        self.problem.workload(self.index).share(self.pool.share)
+    }
+
     fn fewest_covered(&self) -> u32 {
-        self.pool.config.server.fewest_replicas(&self.problem.workload(self.index))
+        self.pool.config.server.fewest_replicas(&self.workload())
     }
 
     fn clients_to_try(&self) -> Vec<u32> {
-        self.server.clients_to_try(self.pool.replicas, &self.problem.workload(self.index))
+        self.server.clients_to_try(self.pool.replicas, &self.workload())
     }
 
     fn evidence_binds(&self, allocations: &[Allocation]) -> Option<LanguageReason> {
         let (replicas, terms) = (self.pool.replicas, &self.problem.stages()[self.index]);
-        let workload = self.problem.workload(self.index);
+        let workload = self.workload();
         let is_exceeded = replicas < self.fewest_covered();
         let one_fewer_might_do = || {
-            let mut fewer = allocations.to_vec();
-            fewer[self.index].main.replicas -= 1;
-            self.problem.is_met_by(&self.problem.latencies(&fewer))
+            let mut latencies = self.problem.latencies(allocations);
+            latencies[self.index] = self.server.predict(replicas - 1, &workload).latency();
+            self.problem.is_met_by(&latencies)
         };
         let is_held_up = replicas == self.fewest_covered() && replicas > terms.min_replicas.max(1);
         let binds = self.server.lacks_evidence(replicas, &workload)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::attributes::{Attribute, Attributes};
 use super::budget::Budget;
 use super::cap::Cap;
-use super::problem::{Problem, StageTerms};
+use super::problem::Problem;
 use super::report::holds;
 use super::search::{Search, Solution};
 use crate::base::numbers::tolerance;
@@ -77,10 +77,7 @@ fn prefer_a_measured_limit<'a>(
 
 fn most_accurate(search: Search, budget: &mut Budget) -> Option<Solution> {
     // Usually the most accurate variants fit. Failing that, usually only latency stands in the way.
-    let best_score = |stage: &StageTerms| {
-        stage.menu.iter().map(|config| config.offer.score).fold(f64::MIN, f64::max)
-    };
-    let mut tried: f64 = search.problem.stages().iter().map(best_score).sum();
+    let mut tried: f64 = search.problem.stages().iter().map(|stage| stage.menu.top_score()).sum();
     let mut cheapest = cheapest_at(search, tried, budget);
     for caps in [&[], search.caps] {
         if cheapest.is_some() {

@@ -2,7 +2,8 @@
 //!
 //! A [`Problem`] is what is asked, and [`solve`] answers it. `candidates` lists what each stage
 //! could run, `search` finds the optimum among them, and `goals` turns each goal into searches.
-//! `report` works out a plan's figures, and `explain` answers the questions around it.
+//! `report` works out a plan's figures, and `explain` answers the questions around it. `mix` plans
+//! the stages that may run several pools at once; [`solve`] gives each stage one.
 
 mod attributes;
 mod budget;
@@ -11,7 +12,9 @@ mod cap;
 mod effort;
 mod evidence;
 mod explain;
+mod gap;
 mod goals;
+mod mix;
 mod outcome;
 mod problem;
 mod report;
@@ -24,6 +27,8 @@ pub use explain::breakpoints::{Breakpoints, breakpoints};
 pub use explain::frontier::{Frontier, frontier};
 pub use explain::variants::{whether_splitting_pays, why_variants_lost};
 pub use explain::what_if::{Evaluation, Pin, given, pinned};
+pub use gap::Gap;
+pub use mix::{Mixer, Sizes, Slot, best_with_mixes, fill};
 pub use outcome::{Infeasible, Outcome, solve};
 pub use problem::{Problem, StageTerms};
 pub use report::{Plan, highest_rate, holds};
@@ -31,8 +36,9 @@ pub use search::Solution;
 pub use stage_report::{StagePlan, TokenFigures};
 
 use crate::base::reason::{Code, Reason};
-use crate::pipeline::Goal;
+use crate::pipeline::{Allocation, Goal};
 use explain::causes::short_replicas;
+use mix::Mixed;
 
 const MOST_QUICK_CONFIGS: usize = 300;
 /// The first plan on a profile solves its chains, whose work grows with the batch size.
@@ -40,12 +46,32 @@ const LARGEST_QUICK_BATCH: u32 = 64;
 
 /// The optimum, or the best effort with its causes.
 pub fn plan(problem: &Problem) -> Plan {
+    if problem.mixed_stages().next().is_some() && problem.rate_rps() > 0.0 {
+        return mixed_plan(problem);
+    }
     match solve(problem, &mut Budget::full()) {
         Outcome::Optimal(solution) => optimal_plan(problem, &solution),
         Outcome::BestFound(solution) => {
             with_verdict(problem, Plan::of(problem, &solution.allocations), Reason::PlanUnproven)
         }
-        Outcome::Infeasible(infeasible) => best_effort_plan(problem, &infeasible),
+        Outcome::Infeasible(infeasible) => {
+            best_effort_plan(problem, &infeasible, &infeasible.best_effort(&mut Budget::full()))
+        }
+    }
+}
+
+fn mixed_plan(problem: &Problem) -> Plan {
+    match mix::solve_mixed(problem) {
+        Mixed::Fits(plan) => {
+            let unproven = plan.gap.filter(|_| !plan.optimal).map(Gap::reason);
+            with_verdict(problem, *plan, unproven.unwrap_or_else(|| best_for_the_goal(problem)))
+        }
+        Mixed::BestEffort(allocations) => match solve(problem, &mut Budget::full()) {
+            Outcome::Infeasible(infeasible) => best_effort_plan(problem, &infeasible, &allocations),
+            Outcome::Optimal(solution) | Outcome::BestFound(solution) => {
+                optimal_plan(problem, &solution)
+            }
+        },
     }
 }
 
@@ -61,6 +87,7 @@ pub fn quick_plan(problem: &Problem) -> Option<Plan> {
     let mut menus = problem.stages().iter().flat_map(|stage| stage.menu.iter());
     if size > MOST_QUICK_CONFIGS
         || problem.pipeline().has_a_language_model()
+        || problem.mixed_stages().next().is_some()
         || !problem.stages().iter().all(is_plain)
         || menus.any(|config| config.batch > LARGEST_QUICK_BATCH)
     {
@@ -74,14 +101,18 @@ pub fn quick_plan(problem: &Problem) -> Option<Plan> {
 
 fn optimal_plan(problem: &Problem, solution: &Solution) -> Plan {
     let plan = Plan::of(problem, &solution.allocations);
-    let verdict = match problem.objective().goal {
-        _ if !plan.feasible => Reason::ReplicaRateIgnored,
+    let verdict =
+        if plan.feasible { best_for_the_goal(problem) } else { Reason::ReplicaRateIgnored };
+    with_verdict(problem, Plan { optimal: plan.feasible, ..plan }, verdict)
+}
+
+fn best_for_the_goal(problem: &Problem) -> Reason {
+    match problem.objective().goal {
         Goal::Accuracy => Reason::MostAccurate,
         Goal::Cost => Reason::Cheapest,
         Goal::Energy => Reason::LeastPower,
         Goal::Weighted => Reason::BestWeighted,
-    };
-    with_verdict(problem, Plan { optimal: plan.feasible, ..plan }, verdict)
+    }
 }
 
 fn with_verdict(problem: &Problem, mut plan: Plan, verdict: Reason) -> Plan {
@@ -91,8 +122,8 @@ fn with_verdict(problem: &Problem, mut plan: Plan, verdict: Reason) -> Plan {
     plan
 }
 
-fn best_effort_plan(problem: &Problem, infeasible: &Infeasible) -> Plan {
-    let mut plan = Plan::of(problem, &infeasible.best_effort(&mut Budget::full()));
+fn best_effort_plan(problem: &Problem, infeasible: &Infeasible, effort: &[Allocation]) -> Plan {
+    let mut plan = Plan::of(problem, effort);
     if !infeasible.is_proven {
         plan.add_reasons([Reason::BestEffortUnproven]);
     }

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::base::bounds::LATENCY_MS;
+use crate::base::bounds::{LATENCY_MS, MAX_REPLICAS};
 use crate::base::limits::Limits;
 use crate::base::numbers::at_most;
+use crate::base::resources::Resources;
 use crate::engine::Role;
-use crate::pipeline::{Allocation, Config, Goal, Menu, Objective, Pipeline, Slo, Stage};
+use crate::pipeline::{
+    AllocatedPool, Allocation, Config, Goal, Menu, Objective, Offer, Pipeline, Slo, Stage,
+};
 use crate::serving::{Latency, Prediction, Queueing, Workload};
 
 /// Out of reach yet finite, as the search divides by it.
@@ -34,6 +37,8 @@ pub struct StageTerms {
     pub max_latency_ms: f64,
     /// For each request a second at the entry.
     pub unit_workload: Workload,
+    /// Set if it stands in for a mix: the replicas that have the mix's resources.
+    pub stands_in: Option<u32>,
 }
 
 impl Problem {
@@ -44,6 +49,7 @@ impl Problem {
             max_replicas: stage.spec.max_replicas,
             max_latency_ms: stage.spec.max_latency_ms.unwrap_or(f64::INFINITY),
             unit_workload: stage.unit_workload,
+            stands_in: None,
         };
         Self {
             pipeline: Arc::clone(pipeline),
@@ -94,14 +100,50 @@ impl Problem {
         self.stages[stage].unit_workload.times(self.rate_rps)
     }
 
+    pub fn mixed_stages(&self) -> impl Iterator<Item = usize> {
+        (0..self.stages.len()).filter(|&index| self.pipeline.stages[index].spec.mix)
+    }
+
+    fn predict_pool(&self, stage: usize, pool: &AllocatedPool) -> Prediction {
+        pool.config.server.predict(pool.replicas, &self.workload(stage).share(pool.share))
+    }
+
+    /// The one that comes nearest to the SLO.
+    pub(super) fn slowest_pool<'a>(&self, stage: usize, mix: &'a Allocation) -> &'a AllocatedPool {
+        let reached_ms = |pool: &&AllocatedPool| {
+            let mut latencies = self.least_latencies();
+            latencies[stage] = self.predict_pool(stage, pool).latency();
+            self.slo.reached_ms(&self.pipeline.routes, &latencies)
+        };
+        mix.pools().max_by(|a, b| reached_ms(a).total_cmp(&reached_ms(b))).unwrap_or(&mix.main)
+    }
+
+    /// With the watts of the work, if they matter.
+    pub fn resources(&self, stage: usize, allocation: &Allocation) -> Resources {
+        let watts = |pool: &AllocatedPool| {
+            let (workload, prediction) =
+                (self.workload(stage).share(pool.share), self.predict_pool(stage, pool));
+            Some(
+                f64::from(pool.replicas)
+                    * pool.config.watts(pool.replicas, &workload, &prediction)?,
+            )
+        };
+        let mut resources = allocation.resources();
+        if self.needs_power() {
+            resources.watts = allocation.pools().filter_map(watts).sum();
+        }
+        resources
+    }
+
     pub fn predict(&self, stage: usize, config: &Config, replicas: u32) -> Prediction {
         config.server.predict(replicas, &self.workload(stage))
     }
 
-    /// One for each stage.
+    /// One for each stage. A mix has that of its slowest pool.
     pub fn latencies(&self, allocations: &[Allocation]) -> Vec<Latency> {
-        let latency = |(stage, Allocation { main, .. }): (usize, &Allocation)| {
-            self.predict(stage, &main.config, main.replicas).latency()
+        let latency = |(stage, allocation): (usize, &Allocation)| {
+            let pools = allocation.pools().map(|pool| self.predict_pool(stage, pool).latency());
+            pools.reduce(Latency::slower).unwrap_or(Latency::OVERLOADED)
         };
         allocations.iter().enumerate().map(latency).collect()
     }
@@ -274,6 +316,27 @@ impl Problem {
     /// Plans the stage for `factor` times its share of the rate.
     pub fn scale_workload(&mut self, stage: usize, factor: f64) {
         self.terms_mut(stage).unit_workload.items_rps *= factor;
+    }
+
+    /// Leaves the stage one choice, so that the other stages can be solved beside a mix. It has the
+    /// latency of `pool`, and the accuracy, cost and resources of the whole `mix`.
+    pub fn stand_in(&mut self, stage: usize, mix: &Allocation, pool: &AllocatedPool) {
+        let offer = Offer {
+            score: mix.score(self.pipeline.accuracy_method),
+            resources: mix.resources().scaled(f64::from(pool.replicas).recip()),
+            ..Offer::clone(&pool.config.offer)
+        };
+        self.fix_replicas(stage, pool.replicas);
+        let terms = self.terms_mut(stage);
+        terms.menu = Menu::only(Config { offer: Arc::new(offer), ..pool.config.clone() });
+        terms.stands_in = Some(pool.replicas);
+        terms.unit_workload = terms.unit_workload.share(pool.share);
+    }
+
+    /// Lets a stand-in have any number of replicas.
+    pub fn open_replicas(&mut self, stage: usize) {
+        let terms = self.terms_mut(stage);
+        (terms.min_replicas, terms.max_replicas) = (1, MAX_REPLICAS);
     }
 
     fn terms_mut(&mut self, stage: usize) -> &mut StageTerms {

@@ -4,13 +4,14 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::evidence::{self, is_covered};
+use super::gap::Gap;
 use super::problem::Problem;
 use super::stage_report::{StagePlan, TokenFigures, finite};
 use crate::base::limits::Limit;
 use crate::base::numbers::{bisect, tidy};
-use crate::base::reason::{Explanation, Reason, Totals};
+use crate::base::reason::{Explanation, MixReason, Reason, Totals};
 use crate::base::resources::Resources;
-use crate::pipeline::{Allocation, Goal, Metric, Stage};
+use crate::pipeline::{Allocation, Config, Goal, Metric, Stage};
 use crate::serving::Latency;
 
 /// A configuration for one steady rate, and what it will do there.
@@ -20,6 +21,9 @@ pub struct Plan {
     pub feasible: bool,
     /// Whether it is proven to be the best plan that fits.
     pub optimal: bool,
+    /// Only with `mix`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gap: Option<Gap>,
     pub rate_rps: f64,
     /// The limit on `latency_ms`. Null if the SLO has only the other two.
     pub slo_ms: Option<f64>,
@@ -82,9 +86,7 @@ fn capacity_rps(problem: &Problem, index: usize, allocations: &[Allocation]) -> 
 }
 
 impl Plan {
-    /// Each stage must have one pool: the model has no prediction for a mix.
     pub fn of(problem: &Problem, allocations: &[Allocation]) -> Self {
-        debug_assert!(allocations.iter().all(|allocation| allocation.pools().count() == 1));
         let (rate_rps, (stages, latencies)) =
             (problem.rate_rps(), StagePlan::all(problem, allocations));
         let total = |figure: fn(&StagePlan) -> f64| tidy(stages.iter().map(figure).sum());
@@ -92,7 +94,6 @@ impl Plan {
         let bottleneck =
             (0..allocations.len()).min_by(|a, b| capacity(a).total_cmp(&capacity(b))).unwrap_or(0);
         let power_w = stages.iter().map(|stage| stage.power_w).sum::<Option<f64>>().map(tidy);
-        let offers = allocations.iter().map(|allocation| &*allocation.main.config.offer);
         let idle: Resources = allocations.iter().map(Allocation::resources).sum();
         let cost_per_hour = total(|stage| stage.cost_per_hour);
         let [slo_ms, slo_ttft_ms, slo_tpot_ms] =
@@ -100,6 +101,7 @@ impl Plan {
         let mut plan = Self {
             feasible: false,
             optimal: false,
+            gap: None,
             rate_rps,
             slo_ms,
             slo_ttft_ms,
@@ -110,7 +112,7 @@ impl Plan {
             utilization: finite(rate_rps / capacity(&bottleneck)).unwrap_or(0.0),
             unserved_rps: tidy((rate_rps - capacity(&bottleneck)).max(0.0)),
             bottleneck: problem.pipeline().stages[bottleneck].name().to_owned(),
-            accuracy: problem.pipeline().accuracy_of(offers),
+            accuracy: problem.pipeline().accuracy_with(allocations),
             cost_per_hour,
             cpus: total(|stage| stage.cpus),
             gpus: total(|stage| stage.gpus),
@@ -133,11 +135,20 @@ impl Plan {
         plan
     }
 
+    /// A plan among single pools, in a list that a stage's `mix` could improve on.
+    pub(super) fn listed(problem: &Problem, allocations: &[Allocation], is_proven: bool) -> Self {
+        let (mut plan, could_mix) =
+            (Self::of(problem, allocations), problem.mixed_stages().next().is_some());
+        plan.optimal = is_proven && !could_mix;
+        plan.add_reasons(could_mix.then_some(Reason::Mix(MixReason::NotTried)));
+        plan
+    }
+
     /// One for each stage as it is planned, so two for one that is disaggregated.
     pub fn pools(&self) -> impl Iterator<Item = &StagePlan> {
-        self.stages.iter().flat_map(|stage| match &stage.pools[..] {
-            [] => std::slice::from_ref(stage),
-            pools => pools,
+        self.stages.iter().flat_map(|stage| match stage.is_disaggregated() {
+            true => &stage.pools[..],
+            false => std::slice::from_ref(stage),
         })
     }
 
@@ -162,8 +173,14 @@ impl Plan {
         let stages = || self.pools().zip(problem.stages());
         let checks = [
             (Limit::Accuracy, !problem.limits().allows_accuracy(self.accuracy)),
-            (Limit::MinReplicas, stages().any(|(plan, stage)| plan.replicas < stage.min_replicas)),
-            (Limit::MaxReplicas, stages().any(|(plan, stage)| plan.replicas > stage.max_replicas)),
+            (
+                Limit::MinReplicas,
+                stages().any(|(plan, stage)| plan.all_replicas() < stage.min_replicas),
+            ),
+            (
+                Limit::MaxReplicas,
+                stages().any(|(plan, stage)| plan.all_replicas() > stage.max_replicas),
+            ),
             (
                 Limit::ReplicaRate,
                 problem.pipeline().stages.iter().any(|stage| stage.replica_rps_short.is_some()),
@@ -206,8 +223,7 @@ fn token_figures(problem: &Problem, stages: &[StagePlan], latencies: &[Latency])
 
 fn estimates_used(problem: &Problem, allocations: &[Allocation]) -> Vec<Reason> {
     let mut reasons = Vec::new();
-    for (stage, allocation) in problem.pipeline().stages.iter().zip(allocations) {
-        let config = &allocation.main.config;
+    for (stage, config) in configs(problem, allocations) {
         if config.offer.profile.rests_on_an_estimate() {
             reasons.push(Reason::Estimated {
                 stage: stage.name().to_owned(),
@@ -221,8 +237,17 @@ fn estimates_used(problem: &Problem, allocations: &[Allocation]) -> Vec<Reason> 
 }
 
 fn gpus_without_a_limit(problem: &Problem, allocations: &[Allocation]) -> Vec<Reason> {
-    let note = |(stage, allocation): (&Stage, &Allocation)| {
-        allocation.main.config.offer.note_if_unlimited(stage.name(), problem.limits())
+    let note = |(stage, config): (&Stage, &Config)| {
+        config.offer.note_if_unlimited(stage.name(), problem.limits())
     };
-    problem.pipeline().stages.iter().zip(allocations).filter_map(note).collect()
+    configs(problem, allocations).filter_map(note).collect()
+}
+
+/// That of each pool, with its stage.
+fn configs<'a>(
+    problem: &'a Problem,
+    allocations: &'a [Allocation],
+) -> impl Iterator<Item = (&'a Stage, &'a Config)> {
+    let stages = problem.pipeline().stages.iter().zip(allocations);
+    stages.flat_map(|(stage, all)| all.pools().map(move |pool| (stage, &pool.config)))
 }

@@ -7,7 +7,7 @@ use super::problem::Problem;
 use crate::base::limits::Resource;
 use crate::base::numbers::tidy;
 use crate::engine::Role;
-use crate::pipeline::Allocation;
+use crate::pipeline::{AllocatedPool, Allocation};
 use crate::serving::{Continuous, Latency, PathLatency, Workload};
 
 #[derive(Debug, Clone, Serialize, ToSchema)]
@@ -16,6 +16,9 @@ pub struct StagePlan {
     /// Only in `pools`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub role: Option<Role>,
+    /// Only in the `pools` of a mix: its share of the stage's traffic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight: Option<f64>,
     pub model: String,
     pub hardware: String,
     pub batch: u32,
@@ -44,6 +47,8 @@ pub struct StagePlan {
     pub engine: EngineFigures,
     /// A disaggregated stage's prefill and decode pools. The stage has the latencies, cost and
     /// power of both, and otherwise the decode pool's figures.
+    /// Or the pools of a mix. The stage has their totals, their mean accuracy and the slowest one's
+    /// latencies, and otherwise the figures of the first, which has most traffic.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(no_recursion)]
     pub pools: Vec<StagePlan>,
@@ -91,7 +96,10 @@ impl StagePlan {
     pub(super) fn all(problem: &Problem, allocations: &[Allocation]) -> (Vec<Self>, Vec<Latency>) {
         let (mut stages, mut latencies) = (Vec::<Self>::new(), Vec::new());
         for (index, allocation) in allocations.iter().enumerate() {
-            let (stage, latency) = Self::of(problem, index, allocation);
+            let (stage, latency) = match problem.pipeline().stages[index].spec.mix {
+                true => Self::mixed(problem, index, allocation),
+                false => Self::of(problem, index, &allocation.main),
+            };
             match stages.pop_if(|last| last.role == Some(Role::Prefill)) {
                 Some(prefill) => stages.push(prefill.joined(stage, latencies[index - 1], latency)),
                 None => stages.push(stage),
@@ -132,14 +140,61 @@ impl StagePlan {
         }
     }
 
-    fn of(problem: &Problem, index: usize, allocation: &Allocation) -> (Self, Latency) {
-        let (config, replicas) = (&allocation.main.config, allocation.main.replicas);
+    pub fn is_disaggregated(&self) -> bool {
+        self.pools.iter().any(|pool| pool.role.is_some())
+    }
+
+    /// In a mix, those of all its pools.
+    pub fn all_replicas(&self) -> u32 {
+        let mixed = self.pools.iter().filter(|pool| pool.weight.is_some());
+        mixed.map(|pool| pool.replicas).sum::<u32>().max(self.replicas)
+    }
+
+    fn mixed(problem: &Problem, index: usize, mix: &Allocation) -> (Self, Latency) {
+        let (mut pools, mut slowest) = (Vec::new(), Latency::new(0.0, 0.0));
+        for pool in mix.pools() {
+            let (plan, latency) = Self::of(problem, index, pool);
+            pools.push(Self { weight: Some(tidy(pool.share)), ..plan });
+            slowest = slowest.slower(latency);
+        }
+        let sum = |figure: fn(&Self) -> Option<f64>| {
+            pools.iter().map(figure).sum::<Option<f64>>().map(tidy)
+        };
+        let total = |figure: fn(&Self) -> f64| tidy(pools.iter().map(figure).sum());
+        let (cost_per_hour, power_w) = (total(|pool| pool.cost_per_hour), sum(|pool| pool.power_w));
+        let workload = problem.workload(index);
+        let engine = mix.main.config.server.continuous();
+        let tokens = engine.map(|server| TokenFigures::of(server, &workload, slowest));
+        let covered_rps = |pool: &Self| Some(tidy(pool.engine.covered_rps? / pool.weight?));
+        let covered_rps = pools.iter().filter_map(covered_rps).reduce(f64::min);
+        let plan = Self {
+            weight: None,
+            measured: pools.iter().all(|pool| pool.measured),
+            rate_rps: tidy(workload.items_rps),
+            latency_ms: finite(slowest.tail_ms),
+            capacity_rps: tidy(mix.capacity_rps()),
+            utilization: finite(workload.items_rps / mix.capacity_rps()).unwrap_or(0.0),
+            accuracy: sum(|pool| Some(pool.accuracy? * pool.weight?)),
+            cost_per_hour,
+            cpus: total(|pool| pool.cpus),
+            gpus: total(|pool| pool.gpus),
+            power_w,
+            joules_per_request: sum(|pool| pool.joules_per_request),
+            tokens: tokens.unwrap_or_default().priced(cost_per_hour, power_w),
+            engine: EngineFigures { covered_rps, ..pools[0].engine.clone() },
+            ..pools[0].clone()
+        };
+        (Self { pools, ..plan }, slowest)
+    }
+
+    fn of(problem: &Problem, index: usize, pool: &AllocatedPool) -> (Self, Latency) {
+        let (config, replicas) = (&pool.config, pool.replicas);
         let (offer, count, workload) =
-            (&config.offer, f64::from(replicas), problem.workload(index));
+            (&config.offer, f64::from(replicas), problem.workload(index).share(pool.share));
         let prediction = config.server.predict(replicas, &workload);
         let used = |resource| count * offer.resources.amount(resource);
         let (rate_rps, items_rps) = (problem.rate_rps(), workload.items_rps);
-        let capacity_rps = allocation.capacity_rps();
+        let capacity_rps = count * config.server.capacity_rps();
         let power_w =
             config.watts(replicas, &workload, &prediction).map(|watts| tidy(count * watts));
         let engine = config.server.continuous();
@@ -148,10 +203,11 @@ impl StagePlan {
         let plan = Self {
             name: problem.pipeline().stages[index].name().to_owned(),
             role: problem.pipeline().stages[index].role,
+            weight: None,
             model: offer.model.clone(),
             hardware: offer.hardware.name.clone(),
             batch: config.batch,
-            replicas: allocation.main.replicas,
+            replicas,
             measured: offer.profile.is_measured(config.batch),
             rate_rps: tidy(items_rps),
             latency_ms: finite(prediction.tail_ms),

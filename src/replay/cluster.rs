@@ -1,6 +1,7 @@
 //! The simulated cluster: replicas that are billed at once and serve after their start-up time.
 //!
-//! A stage's ready replicas stand behind one Service, so to the simulator they are all one pool.
+//! A stage's ready replicas stand behind one Service, so to the simulator they are all one pool. In a
+//! mix each Deployment has its own, and a gateway follows the weights.
 
 use crate::controller::{PoolDecision, RunningPool, StageDecision, StageObservation, pools_of};
 use crate::pipeline::{Config, Pipeline, Stage};
@@ -12,6 +13,8 @@ const DROP_AFTER_SLOS: f64 = 2.0;
 struct Deployment {
     pool: PoolDecision,
     config: Config,
+    /// Its pool in the simulator.
+    service: usize,
     /// What one replica draws when idle. None once it has run a variant of unknown power.
     standing_watts: Option<f64>,
     /// Id and the second from which it serves, the oldest first.
@@ -30,6 +33,8 @@ pub struct Cluster<'a> {
     pipeline: &'a Pipeline,
     pub simulator: Simulator,
     stages: Vec<Vec<Deployment>>,
+    /// The decision that the gateways follow.
+    routed: Vec<StageDecision>,
     next_id: u64,
     has_begun: bool,
     /// Replicas started after the first decision.
@@ -42,6 +47,7 @@ impl<'a> Cluster<'a> {
             pipeline,
             simulator: Simulator::new(pipeline, DROP_AFTER_SLOS, seed),
             stages: pipeline.stages.iter().map(|_| Vec::new()).collect(),
+            routed: Vec::new(),
             next_id: 0,
             has_begun: false,
             starts: 0,
@@ -58,7 +64,11 @@ impl<'a> Cluster<'a> {
                 let is_new = !deployments.iter().any(|deployment| deployment.runs(stage, pool));
                 if let Some(config) = pool.config(stage).filter(|_| is_new) {
                     let standing_watts = config.offer.watts(0.0, 1.0);
+                    let is_free = |free: &usize| deployments.iter().all(|it| it.service != *free);
+                    let service = (0..).find(is_free).filter(|_| stage.spec.mix).unwrap_or(0);
+                    station.open_pools(service + 1, &config);
                     deployments.push(Deployment {
+                        service,
                         pool: pool.clone(),
                         config,
                         standing_watts,
@@ -85,8 +95,10 @@ impl<'a> Cluster<'a> {
         self.start_due_replicas(now_s);
     }
 
-    /// Has the replicas serve the variants that a decision names.
+    /// Has the replicas serve the variants that a decision names, with its weights.
     pub fn switch(&mut self, decided: &[StageDecision], now_s: f64) {
+        self.routed = decided.to_vec();
+        self.set_weights();
         for (index, stage) in self.pipeline.stages.iter().enumerate() {
             for deployment in &mut self.stages[index] {
                 let mut pools = pools_of(decided, stage).unwrap_or_default().iter();
@@ -113,9 +125,38 @@ impl<'a> Cluster<'a> {
                 if due > deployment.ready {
                     let ids =
                         deployment.replicas[deployment.ready..due].iter().map(|replica| replica.0);
-                    station.add_replicas(0, ids, &deployment.config, 1000.0 * now_s);
+                    station.add_replicas(
+                        deployment.service,
+                        ids,
+                        &deployment.config,
+                        1000.0 * now_s,
+                    );
                     deployment.ready = due;
                 }
+            }
+        }
+        self.set_weights();
+    }
+
+    /// As the operator does, it gives no weight to a Deployment that has no replica ready.
+    fn set_weights(&mut self) {
+        let stages = self.pipeline.stages.iter().enumerate();
+        for (index, stage) in stages.filter(|(_, stage)| stage.spec.mix) {
+            let (pools, deployments) = (pools_of(&self.routed, stage), &self.stages[index]);
+            let advised = |deployment: &Deployment| {
+                let own = pools.into_iter().flatten().find(|pool| deployment.runs(stage, pool));
+                own.filter(|_| deployment.ready > 0).map_or(0.0, |pool| pool.weight)
+            };
+            let is_served = deployments.iter().any(|deployment| advised(deployment) > 0.0);
+            let weight = |it: &Deployment| if is_served { advised(it) } else { it.ready as f64 };
+            let total: f64 = deployments.iter().map(weight).sum();
+            if total > 0.0 {
+                let station = &mut self.simulator.stations[index];
+                let share = |service: usize| {
+                    let own = deployments.iter().find(|deployment| deployment.service == service);
+                    own.map_or(0.0, |deployment| weight(deployment) / total)
+                };
+                station.set_shares(share);
             }
         }
     }
@@ -157,6 +198,7 @@ impl<'a> Cluster<'a> {
             ready: deployment.ready as u32,
             pending: (deployment.replicas.len() - deployment.ready) as u32,
             rate_rps: None,
+            weight: None,
         };
         let mut seen = Vec::<StageObservation>::new();
         for (index, stage) in self.pipeline.stages.iter().enumerate() {

@@ -16,8 +16,8 @@ use crate::base::bounds::{
 use crate::base::error::{Error, Result};
 use crate::clients::prometheus::Prometheus;
 use crate::controller::{
-    Event, Observation, RunningPool, StageObservation, State, draining_targets, running_pools,
-    seconds,
+    Event, Observation, PROMETHEUS, RunningPool, StageObservation, State, draining_targets,
+    running_pools, seconds,
 };
 use crate::formats::prometheus::NOT_A_NUMBER;
 use crate::formats::promql::{self, Checked, Prepared};
@@ -161,7 +161,11 @@ impl Poll<'_> {
         let draining = || draining_targets(stage, decision);
         let targets = Vec::from_iter(stage.targets.iter().chain(draining()));
         let query = kube_state::query(kubernetes, &targets);
-        let pools = self.prometheus.query(&query).await.and_then(|series| {
+        let series = match kube_state::check_kinds(&stage.targets) {
+            Ok(()) => self.prometheus.query(&query).await,
+            Err(error) => Err(error),
+        };
+        let pools = series.and_then(|series| {
             let (counts, mut pods) = (Counts::of(&series, seconds(Utc::now()))?, Vec::new());
             for target in &stage.targets {
                 pods.push((target, counts.pods(target)?));
@@ -189,7 +193,7 @@ impl Service {
         let committed = self.committed(&pipeline.name)?;
         let mut poll = Poll { prometheus, state: &committed.state, outcomes: Vec::new() };
         let mut observation =
-            Observation { source: "prometheus".to_owned(), ..Observation::default() };
+            Observation { source: PROMETHEUS.to_owned(), ..Observation::default() };
         if let Some(queries) = &pipeline.queries {
             observation.rate_rps = poll.rate(&queries.rate).await;
             observation.errors_rps =
@@ -208,8 +212,9 @@ impl Service {
         }
         for stage in &pipeline.stages {
             let mut seen = poll.stage(stage).await;
-            // The operator reports the pods of its own pipelines.
-            if let Some(kubernetes) = pipeline.scaled_by(Scaler::Keda) {
+            // The operator sees pods sooner, and an older view must not follow its own.
+            let is_ours = !poll.state.hears_from_the_operator(seconds(Utc::now()));
+            if let Some(kubernetes) = pipeline.scaled_by(Scaler::Keda).filter(|_| is_ours) {
                 seen.pools = poll.pools(kubernetes, stage).await;
             }
             observation.stages.push(seen);

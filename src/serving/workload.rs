@@ -106,6 +106,15 @@ impl Latency {
         Self { mean_ms, tail_ms: combine(self.tail_ms, other.tail_ms), tokens }
     }
 
+    /// End to end, and to the first token, the figures of whichever has the longer tail.
+    pub fn slower(self, other: Self) -> Self {
+        let whole = if other.tail_ms > self.tail_ms { other } else { self };
+        let (own, other) = (self.tokens, other.tokens);
+        let first = if other.first_tail_ms > own.first_tail_ms { other } else { own };
+        let per_token_ms = own.per_token_ms.max(other.per_token_ms);
+        Self { tokens: TokenTimes { per_token_ms, ..first }, ..whole }
+    }
+
     pub fn min(self, other: Self) -> Self {
         self.zip(other, f64::min)
     }
@@ -115,6 +124,11 @@ impl Workload {
     /// The same items, `factor` times as often.
     pub fn times(self, factor: f64) -> Self {
         Self { items_rps: self.items_rps * factor, ..self }
+    }
+
+    /// What reaches a pool that takes `share` of the items. Bursts from upstream are as for all.
+    pub fn share(self, share: f64) -> Self {
+        Self { upstream: self.upstream.by_rate_times(share), ..self.times(share) }
     }
 
     /// The fewest replicas, of this throughput each, that keep up at all.

@@ -87,6 +87,19 @@ impl Station {
         }
     }
 
+    /// Adds pools, with no share, until there are `count`.
+    pub fn open_pools(&mut self, count: usize, config: &Config) {
+        while self.pools.len() < count {
+            self.pools.push(Pool::new(0.0));
+            self.engines.extend(EnginePool::new(config));
+        }
+    }
+
+    /// By pool. They must add up to 1.
+    pub fn set_shares(&mut self, share: impl Fn(usize) -> f64) {
+        self.pools.iter_mut().enumerate().for_each(|(index, pool)| pool.share = share(index));
+    }
+
     pub fn add_replicas(
         &mut self,
         pool: usize,

@@ -140,6 +140,7 @@ fn the_most_accurate_plan_under_a_cost_limit_is_the_best_of_all_choices_of_varia
         let problem = free.with_limits(Limits { max_cost_per_hour, ..Limits::default() });
         let with_variants = |choice: usize| {
             let pin = |task: usize| Pin {
+                pools: Vec::new(),
                 min_replicas: None,
                 role: None,
                 name: format!("s{task}"),

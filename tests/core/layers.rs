@@ -8,7 +8,9 @@ const LAYERS: &str = "cli api service store kubernetes sources clients snapshot 
                       controller planner simulator pipeline serving catalog engine base";
 
 /// What is above the core, yet only reads text and computes.
-const ALSO_PURE: [&str; 5] = [
+const ALSO_PURE: [&str; 7] = [
+    "src/kubernetes/operator/counters.rs",
+    "src/kubernetes/operator/route.rs",
     "src/sources/kernels",
     "src/sources/profiler/sweep.rs",
     "src/sources/telemetry",

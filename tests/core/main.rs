@@ -11,6 +11,7 @@ mod imports;
 mod language_plans;
 mod latency_model;
 mod layers;
+mod mixes;
 mod plans;
 mod power;
 mod profiles;

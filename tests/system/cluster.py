@@ -105,7 +105,7 @@ def start_controllers(cluster: Cluster) -> Process:
         f"--kubeconfig={cluster.admin_config}",
         "--secure-port=0",
         "--leader-elect=false",
-        "--controllers=horizontalpodautoscaling,deployment,replicaset,serviceaccount",
+        "--controllers=horizontalpodautoscaling,deployment,replicaset,statefulset,serviceaccount",
         "--horizontal-pod-autoscaler-sync-period=1s",
         "--kube-api-qps=200",
         FEATURE_GATES,

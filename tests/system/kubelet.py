@@ -16,8 +16,4 @@ class Kubelet:
         for pod in self.namespace.pods():
             name = pod["metadata"]["name"]
             if not is_ready(pod) and now - self.first_seen.setdefault(name, now) >= self.startup_s:
-                status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-                path = self.namespace.path("v1", f"pods/{name}/status")
-                reply = self.namespace.cluster.patch(path, {"status": status})
-                # A pod may have been deleted since it was listed.
-                assert reply.status in (200, 404), reply.text
+                self.namespace.mark_ready(name)

@@ -65,6 +65,13 @@ class Namespace:
     def pods(self) -> list[Json]:
         return self.cluster.items(self.path("v1", "pods"))
 
+    def mark_ready(self, pod: str, address: str | None = None) -> None:
+        status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+        path = self.path("v1", f"pods/{pod}/status")
+        reply = self.cluster.patch(path, {"status": status | {"podIP": address}})
+        # A pod may have been deleted since it was listed.
+        assert reply.status in (200, 404), reply.text
+
     def events(self, deployment: str, reason: str) -> list[Json]:
         events = self.cluster.items(self.path("events.k8s.io/v1", "events"))
         return [e for e in events if (e["regarding"]["name"], e["reason"]) == (deployment, reason)]

@@ -25,11 +25,11 @@ class Operator:
         stage = {"startup_s": 1, **stage}
         return Pipeline(self.service, list(targets), name, stage, kubernetes=kubernetes)
 
-    def install(self, dry_run: bool = False) -> Json:
+    def install(self, dry_run: bool = False, **values: object) -> Json:
         """Applies the chart's RBAC, and returns the container that would run."""
         name = self.namespace.name
         settings = {"enabled": True, "namespaces": [name], "intervalSeconds": 1, "dryRun": dry_run}
-        objects = render(name, {"operator": settings})
+        objects = render(name, {"operator": settings | values})
         rbac = ("ServiceAccount", "Role", "RoleBinding")
         self.namespace.cluster.apply(*(each for each in objects if each["kind"] in rbac))
         deployment = find(objects, "Deployment", "trimtab-operator")

@@ -21,7 +21,7 @@ use crate::world::{catalog, gpu, model, resolve};
 use crate::{data, verdict, verdict_or_near, with_progress};
 
 /// Both limits are at the 95th percentile.
-const ALLOWED_PCT: f64 = 5.0;
+pub const ALLOWED_PCT: f64 = 5.0;
 
 struct Case {
     name: String,
@@ -41,7 +41,7 @@ fn pipeline(runs: &[Benchmark], lengths: &Lengths, [ttft_ms, tpot_ms]: [u32; 2])
 }
 
 /// The benchmarks of the fastest published engine, and of the slowest.
-fn published_engines(folder: &Path) -> [Vec<Benchmark>; 2] {
+pub fn published_engines(folder: &Path) -> [Vec<Benchmark>; 2] {
     let mut engines =
         Vec::from_iter(data::cases::<BTreeMap<String, Value>>(folder, "llm").into_values());
     let step_ms = |engine: &Value| engine["engine"]["step_ms"].as_f64().unwrap();
@@ -87,12 +87,12 @@ fn cases(folder: Option<&Path>, settings: Settings, only_for_tuning: bool) -> Ve
     cases
 }
 
-fn missed_pct(summary: &Summary) -> f64 {
+pub fn missed_pct(summary: &Summary) -> f64 {
     summary.missed_ttft_pct.unwrap_or(0.0).max(summary.missed_tpot_pct.unwrap_or(0.0))
 }
 
 /// The cheapest run that holds, among those of a search for the highest target that does.
-fn tuned(experiment: Experiment, rule: Rule, [least, most]: [f64; 2]) -> Option<f64> {
+pub fn tuned(experiment: Experiment, rule: Rule, [least, most]: [f64; 2]) -> Option<f64> {
     let (allocations, mut costs) = (experiment.peer_allocations(), Vec::new());
     // On a logarithmic scale, moved so that the search's relative precision is about 5% of a target.
     bisect(100.0 + least.ln(), 100.0 + most.ln(), 0.0005, |scaled| {

@@ -2,6 +2,7 @@
 
 pub mod language_models;
 mod loads;
+pub mod standby_models;
 pub mod tuning;
 
 use std::path::Path;
@@ -25,10 +26,24 @@ enum SetUp {
     NoHistory,
     /// Three variants, and a report every 2 s.
     InPlace,
+    /// The same, with a pool for each variant.
+    Standby,
 }
 
 impl SetUp {
-    const ALL: [Self; 3] = [Self::Prometheus, Self::NoHistory, Self::InPlace];
+    const ALL: [Self; 4] = [Self::Prometheus, Self::NoHistory, Self::InPlace, Self::Standby];
+
+    fn has_variants(self) -> bool {
+        matches!(self, Self::InPlace | Self::Standby)
+    }
+
+    /// All, or those that `DAYS_SET_UPS` names.
+    fn chosen() -> Vec<Self> {
+        let names = std::env::var("DAYS_SET_UPS").ok();
+        let is_named =
+            |it: &Self| names.as_ref().is_none_or(|names| names.contains(&format!("{it:?}")));
+        Self::ALL.into_iter().filter(is_named).collect()
+    }
 
     fn pipeline(self) -> Arc<Pipeline> {
         let variants = [
@@ -42,9 +57,10 @@ impl SetUp {
         let models = variants.map(|(name, accuracy, ..)| model(name, accuracy));
         let mut stage =
             json!({"name": "run", "variants": ["full"], "startup_s": 180, "max_replicas": 1000});
-        if self == Self::InPlace {
+        if self.has_variants() {
             stage["variants"] = json!(variants.map(|variant| variant.0));
-            stage["switching"] = json!("in_place");
+            stage["switching"] = json!(if self == Self::InPlace { "in_place" } else { "restart" });
+            stage["mix"] = json!(self == Self::Standby);
         }
         let delay_s = if self == Self::InPlace { 0 } else { 15 };
         let spec =
@@ -53,7 +69,7 @@ impl SetUp {
     }
 
     fn settings(self, seed: u64, tuning: Tuning) -> Settings {
-        let (interval_s, window_s) = if self == Self::InPlace { (2, 2) } else { (15, 60) };
+        let (interval_s, window_s) = if self.has_variants() { (2, 2) } else { (15, 60) };
         let warmup_s = if self == Self::NoHistory { 0 } else { 7 * DAY_S };
         Settings { interval_s, window_s, warmup_s, seed, tuning, ..Settings::default() }
     }
@@ -138,7 +154,9 @@ fn judge(set_up: SetUp, days: &[Day]) -> bool {
                 .push(verdict("1% missed, or half the HPA's", days.iter().all(is_half_the_hpas)));
             verdicts.push(cost_verdict("on all", all, 1.0));
         }
-        SetUp::InPlace => {
+        SetUp::InPlace | SetUp::Standby => {
+            let [on_twitter, on_all] =
+                if set_up == SetUp::InPlace { [0.4, 0.78] } else { [0.55, 0.85] };
             let reaches = |least| days.iter().all(|day| day.summary.accuracy >= Some(least));
             verdicts.push(verdict("at most 1% missed on each", holds));
             verdicts.push(verdict_or_near(
@@ -146,8 +164,10 @@ fn judge(set_up: SetUp, days: &[Day]) -> bool {
                 reaches(0.895),
                 reaches(0.894),
             ));
-            verdicts.extend(named("twitter").map(|day| cost_verdict("on twitter", day.cost, 0.4)));
-            verdicts.push(cost_verdict("on all", all, 0.78));
+            verdicts.extend(
+                named("twitter").map(|day| cost_verdict("on twitter", day.cost, on_twitter)),
+            );
+            verdicts.push(cost_verdict("on all", all, on_all));
         }
     }
     !verdicts.contains(&false)
@@ -158,7 +178,7 @@ pub fn run(folder: Option<&Path>, seed: u64, changes: &[String]) -> bool {
     let mut loads = loads::all(folder);
     loads.retain(|load| load.is_for_tuning || changes.is_empty());
     let (peer_costs, mut met) = (peer_costs(&loads), true);
-    for set_up in SetUp::ALL {
+    for set_up in SetUp::chosen() {
         println!("{set_up:?}: missed, cost against the tuned peer, accuracy, starts");
         let days = replay(set_up, &loads, &peer_costs, seed, tuning::changed(changes));
         for Day { name, summary, cost, .. } in &days {

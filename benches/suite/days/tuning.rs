@@ -7,7 +7,7 @@ use trimtab::controller::Tuning;
 use super::{Day, SetUp, loads, mean_cost, peer_costs, replay};
 
 /// For each parameter, the first turns its mechanism off where it has one.
-const ALTERNATIVES: [(&str, &[f64]); 13] = [
+const ALTERNATIVES: [(&str, &[f64]); 14] = [
     ("change_deviations", &[0.0, 3.0, 5.0]),
     ("aim", &[0.25, 0.7]),
     ("feedback", &[0.0, 2.0]),
@@ -21,6 +21,7 @@ const ALTERNATIVES: [(&str, &[f64]); 13] = [
     ("shrink_margin", &[0.0, 0.05]),
     ("lightening_price", &[0.0, 2.0]),
     ("misses_before_switch", &[1.0, 10.0]),
+    ("misses_before_overflow", &[0.2, 1.0]),
 ];
 
 fn set(tuning: &mut Tuning, name: &str, value: f64) {
@@ -38,6 +39,7 @@ fn set(tuning: &mut Tuning, name: &str, value: f64) {
         "shrink_margin" => tuning.shrink_margin = value,
         "lightening_price" => tuning.lightening_price = value,
         "misses_before_switch" => tuning.misses_before_switch = value,
+        "misses_before_overflow" => tuning.misses_before_overflow = value,
         _ => panic!("there is no parameter `{name}`"),
     }
 }
@@ -65,11 +67,15 @@ pub fn run(folder: Option<&Path>, seed: u64, changes: &[String]) -> bool {
     loads.retain(|load| load.is_for_tuning);
     let (peer_costs, usual) = (peer_costs(&loads), changed(changes));
     let row = |title: &str, tuning| {
-        let cells =
-            SetUp::ALL.map(|set_up| cell(&replay(set_up, &loads, &peer_costs, seed, tuning)));
-        println!("{title:28} | {}", cells.join(" | "));
+        let cells = SetUp::chosen()
+            .into_iter()
+            .map(|it| cell(&replay(it, &loads, &peer_costs, seed, tuning)));
+        println!("{title:28} | {}", Vec::from_iter(cells).join(" | "));
     };
-    println!("{:?}, each with: mean and worst missed, cost, least accuracy, starts", SetUp::ALL);
+    println!(
+        "{:?}, each with: mean and worst missed, cost, least accuracy, starts",
+        SetUp::chosen()
+    );
     row("as it is", usual);
     for (name, values) in ALTERNATIVES {
         for &value in values {

@@ -76,9 +76,19 @@ operator:
   enabled: false
   # Where the targets run. It gets a Role in each, and no right anywhere else.
   namespaces: []
-  # Logs what it would do. Its Role then only lets it list.
+  # The names of the HTTPRoutes that it may change.
+  routes: []
+  # Lets it list the pods in `namespaces`, to read the load from their metrics.
+  readsPods: false
+  # Where a gateway's pods run, if the load is read from them. There it may only list pods.
+  gatewayNamespaces: []
+  # False if KEDA sets every replica count.
+  setsReplicas: true
+  # Targets other than Deployments, like statefulsets.apps or leaderworkersets.leaderworkerset.x-k8s.io.
+  otherKinds: []
+  # Logs what it would do. Its Role then only lets it read.
   dryRun: false
-  intervalSeconds: 5
+  intervalSeconds: 2
   # Holds one token with the observe role.
   token: {secret: trimtab-clients, key: operator}
   resources:

@@ -31,6 +31,7 @@ pub struct Explanation {
 pub enum Code {
     Optimal,
     BudgetExhausted,
+    Gap,
     Infeasible,
     LimitBinds,
     Unlimited,
@@ -47,6 +48,7 @@ pub enum Code {
     ScaledDown,
     Reconfigured,
     Switched,
+    Standby,
     Drained,
     Forecast,
     Backlog,

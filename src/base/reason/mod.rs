@@ -3,6 +3,7 @@
 mod explanation;
 mod language;
 mod live;
+mod mix;
 mod wording;
 
 use chrono::{DateTime, Utc};
@@ -10,6 +11,7 @@ use chrono::{DateTime, Utc};
 pub use explanation::{Code, Explanation};
 pub use language::{LanguageReason, NextBenchmark};
 pub use live::{Basis, LiveReason, SizeCause};
+pub use mix::MixReason;
 
 use super::limits::Limit;
 
@@ -137,6 +139,7 @@ pub enum Reason {
 
     // What holds for a decision now.
     Live(LiveReason),
+    Mix(MixReason),
     Backlog {
         stage: String,
         requests: f64,

@@ -185,6 +185,7 @@ impl From<Reason> for Explanation {
                 Self::new(Code::Held, message)
             }
             Reason::Live(reason) => reason.into(),
+            Reason::Mix(reason) => reason.into(),
             Reason::Backlog { stage, requests } => {
                 let message =
                     format!("A backlog of {} requests adds to its load.", requests.round());

@@ -9,8 +9,9 @@ mod restart;
 mod rollout;
 mod room;
 
-pub use holds::Holds;
-pub use restart::Rival;
+pub use holds::{Holds, Why};
+pub use restart::{Rival, rival_wait_s};
+pub use room::{each_of, replaced_at_a_time, room};
 
 use super::Turn;
 use super::fleet::Fleet;
@@ -18,8 +19,7 @@ use super::forecast::{Demand, LONGEST_HOLD_S};
 use super::observe::{Belief, Idle};
 use super::size::{self, DRAIN_S, Needs, counts};
 use crate::base::reason::{LiveReason, Motive, Reason, SizeCause};
-use crate::pipeline::{Allocation, Config, Stage};
-use holds::Why;
+use crate::pipeline::{Allocation, Config, Stage, StageSpec};
 
 pub(super) fn commit(
     turn: &mut Turn,
@@ -32,7 +32,7 @@ pub(super) fn commit(
     let (problem, now) = (&needs.problem, turn.now);
     let stages = &problem.pipeline().stages;
     let before = Vec::from_iter(fleets.iter().map(|fleet| fleet.wanted));
-    for (fleet, own) in fleets.iter_mut().zip(&demand.stages) {
+    for (fleet, own) in fleets.iter_mut().zip(&demand.stages).filter(|(it, _)| it.mix.is_none()) {
         let has_no_holds = fleet.holds.is_empty();
         if let Some(doubted_s) = belief.doubted_s {
             // Only a new rate shows that replicas are not needed, so nothing ends without one.
@@ -47,6 +47,7 @@ pub(super) fn commit(
     let mut is_restarted = vec![false; fleets.len()];
     for (index, fleet) in fleets.iter_mut().enumerate() {
         match &change {
+            _ if fleet.mix.is_some() => {}
             Some((new, motive)) if !restart::runs_already(fleet, &new[index]) => {
                 reconfigure(turn, &stages[index], fleet, &new[index].main.config, *motive);
                 is_restarted[index] = true;
@@ -66,28 +67,33 @@ pub(super) fn commit(
         needs.backlogged.as_ref().filter(|_| change.is_none() || needs.running.is_none());
     let mut causes = Vec::new();
     for (index, fleet) in fleets.iter_mut().enumerate() {
+        if fleet.mix.is_some() {
+            causes.push(None);
+            continue;
+        }
         let of_stage = |allocations: Option<&Vec<Allocation>>| {
             allocations.map_or(0, |all| all[index].main.replicas)
         };
         fleet.needed = of_stage(needed);
         fleet.needed = fleet.needed.max(for_variant_in_use(turn, needs, index, fleet));
         let asked = Asked { index, needs, belief, demand, for_backlog: of_stage(backlogged) };
-        causes.push(asked.hold(fleet, now));
+        causes.push(Some(asked.hold(fleet, now)));
     }
     shed_to_the_limits(turn, needs, fleets, needed, backlogged);
     for (index, (stage, fleet)) in
         stages.iter().zip(&*fleets).enumerate().filter(|(_, (_, fleet))| !fleet.pools.is_empty())
     {
+        let Some(cause) = causes[index] else { continue };
         let pool = (stage.name().to_owned(), stage.role.map(|role| role.to_string()));
         if fleet.wanted != before[index] && !is_restarted[index] && demand.is_known {
             turn.changes.push(Reason::Resized {
                 pool: pool.clone(),
                 from: before[index],
                 to: fleet.wanted,
-                cause: causes[index],
+                cause,
             });
         }
-        turn.note(LiveReason::Size { pool, replicas: fleet.wanted, cause: causes[index] });
+        turn.note(LiveReason::Size { pool, replicas: fleet.wanted, cause });
     }
     rollout::Rollout::new(turn, needs, fleets, demand.is_known).run(fleets);
 }
@@ -131,6 +137,20 @@ fn for_variant_in_use(turn: &mut Turn, needs: &Needs, index: usize, fleet: &Flee
     problem.replicas_within(index, &used, problem.predict(index, &home, fleet.needed).tail_ms)
 }
 
+/// Whether a stage whose minimum is `least` is to be at zero.
+pub fn is_idle(
+    spec: &StageSpec,
+    least: u32,
+    fleet: &Fleet,
+    belief: &Belief,
+    demand: &Demand,
+) -> bool {
+    // What a gap in the data may hide is no reason to wake a stage.
+    let has_slept =
+        |idle: Idle| idle.lasted_s >= spec.idle_s || (fleet.wanted == 0 && idle.is_unbroken);
+    least == 0 && !demand.expects_a_rise && belief.idle.is_some_and(has_slept)
+}
+
 /// What is asked of one stage.
 struct Asked<'a> {
     index: usize,
@@ -144,14 +164,11 @@ impl Asked<'_> {
     /// Sets the size that the fleet is to have, and says what holds it there.
     fn hold(&self, fleet: &mut Fleet, now: f64) -> SizeCause {
         let Self { index, needs, belief, demand, for_backlog } = *self;
-        let (spec, own) = (&needs.problem.pipeline().stages[index].spec, demand.stages[index]);
+        let (spec, own) = (&needs.problem.pipeline().stages[index].spec, &demand.stages[index]);
         let pin = needs.pins[index].as_ref();
         let least = spec.min_replicas.max(pin.and_then(|pin| pin.min_replicas).unwrap_or(0));
-        // What a gap in the data may hide is no reason to wake a stage.
-        let has_slept =
-            |idle: Idle| idle.lasted_s >= spec.idle_s || (fleet.wanted == 0 && idle.is_unbroken);
         let idle = belief.idle.filter(|_| least == 0 && !demand.expects_a_rise);
-        let is_idle = idle.is_some_and(has_slept);
+        let is_idle = is_idle(spec, least, fleet, belief, demand);
         if fleet.pools.is_empty() {
             return SizeCause::Minimum;
         }
@@ -177,11 +194,7 @@ impl Asked<'_> {
             Some(cause) => cause,
             None if fleet.wanted == spec.max_replicas && !needs.fits => SizeCause::Maximum,
             None if idle.is_some() && fleet.wanted == 1 => SizeCause::Awake { idle_s: spec.idle_s },
-            None => SizeCause::Demand {
-                rate_rps: own.rate_rps,
-                headroom: own.headroom,
-                basis: own.basis,
-            },
+            None => own.cause(),
         }
     }
 }
@@ -198,13 +211,15 @@ fn shed_to_the_limits(
     if problem.limits().on_resources().next().is_none() {
         return;
     }
-    let running = |(stage, fleet): (&Stage, &Fleet)| {
-        let main = fleet.pools.first()?;
-        Some(Allocation::single(main.config(stage, &main.model)?, fleet.wanted))
-    };
     let stages = &problem.pipeline().stages;
-    let Some(mut sized) = stages.iter().zip(&*fleets).map(running).collect::<Option<Vec<_>>>()
-    else {
+    let running = |(index, fleet): (usize, &Fleet)| match fleet.mix {
+        Some(_) => size::sized_for(problem, index, fleet),
+        None => {
+            let main = fleet.pools.first()?;
+            Some(Allocation::single(main.config(&stages[index], &main.model)?, fleet.wanted))
+        }
+    };
+    let Some(mut sized) = fleets.iter().enumerate().map(running).collect::<Option<Vec<_>>>() else {
         return;
     };
     let planned = |index: usize| needed.map_or(0, |all| all[index].main.replicas);
@@ -214,7 +229,8 @@ fn shed_to_the_limits(
         let used = size::resources(problem, &sized);
         let helps = |&index: &usize| {
             let each = &sized[index].main.config.offer.resources;
-            sized[index].main.replicas > least(index)
+            fleets[index].mix.is_none()
+                && sized[index].main.replicas > least(index)
                 && used.is_over_in_what(each, problem.limits())
         };
         let spare = |&index: &usize| {
@@ -224,7 +240,7 @@ fn shed_to_the_limits(
         sized[index].main.replicas -= 1;
     }
     for ((stage, fleet), replicas) in stages.iter().zip(fleets).zip(counts(&sized)) {
-        if replicas < fleet.wanted {
+        if replicas < fleet.wanted && fleet.mix.is_none() {
             fleet.wanted = replicas;
             fleet.holds.cap(replicas);
             turn.changes.push(Reason::ShedToLimits { stage: stage.name().to_owned(), replicas });

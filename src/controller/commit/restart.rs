@@ -8,7 +8,7 @@ use crate::controller::fleet::Fleet;
 use crate::controller::forecast::Demand;
 use crate::controller::observe::Belief;
 use crate::controller::size::{
-    LOOK_S, Needs, RESTART_MARGIN, fitting, held_to, incumbent, widen_batches,
+    LOOK_S, Needs, RESTART_MARGIN, fits, fitting, held_to, incumbent, score, widen_batches,
 };
 use crate::pipeline::{Allocation, Goal, Menu};
 use crate::planner::{Plan, Problem, holds};
@@ -26,17 +26,24 @@ pub struct Rival {
     counted_at: f64,
 }
 
+/// How long another configuration must have been better.
+pub fn rival_wait_s(belief: &Belief) -> f64 {
+    (OVERLAPS * belief.lead_s()).max(LEAST_WAIT_S)
+}
+
 pub fn runs_already(fleet: &Fleet, allocation: &Allocation) -> bool {
     let config = &allocation.main.config;
-    fleet.pools.first().is_some_and(|pool| {
-        let batch = pool
-            .batches
-            .get(config.model())
-            .map(|&batch| batch.min(config.offer.profile.max_batch()));
-        pool.model == config.model()
-            && pool.hardware == config.hardware()
-            && batch == Some(config.batch)
-    })
+    // A mix has moved already, and only stands in here.
+    fleet.mix.is_some()
+        || fleet.pools.first().is_some_and(|pool| {
+            let batch = pool
+                .batches
+                .get(config.model())
+                .map(|&batch| batch.min(config.offer.profile.max_batch()));
+            pool.model == config.model()
+                && pool.hardware == config.hardware()
+                && batch == Some(config.batch)
+        })
 }
 
 pub struct Comparison<'a> {
@@ -55,15 +62,14 @@ impl Comparison<'_> {
             *rival = None;
             return Some((best.clone(), Motive::NothingUsable));
         };
-        let gentle = self.without_a_stop(running, best);
-        let best = gentle.as_ref().unwrap_or(best);
-        let Some(motive) = self.motive(running, best) else {
+        let Some((best, motive)) = &self.worth_changing_to(running, best) else {
             *rival = None;
             return None;
         };
+        let motive = *motive;
         let Rival { since, forgone, counted_at } =
             rival.get_or_insert(Rival { since: self.now, forgone: 0.0, counted_at: self.now });
-        let has_lasted = self.now - *since >= (OVERLAPS * self.belief.lead_s()).max(LEAST_WAIT_S);
+        let has_lasted = self.now - *since >= rival_wait_s(self.belief);
         // Replicas are held because they may be needed again, and a restart would give them up.
         let is_held =
             |(index, _): (usize, _)| self.fleets[index].wanted > running[index].main.replicas;
@@ -121,21 +127,34 @@ impl Comparison<'_> {
         self.stopped(best).next().is_some()
     }
 
-    /// A stage that cannot change by choice must not keep the others from changing.
-    fn without_a_stop(
+    /// The best plan, or else the next best. The best may stop a stage for its change, or be so only
+    /// up to a little more load.
+    fn worth_changing_to(
         &self,
         running: &[Allocation],
         best: &[Allocation],
-    ) -> Option<Vec<Allocation>> {
-        let stopped = Vec::from_iter(self.stopped(best));
-        if !self.needs.fits || stopped.is_empty() || stopped.len() == self.restarted(best).count() {
-            return None;
+    ) -> Option<(Vec<Allocation>, Motive)> {
+        if let Some(motive) = self.motive(running, best) {
+            return Some((best.to_vec(), motive));
         }
-        let mut open = self.needs.problem.clone();
-        for index in stopped {
-            open.set_menu(index, Menu::only(running[index].main.config.clone()));
+        self.restarted(best).next().filter(|_| self.needs.fits)?;
+        let problem = &self.needs.problem;
+        let mut busier = problem.at_rate(self.factors()[2] * problem.rate_rps());
+        for index in self.stopped(best) {
+            busier.set_menu(index, Menu::only(running[index].main.config.clone()));
         }
-        fitting(&open)
+        let keeps_accuracy = |next: &[Allocation]| {
+            problem.objective().goal == Goal::Cost || score(next) >= score(running) - 1e-9
+        };
+        let next = fitting(&busier).filter(|next| keeps_accuracy(next) && fits(problem, next))?;
+        self.motive(running, &next).map(|motive| (next, motive))
+    }
+
+    /// Times the forecast, the loads at which a change by choice must pay. The other configuration
+    /// gets a headroom of its own, which may be a step or two higher.
+    fn factors(&self) -> [f64; 3] {
+        let more = RESTART_MARGIN + self.belief.load.map_or(0.0, |load| load.noise);
+        [1.0, 1.0 + more, 1.0 + more + RESTART_MARGIN]
     }
 
     fn overlap_cost(&self, best: &[Allocation]) -> f64 {
@@ -172,10 +191,7 @@ impl Comparison<'_> {
             };
             motive == Motive::BetterForGoal || cost_at(running, peak_rps).is_none_or(is_no_worse)
         };
-        let more = RESTART_MARGIN + self.belief.load.map_or(0.0, |load| load.noise);
-        // The other configuration gets a headroom of its own, which may be a step or two higher.
-        let factors = [1.0, 1.0 + more, 1.0 + more + RESTART_MARGIN];
-        factors.into_iter().all(|factor| is_better_at(factor * problem.rate_rps()))
+        self.factors().into_iter().all(|factor| is_better_at(factor * problem.rate_rps()))
             && stands_the_peak()
     }
 

@@ -41,8 +41,8 @@ impl<'a, 'b> Rollout<'a, 'b> {
 
     /// Shrinks first and grows after, so that what one stage gives up another can have.
     pub fn run(&mut self, fleets: &mut [Fleet]) {
-        let decided =
-            Vec::from_iter((0..fleets.len()).filter(|&index| !fleets[index].pools.is_empty()));
+        let is_ours = |fleet: &Fleet| !fleet.pools.is_empty() && fleet.mix.is_none();
+        let decided = Vec::from_iter((0..fleets.len()).filter(|&index| is_ours(&fleets[index])));
         let mut goals = vec![0; fleets.len()];
         for &index in &decided {
             let fleet = &mut fleets[index];

@@ -2,6 +2,7 @@
 
 use crate::base::resources::Resources;
 use crate::controller::fleet::{Fleet, Pool};
+use crate::controller::mix::planned;
 use crate::pipeline::Config;
 use crate::planner::Problem;
 
@@ -89,6 +90,10 @@ fn within_limits(problem: &Problem, fleets: &[Fleet], index: usize, each: &Resou
 /// What the load draws on top of idle replicas. An overlap adds to the idle draw only.
 fn working_watts(problem: &Problem, fleets: &[Fleet]) -> f64 {
     let of_stage = |(index, fleet): (usize, &Fleet)| {
+        if fleet.mix.is_some() {
+            let mix = planned(&problem.pipeline().stages[index], fleet)?;
+            return Some(problem.resources(index, &mix).watts - mix.resources().watts);
+        }
         let main = fleet.pools.first().filter(|_| fleet.wanted > 0)?;
         let config = main.config(&problem.pipeline().stages[index], &main.model)?;
         let prediction = problem.predict(index, &config, fleet.wanted);

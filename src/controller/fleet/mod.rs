@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 pub use pool::Pool;
 
 use super::commit::Holds;
+use super::mix::Mix;
 use super::observation::RunningPool;
 use super::observe::{Drift, MeanLength};
 use crate::pipeline::{Config, Stage, Switching, Tolerance};
@@ -43,6 +44,12 @@ pub struct Fleet {
     /// Set if only this variant failed there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub avoided_model: Option<String>,
+    /// Set while it mixes. All its pools are then kept, and `wanted` and `needed` are their sums.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mix: Option<Mix>,
+    /// Whether the route of a mix has long had other weights than are advised.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_unfollowed: bool,
 }
 
 impl Fleet {
@@ -80,7 +87,10 @@ impl Fleet {
 
     /// Whether an old pool is still to be drained.
     pub fn is_replacing(&self) -> bool {
-        self.pools.iter().skip(1).any(|old| old.replicas > 0 && !old.is_kept())
+        match &self.mix {
+            Some(mix) => mix.has_a_surplus,
+            None => self.pools.iter().skip(1).any(|old| old.replicas > 0 && !old.is_kept()),
+        }
     }
 
     /// Whether its first replica is still on its way.
@@ -139,12 +149,28 @@ impl Fleet {
         }
         if adopted && first_report {
             self.pools.sort_by_key(|pool| std::cmp::Reverse(pool.replicas));
+            if self.mix.take().is_some() {
+                self.pools.iter_mut().for_each(|pool| (pool.planned, pool.share) = (0, 0.0));
+            }
             if self.wanted != self.pools[0].replicas {
                 // With no hold, the next commit holds the size as found.
                 (self.wanted, self.holds) = (self.pools[0].replicas, Holds::default());
             }
         }
+        self.record_route(stage, &running);
         (self.report, self.received_at) = (Some((at, running)), now);
+    }
+
+    /// A report without weights leaves the last ones, as a route outlives whatever wrote it.
+    fn record_route(&mut self, stage: &Stage, running: &[RunningPool]) {
+        let part = |seen: &RunningPool| seen.weight.or(seen.rate_rps.filter(|_| stage.spec.mix));
+        let total: f64 = running.iter().filter_map(part).sum();
+        for pool in &mut self.pools {
+            let own = running.iter().filter(|seen| pool.is_reported_as(stage, seen));
+            let share = own.filter_map(part).sum::<f64>() / total;
+            let last = pool.routed.filter(|_| stage.spec.route.is_some());
+            pool.routed = if total > 0.0 { Some(share) } else { last };
+        }
     }
 
     /// Brings the belief about each pool up to `now`.
@@ -179,9 +205,16 @@ impl Fleet {
                 .map(|seen| seen.model.clone());
             pool.has_traffic = seen.iter().any(|seen| traffic(seen) > 0.0);
         }
+        for pool in &mut self.pools {
+            pool.has_traffic |= pool.routed > Some(0.0);
+            if self.mix.is_some() {
+                pool.watch(now);
+            }
+        }
+        self.is_unfollowed = self.pools.iter().any(|pool| pool.is_unfollowed(now));
         let mut is_first = true;
         self.pools
-            .retain(|pool| std::mem::take(&mut is_first) || pool.replicas > 0 || pool.present > 0);
+            .retain(|pool| std::mem::take(&mut is_first) || pool.occupied() + pool.planned > 0);
     }
 
     /// After a change to `restart`, a pool is the variant that it serves. After one to `in_place`,
@@ -207,18 +240,25 @@ impl Fleet {
         }
     }
 
-    /// Makes the pool that runs `config` the one to keep.
-    pub fn move_to(&mut self, stage: &Stage, config: &Config, now: f64) {
+    /// That of the pool that runs `config`, which is added if there is none.
+    pub fn position_of(&mut self, stage: &Stage, config: &Config, now: f64) -> usize {
         let (model, hardware, batch) = (config.model(), config.hardware(), config.batch);
         let key = stage.spec.pool_key(model, hardware, batch);
-        let known = self.pools.iter().position(|pool| pool.key(stage) == key);
-        let mut pool = known.map_or_else(
-            || Pool::new(model, hardware, batch, now),
-            |index| self.pools.remove(index),
-        );
+        let position = self.pools.iter().position(|pool| pool.key(stage) == key);
+        let position = position.unwrap_or_else(|| {
+            self.pools.push(Pool::new(model, hardware, batch, now));
+            self.pools.len() - 1
+        });
+        let pool = &mut self.pools[position];
         (pool.model, pool.kept_until) = (model.to_owned(), None);
         pool.each = Some(config.offer.resources.clone());
         pool.batches.entry(model.to_owned()).or_insert(batch);
-        self.pools.insert(0, pool);
+        position
+    }
+
+    /// Makes the pool that runs `config` the one to keep.
+    pub fn move_to(&mut self, stage: &Stage, config: &Config, now: f64) {
+        let position = self.position_of(stage, config, now);
+        self.pools[..=position].rotate_right(1);
     }
 }

@@ -10,6 +10,8 @@ use crate::pipeline::{Config, PoolKey, Stage, Tolerance};
 
 /// How much later than due a switch or a first replica may come.
 const GRACE_S: f64 = 20.0;
+/// A route has whole weights, and a share that is measured has noise.
+const ROUTE_ROUNDING: f64 = 0.03;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -46,6 +48,27 @@ pub struct Pool {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_use: Option<String>,
     pub has_traffic: bool,
+    /// Its share of the route when that was last seen, however long ago.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub routed: Option<f64>,
+    /// In a mix: the replicas that the forecast needs of it, and its share of that load.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub planned: u32,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub share: f64,
+    /// In a mix: the share of the traffic that is advised now.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub weight: f64,
+    /// Since when the route has sent it more than that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unfollowed_since: Option<f64>,
+    /// Since when fewer replicas have been ready than are due.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lacking_since: Option<f64>,
+}
+
+fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
+    *number == T::default()
 }
 
 impl Pool {
@@ -118,6 +141,29 @@ impl Pool {
         let never_made = self.short.filter(|(_, present)| *present == 0).map(|(since, _)| since);
         let waited = |since: f64| now - since > startup_s + GRACE_S;
         self.ready == 0 && self.pending_since.or(never_made).is_some_and(waited)
+    }
+
+    /// Its variant and its hardware.
+    pub fn names(&self) -> (String, String) {
+        (self.model.clone(), self.hardware.clone())
+    }
+
+    /// Starts and stops the clocks of `is_unfollowed` and `is_lacking`.
+    pub(super) fn watch(&mut self, now: f64) {
+        let is_sent_more = self.routed.is_some_and(|share| share > self.weight + ROUTE_ROUNDING);
+        self.unfollowed_since = is_sent_more.then(|| self.unfollowed_since.unwrap_or(now));
+        let lacks = self.ready < self.replicas - self.not_due();
+        self.lacking_since = lacks.then(|| self.lacking_since.unwrap_or(now));
+    }
+
+    pub fn is_unfollowed(&self, now: f64) -> bool {
+        self.unfollowed_since.is_some_and(|since| now - since > GRACE_S)
+    }
+
+    /// Whether pods were lost, or are well past their start-up time.
+    pub fn is_lacking(&self, stage: &Stage, now: f64) -> bool {
+        let grace_s = GRACE_S.max(stage.spec.startup_s / 4.0);
+        self.replicas > 0 && self.lacking_since.is_some_and(|since| now - since > grace_s)
     }
 
     pub fn is_kept(&self) -> bool {

@@ -37,9 +37,20 @@ pub struct Terms {
     /// How many times the load the replicas carry by switching in place, and how long that takes.
     pub reserve: f64,
     pub reaction_s: f64,
+    pub overflow: Option<Overflow>,
     pub least_headroom: f64,
     /// The share of requests that may miss.
     pub aim: f64,
+}
+
+/// A pool that stands by. Its capacity and its cost are in replicas of the main pool.
+#[derive(Debug, Clone, Copy)]
+pub struct Overflow {
+    pub capacity: f32,
+    pub cost: f32,
+    /// Of the traffic.
+    pub most_share: f32,
+    pub is_lighter: bool,
 }
 
 struct Minute {
@@ -51,7 +62,7 @@ struct Minute {
 
 pub struct Backtest<'a> {
     tuning: &'a Tuning,
-    terms: Terms,
+    pub terms: Terms,
     /// In a gap, the last that was known.
     peaks: Vec<f32>,
     /// The highest recurring rise that each minute would have prepared for.
@@ -109,8 +120,9 @@ impl<'a> Backtest<'a> {
         }
     }
 
-    /// The best hold and trend with no floor, and then the best floor for those.
-    pub fn best_rule(&self) -> Option<Rule> {
+    /// The best hold and trend with no floor, and then the best floor for those. The lower its
+    /// score, the better it did.
+    pub fn best_rule(&self) -> Option<(Rule, f64)> {
         let Terms { lead_s, startup_s, .. } = self.terms;
         let mut best: Option<(Rule, Score, Vec<f32>)> = None;
         for start_ups in
@@ -135,7 +147,21 @@ impl<'a> Backtest<'a> {
                 (best, score) = (rule, own);
             }
         }
-        Some(best)
+        Some((best, score.total))
+    }
+
+    /// The highest load, in replicas.
+    pub fn highest_load(&self) -> f64 {
+        f64::from(self.minutes.iter().map(|minute| minute.load).fold(0.0, f32::max))
+    }
+
+    /// About the least that a rule could score beside a standby that costs so much.
+    pub fn least_score(&self, standby_cost: f32) -> f64 {
+        let known = self.minutes.iter().skip(1).filter(|minute| minute.is_known);
+        let cost = |minute: &Minute| {
+            f64::from(standby_cost) + f64::from(minute.requests) / self.terms.replica_rps
+        };
+        known.map(cost).sum()
     }
 
     fn with_best_headroom(&self, rule: Rule, held: &[f32]) -> (Rule, Score) {
@@ -154,7 +180,9 @@ impl<'a> Backtest<'a> {
             });
         }
         // More may still pay, by keeping requests off lighter variants.
-        while self.terms.reserve > 1.0 && STEP * f64::from(best.0.headroom) <= self.most_headroom {
+        let lightens =
+            self.terms.reserve > 1.0 || self.terms.overflow.is_some_and(|it| it.capacity > 0.0);
+        while lightens && STEP * f64::from(best.0.headroom) <= self.most_headroom {
             let next = at(STEP * f64::from(best.0.headroom));
             if next.1.total >= best.1.total || next.1.total.is_nan() {
                 break;
@@ -206,6 +234,9 @@ impl<'a> Backtest<'a> {
         let (terms, sizes) = (self.terms, self.sizes(rule, held));
         let (late, reserve) = (late_minutes(terms), terms.reserve as f32);
         let switches_at = terms.curve.ratio_at(self.tuning.misses_before_switch) as f32;
+        let overflows_at = terms.curve.ratio_at(self.tuning.misses_before_overflow) as f32;
+        let overflow = terms.overflow.filter(|overflow| overflow.capacity > 0.0);
+        let standby_cost = overflow.map_or(0.0, |overflow| overflow.cost);
         let unswitched = (terms.reaction_s / 60.0).min(1.0) as f32;
         // The misses of one step last for a start-up, and should fall in few stretches.
         let stretch_minutes = (sizes.len() / 8).min(60).max(late + 3);
@@ -227,10 +258,18 @@ impl<'a> Backtest<'a> {
                 missed = self.miss_share(ratio / reserve).max(before_the_switch);
                 lightened += minute.requests;
             }
-            was_switched = is_switched;
+            let overflowing = overflow.filter(|_| ratio > 1.0);
+            if let Some(Overflow { capacity, most_share, is_lighter, .. }) = overflowing {
+                let together = minute.load / (ready as f32 + capacity);
+                let left = together.max(overflows_at).max(ratio * (1.0 - most_share));
+                let before_the_shift = if was_switched { 0.0 } else { unswitched * missed };
+                missed = self.miss_share(left).max(before_the_shift);
+                lightened += f32::from(is_lighter) * (1.0 - left / ratio) * minute.requests;
+            }
+            was_switched = is_switched || overflowing.is_some();
             stretches[at / stretch_minutes] += missed * minute.requests;
             requests += minute.requests;
-            cost += if minute.is_known { sizes[at] as f32 } else { 0.0 };
+            cost += if minute.is_known { sizes[at] as f32 + standby_cost } else { 0.0 };
         }
         let (missed, discounted) = without_one_offs(&mut stretches, self.tuning.one_offs);
         let overspent = f64::from(missed / (requests - discounted).max(1e-9)) / terms.aim;

@@ -10,15 +10,17 @@ mod review;
 mod rises;
 mod rule;
 mod series;
+mod standby;
 
 pub use curve::MissCurve;
 pub use review::{Outlook, review};
 pub use rule::LONGEST_HOLD_S;
 pub use series::REVIEWED_S;
 
+use super::mix::Standby;
 use super::observe::Belief;
 use super::{LONGEST_PAUSE_S, Turn, moment};
-use crate::base::reason::{Basis, LiveReason};
+use crate::base::reason::{Basis, LiveReason, SizeCause};
 use crate::planner::Problem;
 use rule::Rule;
 
@@ -37,7 +39,7 @@ pub struct Demand {
     pub usual_peak_rps: f64,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct StageDemand {
     /// At the entry, with the headroom.
     pub rate_rps: f64,
@@ -46,6 +48,13 @@ pub struct StageDemand {
     pub hold_s: f64,
     /// How many times the load its replicas carry by switching in place.
     pub reserve: f64,
+    pub standby: Option<Standby>,
+}
+
+impl StageDemand {
+    pub fn cause(&self) -> SizeCause {
+        SizeCause::Demand { rate_rps: self.rate_rps, headroom: self.headroom, basis: self.basis }
+    }
 }
 
 impl Demand {
@@ -118,6 +127,7 @@ pub(super) fn forecast(
         let is_foreseen = rise.is_some_and(|rise| rule::is_foreseen(highest.0, rise.rate_rps));
         let hold_s = if is_foreseen { FORESEEN_HOLD_S } else { f64::from(rule.hold_s) };
         let reserve = outlook.reserves.get(index).copied().unwrap_or(1.0);
+        let standby = outlook.standbys.get(pipeline.stages[index].name()).cloned();
         match scheduled.filter(|&(scheduled_rps, _)| scheduled_rps > rate_rps) {
             Some((rate_rps, until)) => StageDemand {
                 rate_rps,
@@ -125,6 +135,7 @@ pub(super) fn forecast(
                 basis: Basis::Scheduled { until },
                 hold_s,
                 reserve,
+                standby,
             },
             None => StageDemand {
                 rate_rps,
@@ -132,6 +143,7 @@ pub(super) fn forecast(
                 basis: highest.1,
                 hold_s,
                 reserve,
+                standby,
             },
         }
     };

@@ -10,17 +10,22 @@ use super::curve::MissCurve;
 use super::rises::{Recurrence, Rise};
 use super::rule::Rule;
 use super::series::Series;
+use super::standby;
 use crate::base::limits::Limits;
 use crate::base::numbers::quantile;
 use crate::controller::fleet::Fleet;
+use crate::controller::mix::{Candidate, Standby};
 use crate::controller::route::reserves;
 use crate::controller::size::{best_possible, best_to_start_with, fitting, held_to, incumbent};
 use crate::controller::{History, State, Tuning, Turn};
 use crate::pipeline::{Allocation, Pipeline, Stage, Switching};
-use crate::planner::{Problem, StageTerms, highest_rate};
+use crate::planner::{Problem, Slot, StageTerms, highest_rate};
 
 /// The time between reviews is a quarter of the history, within these bounds.
 const REVIEW_MINUTES: (usize, usize) = (2, 30);
+/// A standby for a `burst_factor` follows the median load of so many minutes, at such intervals.
+const RECENT_MINUTES: usize = 15;
+const BURST_REVIEW_MINUTES: usize = 5;
 const LEAST_MINUTES: usize = 5;
 /// Users are told if a fixed batch size needs this many times the replicas of another.
 const WORTH_A_RESTART: f64 = 1.2;
@@ -43,17 +48,33 @@ pub struct Outlook {
     /// By stage: a batch size that would carry much more than the one that is fixed in place.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) better_batches: BTreeMap<String, u32>,
+    /// By stage.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) standbys: BTreeMap<String, Standby>,
 }
 
 pub(super) fn basis_of(pipeline: &Pipeline) -> Vec<f64> {
     let in_place = pipeline.stages.iter().map(|stage| stage.spec.switching == Switching::InPlace);
     let times = [pipeline.startup_s(), pipeline.actuation.routing_delay_s];
     let slo = [pipeline.slo.limit_ms(), pipeline.slo.percentile];
-    times.into_iter().chain(slo).chain(in_place.map(f64::from)).collect()
+    let mixed = pipeline.stages.iter().filter(|stage| stage.spec.mix);
+    let floor = pipeline.limits.min_accuracy.unwrap_or(0.0);
+    let mixes = mixed.flat_map(|stage| {
+        [
+            stage.spec.burst_factor.unwrap_or(0.0),
+            floor,
+            (stage.offers.len() + stage.spec.targets.len()) as f64,
+        ]
+    });
+    times.into_iter().chain(slo).chain(in_place.map(f64::from)).chain(mixes).collect()
 }
 
 pub(super) fn least_headroom(tuning: &Tuning, known_s: f64) -> f64 {
-    1.0 + (tuning.first_headroom - 1.0) * (1.0 - known_s / tuning.caution_s).max(0.0)
+    1.0 + (tuning.first_headroom - 1.0) * caution(tuning, known_s)
+}
+
+fn caution(tuning: &Tuning, known_s: f64) -> f64 {
+    (1.0 - known_s / tuning.caution_s).max(0.0)
 }
 
 pub fn review(
@@ -64,7 +85,9 @@ pub fn review(
     now: f64,
 ) -> Outlook {
     let series = Series::new(history, now);
-    let review_minutes = (series.known / 4).clamp(REVIEW_MINUTES.0, REVIEW_MINUTES.1);
+    let follows_the_load = pipeline.stages.iter().any(|stage| stage.spec.burst_factor.is_some());
+    let longest = if follows_the_load { BURST_REVIEW_MINUTES } else { REVIEW_MINUTES.1 };
+    let review_minutes = (series.known / 4).clamp(REVIEW_MINUTES.0, longest);
     let lateness_s = state.observed.lateness_s;
     let (startup_s, lead_s) = (pipeline.startup_s(), pipeline.startup_s() + lateness_s);
     let lead_minutes = (lead_s / 60.0).ceil() as usize;
@@ -100,7 +123,7 @@ pub fn review(
     let is_followed = |fleet: &Fleet| fleet.pools.iter().all(|pool| !pool.ignores_switch(now));
     let usable = |(reserve, fleet): (f64, &Fleet)| if is_followed(fleet) { reserve } else { 1.0 };
     outlook.reserves = reserves(&problem, &sized).into_iter().zip(&fleets).map(usable).collect();
-    if holding_rps == 0.0 || series.known < LEAST_MINUTES {
+    if holding_rps == 0.0 {
         return outlook;
     }
 
@@ -112,27 +135,46 @@ pub fn review(
         startup_s,
         lead_s,
         reserve: 1.0,
+        overflow: None,
         reaction_s: lateness_s + pipeline.actuation.routing_delay_s,
         least_headroom: least_headroom(tuning, outlook.known_s),
         aim: aim(tuning, state, pipeline.slo.tail()),
     };
+    let backtest = |terms: Terms| {
+        let is_long_enough = series.known >= LEAST_MINUTES;
+        is_long_enough.then(|| Backtest::new(tuning, terms, &series, &recurrence, review_minutes))
+    };
     let best = |reserve: f64| {
         // A switch meets whatever the history has not shown, so it needs no caution.
         let least_headroom = if reserve > 1.0 { 1.0 } else { terms.least_headroom };
-        Backtest::new(
-            tuning,
-            Terms { reserve, least_headroom, ..terms },
-            &series,
-            &recurrence,
-            review_minutes,
-        )
-        .best_rule()
+        Some(backtest(Terms { reserve, least_headroom, ..terms })?.best_rule()?.0)
     };
     let reserves = || outlook.reserves.iter().copied();
     let if_fixed = reserves().find(|&reserve| reserve == 1.0).and_then(best);
     let if_switching = reserves().filter(|&reserve| reserve > 1.0).reduce(f64::min).and_then(best);
     outlook.rules =
         reserves().map(|reserve| if reserve > 1.0 { if_switching } else { if_fixed }).collect();
+
+    let recent_rps = quantile(&mut series.peaks_before(series.end, RECENT_MINUTES), 0.5);
+    let recent_rps = recent_rps.or(state.last_rate_rps()).unwrap_or(0.0).max(1e-6);
+    for index in problem.mixed_stages() {
+        let (spec, main) = (&pipeline.stages[index].spec, &sized[index].main);
+        let slot = Slot::among(&problem, index, &sized);
+        let candidate = Candidate::best(&slot, main, &fleets[index], spec.burst_factor);
+        let Some(candidate) = candidate else { continue };
+        let carried_rps = typical_rps * slot.carried(&main.config, main.replicas);
+        let replica_rps = carried_rps / f64::from(main.replicas);
+        let (load, caution) = (recent_rps / replica_rps, caution(tuning, outlook.known_s));
+        let mut replicas = standby::fewest(&candidate, load, spec.burst_factor, caution);
+        if let Some(mut backtest) = backtest(Terms { replica_rps, ..terms })
+            && let Some(best) = standby::best(&mut backtest, &candidate, load, replicas)
+        {
+            (replicas, outlook.rules[index]) = (best.0, Some(best.1));
+        }
+        outlook
+            .standbys
+            .extend((replicas > 0).then(|| (spec.name.clone(), candidate.of_size(replicas))));
+    }
     outlook
 }
 

@@ -5,7 +5,7 @@ use super::level::Reading;
 use super::recorder::Ran;
 use super::{MeanLength, Observed, shortest_rate_s};
 use crate::base::error::Result;
-use crate::controller::fleet::Fleet;
+use crate::controller::fleet::{Fleet, Pool};
 use crate::controller::history::MINUTE_S;
 use crate::controller::{Observation, Sample, StageObservation, State, Turn, seconds};
 use crate::pipeline::{Pipeline, RateKind, Stage};
@@ -123,7 +123,8 @@ fn record_service_time(
     window_s: f64,
     now: f64,
 ) {
-    let mut serving = fleet.pools.iter().filter(|pool| pool.ready > 0);
+    let stands_by = |pool: &Pool| fleet.mix.is_some() && pool.weight == 0.0;
+    let mut serving = fleet.pools.iter().filter(|pool| pool.ready > 0 && !stands_by(pool));
     if let (Some(service_ms), Some(pool), None) = (seen.service_ms, serving.next(), serving.next())
         && now - pool.serving_since >= window_s
         && let Some(config) = pool.config(stage, pool.in_use.as_ref().unwrap_or(&pool.serving))

@@ -104,6 +104,11 @@ impl Belief {
         self.load.map_or(0.0, |load| load.rate_rps)
     }
 
+    /// The problem at the present load, which is never quite 0.
+    pub fn at_its_rate(&self, problem: &Problem) -> Problem {
+        problem.at_rate(self.rate_rps().max(1e-6))
+    }
+
     /// For each stage, the rate that clears its backlog and its parents' in `drain_s`. An SLO that
     /// is longer than that leaves more time.
     pub fn draining_rps(&self, drain_s: f64) -> Vec<f64> {
@@ -205,6 +210,10 @@ impl Observed {
 
     pub fn has_fresh_rate(&self, now: f64) -> bool {
         self.sources.fresh_until().is_some_and(|until| now <= until)
+    }
+
+    pub fn hears_from_the_operator(&self, now: f64) -> bool {
+        self.sources.has_just_heard_from(super::OPERATOR, now)
     }
 
     pub fn last_rate_rps(&self) -> Option<f64> {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::level::Reading;
 use crate::base::error::{Error, Result};
-use crate::controller::Observation;
+use crate::controller::{OPERATOR, Observation, PROMETHEUS};
 use crate::pipeline::RateKind;
 
 const MAX_SOURCES: usize = 256;
@@ -71,6 +71,10 @@ impl Sources {
         now: f64,
     ) -> Result<Option<News>> {
         self.make_room(&observation.source, now)?;
+        let is_outrun = observation.source == PROMETHEUS && self.has_rate_from(OPERATOR, now);
+        if observation.source == OPERATOR && observation.rate_rps.is_some() {
+            self.0.get_mut(PROMETHEUS).into_iter().for_each(|slower| slower.rate = None);
+        }
         let is_new = !self.0.contains_key(&observation.source);
         let source = self.0.entry(observation.source.clone()).or_default();
         if at < source.observed_at {
@@ -93,7 +97,7 @@ impl Sources {
                 stage.backlog.map(|backlog| (stage.name.clone(), fresh(backlog, elapsed_s)));
             source.backlogs.extend(backlog);
         }
-        let Some(offered_rps) = observation.offered_rps() else {
+        let Some(offered_rps) = observation.offered_rps().filter(|_| !is_outrun) else {
             return Ok(Some(News { elapsed_s, reading: None }));
         };
         source.rate = Some(Rate {
@@ -120,6 +124,14 @@ impl Sources {
             return Err(Error::field("source", complaint));
         }
         Ok(())
+    }
+
+    fn has_rate_from(&self, name: &str, now: f64) -> bool {
+        self.0.get(name).and_then(|source| source.rate?.rps.at(now)).is_some()
+    }
+
+    pub fn has_just_heard_from(&self, name: &str, now: f64) -> bool {
+        self.0.get(name).is_some_and(|source| now - source.last_at <= FRESH_S.0)
     }
 
     fn rates(&self, now: f64) -> impl Iterator<Item = Rate> {

@@ -6,6 +6,7 @@ pub use switch::{ready, reserves};
 
 use super::fleet::{Fleet, Pool};
 use super::forecast::{MissCurve, at_rates};
+use super::mix;
 use super::observe::Belief;
 use super::size::{Choice, if_on_menu};
 use super::{PoolDecision, Turn};
@@ -21,6 +22,7 @@ pub(super) fn route(
     turn: &mut Turn,
     fleets: &mut [Fleet],
     choice: &Choice,
+    mixes: &[Option<mix::Sized>],
     belief: &Belief,
     curve: MissCurve,
 ) -> Vec<Vec<PoolDecision>> {
@@ -40,14 +42,29 @@ pub(super) fn route(
         }
     }
     let can_switch = stages.iter().any(|stage| stage.spec.switching == Switching::InPlace);
-    if let Some(load) = belief.load.filter(|_| can_switch) {
+    let rates = belief.load.map(|load| {
         let rate_rps = load.rate_rps * (1.0 + load.noise);
-        let rates = Vec::from_iter(
-            belief.draining_rps(SWITCH_DRAIN_S).iter().map(|extra| rate_rps + extra),
-        );
+        Vec::from_iter(belief.draining_rps(SWITCH_DRAIN_S).iter().map(|extra| rate_rps + extra))
+    });
+    for (index, sized) in mixes.iter().enumerate() {
+        let Some(sized) = sized else { continue };
+        let others = (0..fleets.len()).filter(|&other| other != index);
+        let score = others.map(|other| served_score(problem, other, &fleets[other])).sum();
+        let rate_rps = rates.as_ref().map(|rates| rates[index]);
+        mix::share_out(turn, sized, rate_rps, score, curve, &mut fleets[index]);
+    }
+    if let Some(rates) = rates.filter(|_| can_switch) {
         switch::switch(turn, &at_rates(problem, &rates), fleets, curve);
     }
     stages.iter().zip(&*fleets).map(|(stage, fleet)| shares(stage, fleet)).collect()
+}
+
+/// The accuracy of what a stage serves now, or else the most that it could have.
+fn served_score(problem: &Problem, index: usize, fleet: &Fleet) -> f64 {
+    let pipeline = problem.pipeline();
+    let served = switch::ready_as(&pipeline.stages[index], fleet, |pool| &pool.serving);
+    let best = || problem.stages()[index].menu.top_score();
+    served.map_or_else(best, |served| served.score(pipeline.accuracy_method))
 }
 
 /// Whether the pool may go on serving another variant than it is sized for, after edits and pins.
@@ -82,7 +99,9 @@ fn shares(stage: &Stage, fleet: &Fleet) -> Vec<PoolDecision> {
         batch: pool.batches.get(&pool.serving).copied().unwrap_or(1),
         replicas: pool.replicas,
         role: stage.role,
-        weight: if main_takes_all {
+        weight: if fleet.mix.is_some() {
+            pool.weight
+        } else if main_takes_all {
             f64::from(position == 0)
         } else {
             tidy(capacity(pool) / total)

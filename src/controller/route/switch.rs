@@ -6,6 +6,7 @@ use crate::base::reason::Reason;
 use crate::controller::Turn;
 use crate::controller::fleet::{Fleet, Pool};
 use crate::controller::forecast::MissCurve;
+use crate::controller::mix;
 use crate::controller::size::{best_possible, held_variants, score};
 use crate::pipeline::{Allocation, Config, Goal, Menu, Stage, Switching};
 use crate::planner::{Problem, highest_rate, holds};
@@ -18,8 +19,15 @@ fn carrier(fleet: &Fleet) -> Option<&Pool> {
     fleet.pools.iter().rev().max_by_key(|pool| pool.serving_replicas())
 }
 
-/// The ready replicas as one pool of `model`. Others of the stage count by their throughput.
-fn ready_as(stage: &Stage, fleet: &Fleet, model: impl Fn(&Pool) -> &str) -> Option<Allocation> {
+/// The ready replicas as one pool of `model`. Others of the stage count by their throughput. A mix
+/// is as it is routed.
+pub fn ready_as(stage: &Stage, fleet: &Fleet, model: impl Fn(&Pool) -> &str) -> Option<Allocation> {
+    if fleet.mix.is_some() {
+        let share = |pool: &Pool| {
+            if fleet.is_unfollowed { pool.routed.unwrap_or(0.0) } else { pool.weight }
+        };
+        return mix::allocation(stage, fleet, |pool| (pool.serving_replicas(), share(pool)));
+    }
     let main = carrier(fleet)?;
     let config = main.config(stage, model(main))?;
     let equivalent = |pool: &Pool| {
@@ -90,9 +98,20 @@ pub fn reserves(problem: &Problem, sized: &[Allocation]) -> Vec<f64> {
 }
 
 pub fn switch(turn: &mut Turn, problem: &Problem, fleets: &mut [Fleet], curve: MissCurve) {
-    let Some(home) = ready(problem, fleets, |pool| &pool.model) else { return };
-    let present = ready(problem, fleets, |pool| &pool.serving)
-        .filter(|present| meets_the_floor(problem, present));
+    let Some(mut home) = ready(problem, fleets, |pool| &pool.model) else { return };
+    let (mut present, mut problem) =
+        (ready(problem, fleets, |pool| &pool.serving), problem.clone());
+    for index in (0..fleets.len()).filter(|&index| fleets[index].mix.is_some()) {
+        if home[index].main.replicas > 0 {
+            let mix = home[index].clone();
+            problem.stand_in(index, &mix, &mix.main);
+            home[index] =
+                Allocation::single(problem.stages()[index].menu[0].clone(), mix.main.replicas);
+            present.iter_mut().for_each(|present| present[index] = home[index].clone());
+        }
+    }
+    let problem = &problem;
+    let present = present.filter(|present| meets_the_floor(problem, present));
     let borne =
         problem.at_rate(problem.rate_rps() / curve.ratio_at(turn.tuning.misses_before_switch));
     let holding = present.filter(|present| holds(&borne, present));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::base::numbers::bisect;
 use crate::controller::fleet::{Fleet, Pool};
+use crate::controller::mix::planned;
 use crate::pipeline::{Allocation, Config, Goal, Menu, Queueing, Stage, Switching};
 use crate::planner::{Problem, highest_rate, holds};
 use crate::serving::Workload;
@@ -50,6 +51,9 @@ pub fn held_variants(problem: &Problem, index: usize, fleet: &Fleet) -> Option<M
 
 /// What the fleet's first pool is sized for, if that is still on the menu.
 pub fn current(problem: &Problem, index: usize, fleet: &Fleet) -> Option<Config> {
+    if problem.stages()[index].stands_in.is_some() {
+        return Some(problem.stages()[index].menu[0].clone());
+    }
     let pool = fleet.pools.first()?;
     if_on_menu(problem, index, pool, &pool.model)
 }
@@ -61,10 +65,16 @@ pub fn if_on_menu(problem: &Problem, index: usize, pool: &Pool, model: &str) -> 
 
 /// What the fleets are sized for now. None if a stage has nothing that is still on the menu.
 pub fn incumbent(problem: &Problem, fleets: &[Fleet]) -> Option<Vec<Allocation>> {
-    let allocation = |(index, fleet): (usize, &Fleet)| {
-        Some(Allocation::single(current(problem, index, fleet)?, fleet.wanted.max(1)))
+    fleets.iter().enumerate().map(|(index, fleet)| sized_for(problem, index, fleet)).collect()
+}
+
+pub fn sized_for(problem: &Problem, index: usize, fleet: &Fleet) -> Option<Allocation> {
+    let replicas = match problem.stages()[index].stands_in {
+        Some(replicas) => replicas,
+        None if fleet.mix.is_some() => return planned(&problem.pipeline().stages[index], fleet),
+        None => fleet.wanted.max(1),
     };
-    fleets.iter().enumerate().map(allocation).collect()
+    Some(Allocation::single(current(problem, index, fleet)?, replicas))
 }
 
 /// What a pool of the stage runs already, or else the configuration that carries most.

@@ -4,17 +4,16 @@ mod menu;
 mod pins;
 mod stuck;
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
 pub use menu::{
-    current, fix_batches, held_to, held_variants, if_on_menu, incumbent, widen_batches,
+    current, fix_batches, held_to, held_variants, if_on_menu, incumbent, sized_for, widen_batches,
     without_a_rate,
 };
 
 use super::fleet::Fleet;
 use super::forecast::{Demand, at_rates};
+use super::mix;
 use super::observe::Belief;
 use super::{Event, Override, Turn};
 use crate::base::bounds::MAX_REPLICAS;
@@ -95,6 +94,9 @@ pub(super) fn choice(
     }
     let mut choice = pins::apply(turn, open, manual, matches!(event, Event::Override(_)), fleets)?;
     for (index, (stage, fleet)) in pipeline.stages.iter().zip(fleets).enumerate() {
+        if fleet.mix.is_some() {
+            continue;
+        }
         let menu = &choice.sizing.stages()[index].menu;
         if let Some(menu) = stuck::without_what_failed(turn, stage, menu, fleet) {
             choice.sizing.set_menu(index, menu);
@@ -132,33 +134,47 @@ pub(super) fn size(
     turn: &mut Turn,
     sizing: &mut Sizing,
     choice: &Choice,
+    mixes: &[Option<mix::Sized>],
     belief: &Belief,
     demand: &Demand,
     fleets: &[Fleet],
 ) -> Needs {
+    let beside_the_mixes = |rates_rps: &[f64]| {
+        let mut problem = at_rates(&choice.sizing, rates_rps);
+        for (mix, fleet) in mixes.iter().zip(fleets) {
+            mix.iter().for_each(|mix| mix.stand_in(&mut problem, fleet));
+        }
+        problem
+    };
     let rates = Vec::from_iter(demand.stages.iter().map(|stage| stage.rate_rps));
-    let mut problem = at_rates(&choice.sizing, &rates);
+    let mut problem = beside_the_mixes(&rates);
     (0..fleets.len()).for_each(|index| problem.raise_min_replicas(index, 1));
     let pins = (0..fleets.len()).map(|index| choice.pin(index).cloned()).collect();
     let mut needs =
         Needs { problem, running: None, fits: true, backlogged: None, best: None, pins };
+    let stages = needs.problem.pipeline().stages.iter().zip(&belief.backlogs);
+    for (stage, &requests) in stages.filter(|(_, requests)| **requests >= 1.0) {
+        turn.standing.push(Reason::Backlog { stage: stage.name().to_owned(), requests });
+    }
     let present = incumbent(&needs.problem, fleets);
     match &present {
         _ if !demand.is_known => {}
+        Some(present) if mixes.iter().all(Option::is_some) => {
+            (needs.running, *sizing) = (Some(present.clone()), Sizing::default());
+            return needs;
+        }
         Some(present) => needs.find(turn, sizing, present, belief, fleets),
         None => needs.best = Some(first_plan(&needs.problem, fleets)),
+    }
+    if let Some(mix) = mixes.iter().flatten().next() {
+        needs.keep_to(&mix.reference);
     }
     if belief.backlogs.iter().any(|&waiting| waiting > 0.0)
         && let Some(configs) = present.as_ref().or(needs.best.as_ref())
     {
         let extras = belief.draining_rps(DRAIN_S);
         let rates = Vec::from_iter(extras.iter().map(|extra| belief.rate_rps() + extra));
-        needs.backlogged =
-            Some(best_possible(&held_to(&at_rates(&choice.sizing, &rates), configs)));
-        let stages = needs.problem.pipeline().stages.iter().zip(&belief.backlogs);
-        for (stage, &requests) in stages.filter(|(_, requests)| **requests >= 1.0) {
-            turn.standing.push(Reason::Backlog { stage: stage.name().to_owned(), requests });
-        }
+        needs.backlogged = Some(best_possible(&held_to(&beside_the_mixes(&rates), configs)));
     }
     if needs.running.is_some() {
         for &limit in &sizing.limits_in_the_way {
@@ -170,6 +186,15 @@ pub(super) fn size(
 }
 
 impl Needs {
+    /// A mix takes all the time that the `reference` leaves it, so no stage may be smaller than there.
+    fn keep_to(&mut self, reference: &[Allocation]) {
+        let Some(running) = self.running.as_mut().filter(|_| self.fits) else { return };
+        for ((own, least), terms) in running.iter_mut().zip(reference).zip(self.problem.stages()) {
+            let least = terms.stands_in.unwrap_or(least.main.replicas);
+            own.main.replicas = own.main.replicas.max(least);
+        }
+    }
+
     fn find(
         &mut self,
         turn: &Turn,
@@ -179,10 +204,11 @@ impl Needs {
         fleets: &[Fleet],
     ) {
         let problem = &self.problem;
-        let as_before = with_counts(
-            present,
-            fleets.iter().map(|fleet| fleet.needed.clamp(1, fleet.wanted.max(1))),
-        );
+        let needed = |(fleet, present): (&Fleet, u32)| match fleet.mix {
+            Some(_) => present,
+            None => fleet.needed.clamp(1, present),
+        };
+        let as_before = with_counts(present, fleets.iter().zip(counts(present)).map(needed));
         let still_fits = fits(problem, &as_before);
         // A best effort is slow to find, and hardly changes with the rate.
         let is_still_hopeless = !still_fits
@@ -215,7 +241,7 @@ impl Needs {
             sizing.limits_in_the_way = limits_in_the_way(problem, &best, &self.pins);
             (sizing.looked_at, sizing.is_unproven) = (turn.now, !is_proven);
             sizing.highest_rps = problem.rate_rps();
-            self.best = Some(if self.fits { with_room(problem, best, &running) } else { best });
+            self.best = Some(best);
         }
         self.running = Some(running);
     }
@@ -273,21 +299,6 @@ fn shrunk(held: &Problem, present: &[Allocation]) -> Vec<Allocation> {
     if pays { free } else { within }
 }
 
-/// A change by choice must leave room for more load. If the best plan is at the edge of a limit,
-/// the next best may have that.
-fn with_room(problem: &Problem, best: Vec<Allocation>, running: &[Allocation]) -> Vec<Allocation> {
-    let is_same = |(a, b): (&Allocation, &Allocation)| {
-        Arc::ptr_eq(&a.main.config.offer, &b.main.config.offer)
-    };
-    let busier = problem.at_rate(problem.rate_rps() * (1.0 + 2.0 * RESTART_MARGIN));
-    if best.iter().zip(running).all(is_same) || fitting(&held_to(&busier, &best)).is_some() {
-        return best;
-    }
-    let is_as_good =
-        |next: &Vec<Allocation>| score(next) >= score(running) - 1e-9 && fits(problem, next);
-    fitting(&busier).filter(is_as_good).unwrap_or(best)
-}
-
 /// The accuracy, on the scale where stages add up.
 pub fn score(allocations: &[Allocation]) -> f64 {
     allocations.iter().map(|allocation| allocation.main.config.offer.score).sum()
@@ -309,9 +320,7 @@ fn first_plan(problem: &Problem, fleets: &[Fleet]) -> Vec<Allocation> {
 
 /// The limits without which there would be a plan that holds the SLO, or a more accurate one.
 fn limits_in_the_way(problem: &Problem, best: &[Allocation], pins: &[Option<Pin>]) -> Vec<Limit> {
-    let top_score =
-        |menu: &Menu| menu.iter().map(|config| config.offer.score).fold(f64::MIN, f64::max);
-    let top: f64 = problem.stages().iter().map(|stage| top_score(&stage.menu)).sum();
+    let top: f64 = problem.stages().iter().map(|stage| stage.menu.top_score()).sum();
     let could_gain = problem.objective().goal == Goal::Accuracy && score(best) < top - 1e-9;
     let is_met = fits(problem, best);
     if is_met && !could_gain {

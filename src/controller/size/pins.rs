@@ -49,9 +49,7 @@ fn narrowed(open: &Problem, pins: Vec<Pin>, fleets: &[Fleet]) -> Result<Choice> 
         let Some((pin, running)) = choice.pin(index).zip(menu::current(open, index, fleet)) else {
             continue;
         };
-        let is_only_a_floor =
-            pin.replicas.or(pin.batch).is_none() && pin.model.is_none() && pin.hardware.is_none();
-        if !is_only_a_floor {
+        if !pin.is_only_a_floor() {
             let menu = as_it_runs(&choice.routing.stages()[index].menu, pin, running);
             choice.sizing.set_menu(index, menu);
         }

@@ -1,7 +1,6 @@
 //! Reads a Deployment, and works out the change that a decision asks of it. No I/O.
 
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
-use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -10,8 +9,6 @@ use super::batch_setting;
 use super::events::Note;
 use crate::controller::Pods;
 use crate::pipeline::Target;
-
-const PAUSE_ANNOTATION: &str = "trimtab/paused";
 
 #[derive(Debug, Default)]
 pub struct Change {
@@ -24,7 +21,7 @@ fn replicas(deployment: &Deployment) -> u32 {
     count(deployment.spec.as_ref().and_then(|spec| spec.replicas))
 }
 
-fn count(number: Option<i32>) -> u32 {
+pub fn count(number: Option<i32>) -> u32 {
     number.unwrap_or(0).max(0) as u32
 }
 
@@ -62,27 +59,7 @@ pub fn pods(target: &Target, deployment: &Deployment, sets: &[ReplicaSet]) -> Ve
     by_batch.into_values().collect()
 }
 
-/// Why the Deployment is not ours to change, if it is not.
-pub fn other_owner(
-    deployment: &Deployment,
-    autoscalers: &[HorizontalPodAutoscaler],
-) -> Option<String> {
-    let name = deployment.name_any();
-    let scales_it = |autoscaler: &&HorizontalPodAutoscaler| {
-        let target = autoscaler.spec.as_ref().map(|spec| &spec.scale_target_ref);
-        target.is_some_and(|target| target.kind == "Deployment" && target.name == name)
-    };
-    if let Some(autoscaler) = autoscalers.iter().find(scales_it) {
-        return Some(format!("the HorizontalPodAutoscaler `{}` scales it", autoscaler.name_any()));
-    }
-    if let Some(owner) =
-        deployment.owner_references().iter().find(|owner| owner.controller == Some(true))
-    {
-        return Some(format!("the {} `{}` controls it", owner.kind, owner.name));
-    }
-    if deployment.annotations().get(PAUSE_ANNOTATION).is_some_and(|value| value == "true") {
-        return Some(format!("it has the annotation `{PAUSE_ANNOTATION}`"));
-    }
+pub fn is_paused(deployment: &Deployment) -> Option<String> {
     let is_paused = deployment.spec.as_ref().is_some_and(|spec| spec.paused == Some(true));
     is_paused.then(|| "its rollout is paused".to_owned())
 }
@@ -118,7 +95,7 @@ pub fn change(
     let present = replicas(deployment);
     if advised > present || (advised < present && may_shrink) {
         spec.insert("replicas".into(), json!(advised));
-        notes.push(Note::normal("Scaled", format!("Replicas from {present} to {advised}.")));
+        notes.push(Note::scaled(present, advised));
     }
     let metadata = json!({"resourceVersion": deployment.metadata.resource_version});
     Change { patch: (!spec.is_empty()).then(|| json!({"metadata": metadata, "spec": spec})), notes }

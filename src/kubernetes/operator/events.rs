@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::api::events::v1::Event;
+use kube::Api;
 use kube::api::PostParams;
-use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
 /// Kubernetes forgets an Event after an hour, so one that still holds is sent again.
@@ -24,6 +24,10 @@ impl Note {
         Self { kind: "Normal", reason, message }
     }
 
+    pub fn scaled(from: u32, to: u32) -> Self {
+        Self::normal("Scaled", format!("Replicas from {from} to {to}."))
+    }
+
     pub fn left_alone(message: String) -> Self {
         Self { kind: "Warning", reason: "LeftAlone", message }
     }
@@ -32,7 +36,7 @@ impl Note {
 pub struct Events {
     client: kube::Client,
     dry_run: bool,
-    /// When each lasting note was last told, by its Deployment's uid.
+    /// When each lasting note was last told, by its object's uid.
     told: HashMap<(Option<String>, Note), Instant>,
 }
 
@@ -41,21 +45,22 @@ impl Events {
         Self { client, dry_run, told: HashMap::new() }
     }
 
-    pub async fn tell(&mut self, deployment: &Deployment, note: Note) -> anyhow::Result<()> {
+    pub async fn tell(&mut self, object: &ObjectReference, note: Note) -> anyhow::Result<()> {
         self.told.retain(|_, at| at.elapsed() < REPEAT_AFTER);
-        let key = (deployment.uid(), note.clone());
+        let key = (object.uid.clone(), note.clone());
         if self.told.contains_key(&key) {
             return Ok(());
         }
-        let (name, namespace) = (deployment.name_any(), deployment.namespace().unwrap_or_default());
+        let [kind, name, namespace] = [&object.kind, &object.name, &object.namespace]
+            .map(|text| text.clone().unwrap_or_default());
         let (reason, dry_run) = (note.reason, self.dry_run);
-        tracing::info!(namespace, deployment = name, reason, dry_run, "{}", note.message);
+        tracing::info!(namespace, kind, name, reason, dry_run, "{}", note.message);
         if !dry_run {
             let event = serde_json::from_value(json!({
                 "metadata": {"generateName": format!("{name}-")},
                 "eventTime": chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Micros,
                     true),
-                "regarding": deployment.object_ref(&()),
+                "regarding": object,
                 "reportingController": "trimtab/operator",
                 "reportingInstance": "trimtab",
                 "type": note.kind,

@@ -1,27 +1,37 @@
-//! `trimtab operate`: reports the targets' pods, and applies the decision that comes back.
+//! `trimtab operate`: reports the load and the targets' pods, and applies the decision that comes back.
 //!
-//! It acts only on the answer to its own report, so while the service is away it changes nothing.
+//! It acts only on the answer to its own report. While the service is away, all that it does is take
+//! traffic off pools that have no pod ready.
 
 mod batch_setting;
+mod counters;
 mod deployment;
 mod events;
+mod load;
+mod route;
+mod routes;
+mod targets;
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::Context;
-use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
-use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
-use kube::api::{ListParams, Patch, PatchParams};
-use kube::{Api, Resource, ResourceExt};
+use kube::api::{ApiResource, GroupVersionKind, PatchParams};
 
 use crate::clients::trimtab::{Trimtab, answer};
 use crate::controller::{
-    Decision, Observation, RemovedTarget, StageObservation, draining_targets, running_pools,
+    Decision, OPERATOR, Observation, Pods, StageObservation, draining_targets, running_pools,
 };
 use crate::formats::path_segment;
-use crate::pipeline::{PipelineSpec, StageSpec, Target, TargetKind};
-use events::{Events, Note};
+use crate::pipeline::{PipelineSpec, RateKind, Scaler, StageSpec, Target};
+use counters::Load;
+use events::Events;
+use load::Loads;
+use routes::Routed;
+use targets::Cluster;
+
+/// A service that hangs must not keep the routes from being looked after.
+const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 
 pub struct Operator {
     trimtab: Trimtab,
@@ -29,166 +39,247 @@ pub struct Operator {
     namespace: String,
     dry_run: bool,
     events: Events,
+    loads: Loads,
+    resources: HashMap<GroupVersionKind, ApiResource>,
+    /// As last heard from the service. The decisions are by pipeline.
+    pipelines: Vec<PipelineSpec>,
+    decisions: HashMap<String, Decision>,
 }
 
-/// The namespace, as read at the start of a round.
-struct Cluster {
-    deployments: HashMap<String, Deployment>,
-    sets: Vec<ReplicaSet>,
-    autoscalers: Vec<HorizontalPodAutoscaler>,
-    /// How many targets name each Deployment.
-    claims: HashMap<String, usize>,
+/// What one round has read.
+struct Round<'a> {
+    pipelines: &'a [PipelineSpec],
+    cluster: Cluster,
+    /// Whether the service answers.
+    is_served: bool,
 }
 
-impl Cluster {
-    /// Whether the Deployment exists, and no pipeline has it as a target.
-    fn has_unclaimed(&self, name: &str) -> bool {
-        self.deployments.contains_key(name) && !self.claims.contains_key(name)
+impl Round<'_> {
+    /// How many pipelines have it as a target.
+    fn claims(&self, target: &Target) -> usize {
+        let all = self.pipelines.iter().flat_map(PipelineSpec::targets);
+        all.filter(|(_, other)| other.is_same_object(target)).count()
+    }
+}
+
+fn patch_options() -> PatchParams {
+    PatchParams { field_manager: Some("trimtab".into()), ..Default::default() }
+}
+
+/// False if the object has changed since it was read. The next round looks again.
+fn unless_changed<T>(patched: kube::Result<T>, name: &str) -> anyhow::Result<bool> {
+    match patched {
+        Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
+        outcome => outcome.map(|_| true).with_context(|| format!("cannot change `{name}`")),
     }
 }
 
 impl Operator {
-    pub fn new(trimtab: Trimtab, client: kube::Client, namespace: String, dry_run: bool) -> Self {
-        let events = Events::new(client.clone(), dry_run);
-        Self { trimtab, client, namespace, dry_run, events }
+    /// It looks for the pods that count the load in `readable`, and in its own namespace.
+    pub fn new(
+        trimtab: Trimtab,
+        client: kube::Client,
+        namespace: String,
+        readable: &[String],
+        dry_run: bool,
+    ) -> Self {
+        Self {
+            events: Events::new(client.clone(), dry_run),
+            loads: Loads::new(
+                client.clone(),
+                [readable, std::slice::from_ref(&namespace)].concat(),
+            ),
+            resources: HashMap::new(),
+            pipelines: Vec::new(),
+            decisions: HashMap::new(),
+            trimtab,
+            client,
+            namespace,
+            dry_run,
+        }
     }
 
     /// One pass over the namespace's pipelines. Returns what went wrong, if anything.
     pub async fn round(&mut self) -> anyhow::Result<Vec<String>> {
-        let filter = [("namespace", self.namespace.as_str()), ("scaler", "operator")];
-        let pipelines: Vec<PipelineSpec> = self.trimtab.all("/v1/pipelines", &filter).await?;
-        let mut problems = Vec::new();
-        if pipelines.is_empty() {
-            return Ok(problems);
-        }
-        let mut earlier = self.decisions(&pipelines).await;
-        let cluster = self.read_cluster(&pipelines, &earlier).await;
-        let cluster = cluster.context("cannot read the cluster")?;
+        let heard = tokio::time::timeout(ANSWER_WITHIN, self.hear_from_the_service()).await;
+        let heard = heard.context("trimtab does not answer").flatten();
+        let mut problems =
+            Vec::from_iter(heard.err().map(|error| format!("nothing is decided: {error:#}")));
+        let (pipelines, earlier) = (self.pipelines.clone(), self.decisions.clone());
+        let present = pipelines.iter().flat_map(PipelineSpec::targets).map(|(_, target)| target);
+        let removed = earlier.values().flat_map(|decision| &decision.removed_targets);
+        let targets = Vec::from_iter(present.chain(removed.map(|removed| &removed.target)));
+        let scales =
+            pipelines.iter().any(|pipeline| pipeline.scaled_by(Scaler::Operator).is_some());
+        let cluster =
+            self.read_cluster(&targets, scales).await.context("cannot read the cluster")?;
+        let round = Round { pipelines: &pipelines, cluster, is_served: problems.is_empty() };
+        let mut readings = self.loads.read(&pipelines).await;
         for pipeline in &pipelines {
-            let mut note =
-                |error| problems.push(format!("pipeline `{}`: {error:#}", pipeline.name));
-            match self.report(pipeline, &cluster, earlier.remove(&pipeline.name)).await {
-                Err(error) => note(error),
-                Ok(decision) => {
-                    for (stage, target) in pipeline.targets() {
-                        let batch = decision.pool_of(stage, target).map(|pool| pool.batch);
-                        let applied = match decision.replicas_of(stage, target) {
-                            Ok(replicas) => self.apply(target, replicas, batch, &cluster).await,
-                            Err(error) => Err(error.into()),
-                        };
-                        applied.unwrap_or_else(&mut note);
-                    }
-                    for RemovedTarget { target, replicas, .. } in &decision.removed_targets {
-                        if cluster.has_unclaimed(target.name()) {
-                            let applied = self.apply(target, *replicas, None, &cluster).await;
-                            applied.unwrap_or_else(&mut note);
-                        }
-                    }
-                }
-            }
+            let reading = readings.remove(&pipeline.name).unwrap_or_default();
+            let mut errors =
+                Vec::from_iter(reading.problem.map(|error| error.context("its load is not known")));
+            self.operate(pipeline, &round, earlier.get(&pipeline.name), reading.load, &mut errors)
+                .await;
+            problems.extend(
+                errors.iter().map(|error| format!("pipeline `{}`: {error:#}", pipeline.name)),
+            );
         }
         Ok(problems)
     }
 
-    /// For the variant that in-place callers use, and the removed targets. A pipeline may have no
-    /// decision yet; any other failure shows when its pods are reported.
-    async fn decisions(&self, pipelines: &[PipelineSpec]) -> HashMap<String, Decision> {
+    /// Decisions are read for the variant that in-place callers use, and the removed targets. A
+    /// pipeline may have none yet; any other failure shows when its pods are reported.
+    async fn hear_from_the_service(&mut self) -> anyhow::Result<()> {
+        let filter = [("namespace", self.namespace.as_str())];
+        self.pipelines = self.trimtab.all("/v1/pipelines", &filter).await?;
+        self.pipelines.retain(PipelineSpec::needs_the_operator);
         let mut decisions = HashMap::new();
-        for PipelineSpec { name, .. } in pipelines {
+        for PipelineSpec { name, .. } in &self.pipelines {
             let path = format!("/v1/pipelines/{}/decision", path_segment(name));
             if let Ok(decision) = answer(self.trimtab.get(&path)).await {
                 decisions.insert(name.clone(), decision);
             }
         }
-        decisions
+        self.decisions = decisions;
+        Ok(())
     }
 
-    async fn list<K>(&self) -> kube::Result<Vec<K>>
-    where
-        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
-        K: Clone + std::fmt::Debug + serde::de::DeserializeOwned,
-    {
-        let api = Api::<K>::namespaced(self.client.clone(), &self.namespace);
-        Ok(api.list(&ListParams::default()).await?.items)
-    }
-
-    async fn read_cluster(
-        &self,
-        pipelines: &[PipelineSpec],
-        earlier: &HashMap<String, Decision>,
-    ) -> kube::Result<Cluster> {
-        let deployments = self.list::<Deployment>().await?.into_iter();
-        let deployments: HashMap<_, _> =
-            deployments.map(|found| (found.name_any(), found)).collect();
-        let (mut claims, mut any_rolls) = (HashMap::new(), false);
-        let targets = || pipelines.iter().flat_map(PipelineSpec::targets).map(|(_, target)| target);
-        targets().for_each(|target| *claims.entry(target.name().to_owned()).or_default() += 1);
-        let removed = earlier.values().flat_map(|decision| &decision.removed_targets);
-        for target in targets().chain(removed.map(|removed| &removed.target)) {
-            let found = deployments.get(target.name());
-            any_rolls |= target.is_adjustable() && found.is_some_and(deployment::is_rolling);
+    async fn operate(
+        &mut self,
+        pipeline: &PipelineSpec,
+        round: &Round<'_>,
+        earlier: Option<&Decision>,
+        load: Option<Load>,
+        errors: &mut Vec<anyhow::Error>,
+    ) {
+        let (mut stages, mut routes) = (Vec::new(), Vec::new());
+        for stage in &pipeline.stages {
+            let mut seen = StageObservation { name: stage.name.clone(), ..Default::default() };
+            match pods_of(stage, round, earlier) {
+                Err(error) => errors.push(error),
+                Ok(pods) => {
+                    let routed = self.read_route(stage, in_the_route(stage, round, earlier)).await;
+                    let routed = routed.map_err(|error| errors.push(error)).unwrap_or_default();
+                    seen.pools = Some(pools(stage, &pods, earlier, routed.as_ref()));
+                    let is_shared = stage.targets.iter().any(|target| round.claims(target) > 1);
+                    routes.extend(routed.filter(|_| !is_shared));
+                }
+            }
+            stages.push(seen);
         }
-        let sets = if any_rolls { self.list().await? } else { Vec::new() };
-        Ok(Cluster { deployments, sets, autoscalers: self.list().await?, claims })
+        let decision = match round.is_served {
+            true => {
+                self.report(pipeline, stages, load).await.map_err(|error| errors.push(error)).ok()
+            }
+            false => None,
+        };
+        // Traffic leaves a pool before its pods do.
+        for routed in &routes {
+            errors.extend(self.write_route(routed, decision.as_ref()).await.err());
+        }
+        let Some(decision) = decision.filter(|_| pipeline.scaled_by(Scaler::Operator).is_some())
+        else {
+            return;
+        };
+        for (stage, target) in pipeline.targets() {
+            let batch = decision.pool_of(stage, target).map(|pool| pool.batch);
+            let scaled = match decision.replicas_of(stage, target) {
+                Ok(count) => {
+                    self.scale(target, (count, batch), &round.cluster, round.claims(target) > 1)
+                        .await
+                }
+                Err(error) => Err(error.into()),
+            };
+            errors.extend(scaled.err());
+        }
+        for removed in &decision.removed_targets {
+            let target = &removed.target;
+            if round.claims(target) == 0 && matches!(round.cluster.pods(target), Ok(Some(_))) {
+                errors.extend(
+                    self.scale(target, (removed.replicas, None), &round.cluster, false).await.err(),
+                );
+            }
+        }
     }
 
     async fn report(
         &self,
         pipeline: &PipelineSpec,
-        cluster: &Cluster,
-        earlier: Option<Decision>,
+        mut stages: Vec<StageObservation>,
+        load: Option<Load>,
     ) -> anyhow::Result<Decision> {
-        let observe = |stage: &StageSpec| {
-            let mut pods = Vec::new();
-            let draining = draining_targets(stage, earlier.as_ref());
-            let draining = draining.filter(|target| cluster.has_unclaimed(target.name()));
-            for target in stage.targets.iter().chain(draining) {
-                let Some(found) = cluster.deployments.get(target.name()) else { continue };
-                let own = deployment::pods(target, found, &cluster.sets);
-                pods.extend(own.into_iter().map(|pods| (target, pods)));
-            }
-            let pools = Some(running_pools(stage, &pods, earlier.as_ref()));
-            StageObservation { name: stage.name.clone(), pools, ..StageObservation::default() }
+        let first = &pipeline.stages[0];
+        if first.queries.as_ref().is_none_or(|queries| queries.backlog.is_none()) {
+            stages[0].backlog = load.and_then(|load| load.backlog);
+        }
+        let observation = Observation {
+            source: OPERATOR.to_owned(),
+            rate_rps: load.map(|load| load.rate_rps / first.fanout),
+            window_s: load.map(|load| load.window_s),
+            // With no pod to serve them, none of these metrics counts a request.
+            rate_kind: RateKind::Completed,
+            stages,
+            ..Observation::default()
         };
-        let stages = pipeline.stages.iter().map(observe).collect();
-        let observation =
-            Observation { source: "operator".to_owned(), stages, ..Observation::default() };
         let path = format!("/v1/pipelines/{}/observations", path_segment(&pipeline.name));
-        answer(self.trimtab.post(&path).json(&observation)).await
+        answer(self.trimtab.post(&path).timeout(ANSWER_WITHIN).json(&observation)).await
     }
+}
 
-    async fn apply(
-        &mut self,
-        target: &Target,
-        replicas: u32,
-        batch: Option<u32>,
-        cluster: &Cluster,
-    ) -> anyhow::Result<()> {
-        let (kind, name) = (target.kind(), target.name());
-        let found = match kind {
-            TargetKind::Deployment => cluster.deployments.get(name),
-        };
-        let found = found.with_context(|| format!("there is no {kind} `{name}`"))?;
-        let shared =
-            (cluster.claims.get(name) > Some(&1)).then(|| "two pipelines name it".to_owned());
-        if let Some(why) = deployment::other_owner(found, &cluster.autoscalers).or(shared) {
-            let message = format!("Trimtab leaves this {kind} alone: {why}.");
-            return self.events.tell(found, Note::left_alone(message)).await;
-        }
-        let change = deployment::change(target, found, replicas, batch);
-        if let Some(patch) = change.patch.filter(|_| !self.dry_run) {
-            let api = Api::<Deployment>::namespaced(self.client.clone(), &self.namespace);
-            let options =
-                PatchParams { field_manager: Some("trimtab".into()), ..Default::default() };
-            match api.patch(name, &options, &Patch::Strategic(patch)).await {
-                // It changed since it was read. The next round looks again.
-                Err(kube::Error::Api(status)) if status.code == 409 => return Ok(()),
-                outcome => outcome.with_context(|| format!("cannot change `{name}`"))?,
-            };
-        }
-        for note in change.notes {
-            self.events.tell(found, note).await?;
-        }
-        Ok(())
+fn pods_of<'a>(
+    stage: &'a StageSpec,
+    round: &Round,
+    earlier: Option<&'a Decision>,
+) -> anyhow::Result<Vec<(&'a Target, Pods)>> {
+    let draining = draining_targets(stage, earlier).filter(|target| round.claims(target) == 0);
+    let mut pods = Vec::new();
+    for target in stage.targets.iter().chain(draining) {
+        pods.extend(round.cluster.pods(target)?.into_iter().flatten().map(|own| (target, own)));
     }
+    Ok(pods)
+}
+
+/// The targets that the route may have, with the pods that are ready and are to stay.
+fn in_the_route<'a>(
+    stage: &'a StageSpec,
+    round: &Round,
+    earlier: Option<&'a Decision>,
+) -> Vec<(&'a Target, u32)> {
+    let ready = |target: &Target| -> u32 {
+        round.cluster.pods(target).into_iter().flatten().flatten().map(|pods| pods.ready).sum()
+    };
+    let mut targets = Vec::from_iter(stage.targets.iter().map(|target| (target, ready(target))));
+    for removed in earlier.iter().flat_map(|decision| &decision.removed_targets) {
+        let target = &removed.target;
+        let has_its_own = targets.iter().all(|(other, _)| other.service != target.service);
+        if removed.stage == stage.name && has_its_own && round.claims(target) == 0 {
+            targets.push((target, ready(target).min(removed.replicas)));
+        }
+    }
+    targets
+}
+
+/// A stage's report, with what its route does now.
+fn pools(
+    stage: &StageSpec,
+    pods: &[(&Target, Pods)],
+    earlier: Option<&Decision>,
+    routed: Option<&Routed>,
+) -> Vec<crate::controller::RunningPool> {
+    let mut pools = running_pools(stage, pods, earlier);
+    let Some(routed) = routed else { return pools };
+    for pool in &mut pools {
+        let key = stage.target_key(&pool.model, &pool.hardware);
+        let Some((target, _)) = pods.iter().find(|(target, _)| target.runs(key)) else { continue };
+        // During a rollout, the pods of two batch sizes share one Service.
+        let own = pods.iter().filter(|(other, _)| other.is_same_object(target));
+        let part =
+            f64::from(pool.ready) / f64::from(own.map(|(_, pods)| pods.ready).sum::<u32>().max(1));
+        pool.weight = Some(part * routed.weight_of(target));
+        if let Some(model) = routed.model().filter(|model| target.serves(model)) {
+            model.clone_into(&mut pool.model);
+        }
+    }
+    pools
 }

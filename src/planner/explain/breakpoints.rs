@@ -53,7 +53,7 @@ pub fn breakpoints(problem: &Problem, to_rps: f64, budget: &mut Budget) -> Break
             };
             end = if still_best(end) { end } else { bisect(rate_rps, end, 1e-3, still_best) };
         }
-        let plan = Plan { optimal: true, ..Plan::of(&problem.at_rate(end), &solution.allocations) };
+        let plan = Plan::listed(&problem.at_rate(end), &solution.allocations, true);
         let continued = steps.pop_if(|_| same_replicas(&previous, &solution.allocations));
         steps.push(Step {
             from_rps: continued.map_or(reached, |step| step.from_rps),

@@ -52,8 +52,7 @@ pub fn frontier(problem: &Problem, budget: &mut Budget) -> Frontier {
     }
     solutions.push(top);
     let optimal = !budget.exhausted;
-    let plans = solutions
-        .iter()
-        .map(|solution| Plan { optimal, ..Plan::of(problem, &solution.allocations) });
+    let plans =
+        solutions.iter().map(|solution| Plan::listed(problem, &solution.allocations, optimal));
     Frontier { plans: plans.collect(), complete: complete && optimal }
 }

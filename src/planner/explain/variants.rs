@@ -11,6 +11,9 @@ use crate::planner::report::Plan;
 pub fn why_variants_lost(problem: &Problem, plan: &Plan, budget: &mut Budget) -> Vec<Reason> {
     let mut reasons = Vec::new();
     for (index, (stage, chosen)) in problem.stages().iter().zip(plan.pools()).enumerate() {
+        if problem.pipeline().stages[index].spec.mix {
+            continue;
+        }
         let better = stage.menu.iter().filter(|config| config.offer.accuracy > chosen.accuracy);
         let by_score = |a: &&Config, b: &&Config| a.offer.score.total_cmp(&b.offer.score);
         let Some(rival) = better.min_by(by_score).map(Config::model) else { continue };

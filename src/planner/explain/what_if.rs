@@ -9,12 +9,14 @@ use crate::base::error::{Error, Result};
 use crate::base::numbers::tidy;
 use crate::base::reason::Reason;
 use crate::engine::Role;
-use crate::pipeline::{Allocation, Config, Menu, Metric, Stage};
+use crate::pipeline::{AllocatedPool, Allocation, Config, Menu, Metric, Stage};
 use crate::planner::evidence::is_covered;
-use crate::planner::problem::{Problem, StageTerms};
+use crate::planner::problem::Problem;
 use crate::planner::report::{Plan, highest_rate, holds};
 use crate::planner::stage_report::StagePlan;
 use crate::simulator::{Simulated, simulate};
+
+const MOST_GIVEN_POOLS: u32 = 32;
 
 /// Fixes part of what one stage runs. Pinning `model`, `hardware` and `batch` gives a scale-only
 /// plan; pinning `hardware` and `replicas` gives a switch-only one.
@@ -33,6 +35,20 @@ pub struct Pin {
     /// A floor: more replicas run if the load needs them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_replicas: Option<u32>,
+    /// Only in an evaluation: the pools of a stage that has `mix`, in place of the fields above.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<GivenPool>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GivenPool {
+    pub model: String,
+    pub hardware: String,
+    pub batch: u32,
+    pub replicas: u32,
+    /// Against the other pools' weights. Above 0.
+    pub weight: f64,
 }
 
 /// The problem with its choice narrowed by `pins`.
@@ -63,6 +79,10 @@ impl Pin {
         self.name == stage.name() && (self.role.is_none() || self.role == stage.role)
     }
 
+    pub fn is_only_a_floor(&self) -> bool {
+        self.replicas.or(self.batch).is_none() && self.model.is_none() && self.hardware.is_none()
+    }
+
     /// Whether the configuration has the model and the hardware that are pinned, if any are.
     pub fn allows(&self, config: &Config) -> bool {
         self.model.as_ref().is_none_or(|model| model == config.model())
@@ -70,6 +90,9 @@ impl Pin {
     }
 
     fn apply(&self, problem: &mut Problem, stage: usize) -> Result<()> {
+        if !self.pools.is_empty() {
+            return Err(Error::field("pools", "can be given only in an evaluation"));
+        }
         if let Some(replicas) = self.replicas {
             check_count("replicas", replicas, 1..=MAX_REPLICAS)?;
             problem.fix_replicas(stage, replicas);
@@ -85,13 +108,25 @@ impl Pin {
             }
             problem.raise_min_replicas(stage, floor);
         }
-        let Some(menu) = self.narrow(&problem.stages()[stage].menu) else {
-            let message = "no priced variant of the stage is profiled for this model, hardware \
-                           and batch size";
-            return Err(Error::invalid(message));
-        };
+        let menu = self.narrow(&problem.stages()[stage].menu).ok_or_else(not_profiled)?;
         problem.set_menu(stage, menu);
         Ok(())
+    }
+
+    fn mix(&self, stage: &Stage, menu: &Menu) -> Result<Allocation> {
+        if !stage.spec.mix {
+            return Err(Error::field("pools", "needs a stage that has `mix`"));
+        }
+        check_count("pools", self.pools.len() as u32, 1..=MOST_GIVEN_POOLS)?;
+        let pool = |given: &GivenPool| {
+            check_count("replicas", given.replicas, 1..=MAX_REPLICAS)?;
+            let (model, hardware) = (Some(given.model.clone()), Some(given.hardware.clone()));
+            let pin = Self { model, hardware, batch: Some(given.batch), ..self.clone() };
+            let config = pin.narrow(menu).ok_or_else(not_profiled)?[0].clone();
+            Ok(AllocatedPool { config, replicas: given.replicas, share: given.weight })
+        };
+        let pools = self.pools.iter().map(pool).collect::<Result<_>>()?;
+        Allocation::split(pools).ok_or_else(|| Error::field("weight", "must be above 0"))
     }
 
     /// A pinned batch size need not be on the menu, as long as the profile covers it.
@@ -105,12 +140,23 @@ impl Pin {
     }
 }
 
+fn not_profiled() -> Error {
+    Error::invalid(
+        "no priced variant of the stage is profiled for this model, hardware and batch size",
+    )
+}
+
 /// The configuration that `stages` gives in full.
 pub fn given(problem: &Problem, stages: &[Pin]) -> Result<Vec<Allocation>> {
-    let narrowed = pinned(problem, stages)?;
-    let allocation = |(stage, terms): (&Stage, &StageTerms)| {
+    let without_pools = |pin: &Pin| Pin { pools: Vec::new(), ..pin.clone() };
+    let narrowed = pinned(problem, &Vec::from_iter(stages.iter().map(without_pools)))?;
+    let allocation = |(index, stage): (usize, &Stage)| {
         let pin = stages.iter().find(|pin| pin.is_for(stage));
-        match (pin.and_then(|pin| pin.replicas), &terms.menu[..]) {
+        if let Some(pin) = pin.filter(|pin| !pin.pools.is_empty()) {
+            let mix = pin.mix(stage, &problem.stages()[index].menu);
+            return mix.map_err(|error| error.within(format!("stage `{}`", pin.name)));
+        }
+        match (pin.and_then(|pin| pin.replicas), &narrowed.stages()[index].menu[..]) {
             (Some(replicas), [config]) => Ok(Allocation::single(config.clone(), replicas)),
             _ => Err(Error::field(
                 "stages",
@@ -118,7 +164,7 @@ pub fn given(problem: &Problem, stages: &[Pin]) -> Result<Vec<Allocation>> {
             )),
         }
     };
-    problem.pipeline().stages.iter().zip(narrowed.stages()).map(allocation).collect()
+    problem.pipeline().stages.iter().enumerate().map(allocation).collect()
 }
 
 /// What a given configuration does at a rate.
@@ -174,10 +220,11 @@ impl Evaluation {
         (plan.tokens.ttft_ms, plan.tokens.tpot_ms) = (simulated.ttft_ms, simulated.tpot_ms);
         let mut times = simulated.stages.iter();
         for stage in &mut plan.stages {
-            for (pool, times) in stage.pools.iter_mut().zip(&mut times.clone()) {
+            let roles = if stage.is_disaggregated() { stage.pools.len() } else { 0 };
+            for (pool, times) in stage.pools[..roles].iter_mut().zip(&mut times.clone()) {
                 pool.take_times(times.alone);
             }
-            let last = times.nth(stage.pools.len().saturating_sub(1));
+            let last = times.nth(roles.saturating_sub(1));
             last.into_iter().for_each(|times| stage.take_times(times.with_prefill));
         }
         let keeps_up = plan.unserved_rps == 0.0 && is_covered(problem, allocations);

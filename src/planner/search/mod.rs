@@ -11,6 +11,8 @@ mod program;
 mod relaxation;
 mod simplex;
 
+pub use simplex::{Column, Simplex};
+
 use super::attributes::{Attribute, Attributes};
 use super::budget::Budget;
 use super::candidates::{Candidate, Candidates, Hints};

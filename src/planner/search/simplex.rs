@@ -77,8 +77,13 @@ impl Simplex {
 
     /// The columns in the solution, with their shares.
     pub fn mix(&self) -> impl Iterator<Item = (&Column, f64)> {
+        self.shares().map(|(index, share)| (&self.columns[index], share))
+    }
+
+    /// The same, by the order in which the columns were given.
+    pub fn shares(&self) -> impl Iterator<Item = (usize, f64)> {
         self.basis.iter().zip(&self.values).filter_map(|(variable, &value)| match variable {
-            Variable::Column(index) => Some((&self.columns[*index], value)),
+            Variable::Column(index) => Some((*index, value)),
             _ => None,
         })
     }

@@ -28,12 +28,14 @@ struct World {
     catalog: Catalog,
     /// 1, or thousands for requests that are slow and rare.
     slowness: f64,
+    /// Whether stages may have `mix`.
+    mixes: bool,
     /// The last that was drawn.
     spec: Value,
 }
 
 impl World {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, mixes: bool) -> Self {
         let mut random = seeded(seed);
         let shape = Shape {
             tasks: random.random_range(1..=3),
@@ -44,7 +46,7 @@ impl World {
         };
         let slowness = pick(&mut random, &[1.0, 1.0, 1.0, 30.0, 2000.0]);
         let catalog = shape.draw_with(&mut random, |ms| slowness * ms);
-        Self { random, shape, catalog, slowness, spec: Value::Null }
+        Self { random, shape, catalog, slowness, mixes, spec: Value::Null }
     }
 
     fn pipeline(&mut self) -> Arc<Pipeline> {
@@ -56,6 +58,9 @@ impl World {
             stage["startup_s"] = json!(pick(random, &[0, 30, 180]));
             stage["min_replicas"] = json!(pick(random, &[0, 1, 1, 2]));
             stage["max_replicas"] = json!(pick(random, &[6, 100, 100]));
+            if self.mixes && random.random_bool(0.6) {
+                (stage["switching"], stage["mix"]) = (json!("restart"), json!(true));
+            }
             if random.random_bool(0.3) {
                 stage["hardware"] = json!([pick(random, &HARDWARE)]);
             }
@@ -144,8 +149,8 @@ fn on_fixed_batches(pipeline: &Arc<Pipeline>, decision: &Decision) -> Problem {
 }
 
 /// Whether it was still for half an hour, at a cost near that of the best plan for the load with its headroom.
-fn run(seed: u64) -> Result<(), String> {
-    let mut world = World::new(seed);
+fn run(seed: u64, mixes: bool) -> Result<(), String> {
+    let mut world = World::new(seed, mixes);
     let mut rig = Rig::of(world.pipeline());
     world.trouble(&mut rig);
     (rig.cluster.broken, rig.cluster.quota, rig.step_s) = (None, None, 30.0);
@@ -158,7 +163,7 @@ fn run(seed: u64) -> Result<(), String> {
     };
     // What was avoided comes back after an hour, and the trouble leaves the recent history.
     while rig.now < began_at + 9000.0 || rig.now < seconds(rig.decision().changed_at) + 1800.0 {
-        let before = rig.decision().sequence;
+        let before = rig.state.sequence();
         if rig.live_with(steady.clone()).decision().sequence != before {
             changes.push(json!(rig.decision()));
         }
@@ -175,9 +180,11 @@ fn run(seed: u64) -> Result<(), String> {
     let one_replica = plan
         .stages
         .iter()
-        .map(|stage| stage.cost_per_hour / f64::from(stage.replicas))
+        .map(|stage| stage.cost_per_hour / f64::from(stage.all_replicas()))
         .fold(0.0, f64::max);
-    let is_dear = decision.cost_per_hour > 1.25 * with_headroom.cost_per_hour + one_replica;
+    // With no history, a standby may cost half as much as its main pool.
+    let most = if decision.has_reason(Code::Standby) { 1.75 } else { 1.25 };
+    let is_dear = decision.cost_per_hour > most * with_headroom.cost_per_hour + one_replica;
     let is_short = decision.health.short_rps > Some(0.03 * rate_rps);
     if has_room && (is_dear || is_short) {
         let planned = plan
@@ -195,11 +202,20 @@ fn run(seed: u64) -> Result<(), String> {
 
 #[test]
 fn the_check_never_fails_and_every_run_comes_to_rest_near_the_plan() {
+    run_all(false);
+}
+
+#[test]
+fn so_it_is_with_stages_that_mix() {
+    run_all(true);
+}
+
+fn run_all(mixes: bool) {
     let setting = |name, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
     let (first, runs) = (setting("CLOSED_LOOP_FROM", 0), setting("CLOSED_LOOP_RUNS", USUAL_RUNS));
     let failures = on_all_cores(&Vec::from_iter(first..first + runs), |&seed| {
-        let outcome =
-            catch_unwind(AssertUnwindSafe(|| run(seed))).unwrap_or(Err("it panicked".to_owned()));
+        let outcome = catch_unwind(AssertUnwindSafe(|| run(seed, mixes)))
+            .unwrap_or(Err("it panicked".to_owned()));
         outcome.err().map(|failure| format!("seed {seed}: {failure}"))
     });
     let failures = Vec::from_iter(failures.into_iter().flatten());

@@ -8,6 +8,8 @@ const STOPPING_S: f64 = 8.0;
 struct Deployment {
     stage: String,
     pool: PoolDecision,
+    /// In the route of a mix.
+    weight: Option<f64>,
     /// When each pod is ready, which for a stuck one is never.
     pods: Vec<f64>,
     /// When each of those that are stopping is gone.
@@ -23,6 +25,8 @@ pub struct Cluster {
     pub quota: Option<(String, usize)>,
     /// So many of each Deployment's pods never get ready, whichever are replaced.
     pub always_unready: u32,
+    /// Whether the weights stay as they are, whatever is decided.
+    pub is_route_stuck: bool,
 }
 
 impl Cluster {
@@ -44,13 +48,18 @@ impl Cluster {
                     None => self.deployments.push(Deployment {
                         stage: name.clone(),
                         pool: pool.clone(),
+                        weight: None,
                         pods: Vec::new(),
                         stopping: Vec::new(),
                     }),
                 }
             }
         }
-        for Deployment { stage, pool, pods, stopping } in &mut self.deployments {
+        for Deployment { stage, pool, weight, pods, stopping } in &mut self.deployments {
+            let mixes = pipeline.stage_index(stage).is_ok_and(|at| pipeline.stages[at].spec.mix);
+            if !self.is_route_stuck {
+                *weight = mixes.then_some(if pool.replicas > 0 { pool.weight } else { 0.0 });
+            }
             let startup_s =
                 pipeline.stage_index(stage).map_or(0.0, |at| pipeline.stages[at].spec.startup_s);
             let is_broken = self
@@ -81,8 +90,13 @@ impl Cluster {
         }
     }
 
+    pub fn lose_pods_on(&mut self, hardware: &str) {
+        let lost = self.deployments.iter_mut().filter(|it| it.pool.hardware == hardware);
+        lost.for_each(|deployment| deployment.pods.fill(f64::INFINITY));
+    }
+
     pub fn report(&self, pipeline: &Pipeline, now: f64) -> Vec<StageObservation> {
-        let running = |Deployment { pool, pods, stopping, .. }: &Deployment| {
+        let running = |Deployment { pool, weight, pods, stopping, .. }: &Deployment| {
             let ready = (pods.iter().filter(|&&at| at <= now).count() as u32)
                 .saturating_sub(self.always_unready);
             let present = pods.len() + stopping.iter().filter(|&&gone| gone > now).count();
@@ -94,6 +108,7 @@ impl Cluster {
                 ready,
                 pending: present as u32 - ready,
                 rate_rps: None,
+                weight: *weight,
             }
         };
         let of_stage = |name: &str| {

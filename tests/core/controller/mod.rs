@@ -6,6 +6,7 @@ mod edits;
 mod forecasts;
 mod health;
 mod language_models;
+mod mixes;
 mod overrides;
 mod reasons;
 mod reports;

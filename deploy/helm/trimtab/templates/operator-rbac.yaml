@@ -9,7 +9,9 @@ metadata:
   name: {{ include "trimtab.name" . }}-operator
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "trimtab.labels" . | nindent 4 }}
-{{- range .Values.operator.namespaces }}
+{{- $operator := .Values.operator }}
+{{- $writes := not $operator.dryRun }}
+{{- range concat $operator.namespaces $operator.gatewayNamespaces | uniq }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -18,11 +20,34 @@ metadata:
   namespace: {{ quote . }}
   labels: {{- include "trimtab.labels" $ | nindent 4 }}
 rules:
-  - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [list]}
+  {{- if or $operator.readsPods (has . $operator.gatewayNamespaces) }}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  {{- end }}
+  {{- if has . $operator.namespaces }}
+  - {apiGroups: [apps], resources: [deployments], verbs: [list]}
+  {{- if $operator.setsReplicas }}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
-  {{- if not $.Values.operator.dryRun }}
+  {{- if $writes }}
   - {apiGroups: [apps], resources: [deployments], verbs: [patch]}
+  {{- end }}
+  {{- end }}
+  {{- range $operator.otherKinds }}
+  {{- $kind := splitn "." 2 . }}
+  - {apiGroups: [{{ quote ($kind._1 | default "") }}], resources: [{{ $kind._0 }}, {{ $kind._0 }}/scale], verbs: [get]}
+  {{- if and $writes $operator.setsReplicas }}
+  - {apiGroups: [{{ quote ($kind._1 | default "") }}], resources: [{{ $kind._0 }}/scale], verbs: [patch]}
+  {{- end }}
+  {{- end }}
+  {{- with $operator.routes }}
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes]
+    resourceNames: {{ toJson . }}
+    verbs: [get{{ if $writes }}, patch{{ end }}]
+  {{- end }}
+  {{- if $writes }}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

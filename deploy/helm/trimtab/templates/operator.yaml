@@ -30,6 +30,9 @@ spec:
             {{- range $operator.namespaces }}
             - --namespace={{ . }}
             {{- end }}
+            {{- range $operator.gatewayNamespaces }}
+            - --gateway-namespace={{ . }}
+            {{- end }}
             {{- if $operator.dryRun }}
             - --dry-run
             {{- end }}

@@ -1,0 +1,111 @@
+//! Moves a mix's pools to their goals. A pool shrinks once the others are ready, and once the route
+//! no longer needs it.
+
+use super::goals;
+use crate::base::reason::{MixReason, Reason};
+use crate::controller::Turn;
+use crate::controller::commit::{replaced_at_a_time, room};
+use crate::controller::fleet::{Fleet, Pool};
+use crate::planner::Slot;
+
+/// `slot` is at the present load. Returns, for each pool, the replicas that may get traffic.
+pub fn move_to(turn: &mut Turn, slot: &Slot, goals: &[u32], fleets: &mut [Fleet]) -> Vec<u32> {
+    let (problem, index, now) = (&slot.problem, slot.index, turn.now);
+    let (pipeline, most) = (problem.pipeline(), problem.stages()[index].max_replicas);
+    let (stage, fleet) = (&pipeline.stages[index], &mut fleets[index]);
+    let is_there = |(pool, &goal): (&Pool, &u32)| {
+        pool.serving_replicas() >= goal || pool.is_lacking(stage, now)
+    };
+    let is_seen = fleet.has_report() || !pipeline.actuation.reports_readiness;
+    let is_settled = fleet.pools.iter().zip(goals).all(is_there);
+
+    let (mut wanted, mut offered) = (Vec::new(), Vec::new());
+    for (pool, &goal) in fleet.pools.iter_mut().zip(goals) {
+        let may_go = is_settled && (is_seen || goal > 0 || goals.iter().all(|&goal| goal == 0));
+        // Replicas that do not serve yet are no loss.
+        let staying = if may_go { goal } else { goal.max(pool.serving_replicas()) };
+        let for_the_route = match goals.iter().all(|&goal| goal == 0) {
+            true => 0,
+            false => for_the_route(turn, slot, pool, staying),
+        };
+        wanted.push(staying.max(for_the_route).min(most));
+        offered.push(staying);
+        pool.resize(pool.replicas.min(wanted[wanted.len() - 1]), now);
+    }
+    let has_a_surplus = fleet.pools.iter().zip(goals).any(|(pool, &goal)| pool.replicas > goal);
+    fleet.mix.iter_mut().for_each(|mix| mix.has_a_surplus = has_a_surplus);
+    // What is planned comes before the rest.
+    for position in 0..wanted.len() {
+        let planned = fleets[index].pools[position].planned;
+        grow(slot, fleets, position, wanted[position].min(planned), now);
+    }
+    for (position, &wanted) in wanted.iter().enumerate() {
+        grow(slot, fleets, position, wanted, now);
+    }
+    make_room(turn, slot, goals, fleets);
+    offered
+}
+
+/// Within what is free now, and what the other stages have yet to take.
+fn grow(slot: &Slot, fleets: &mut [Fleet], position: usize, wanted: u32, now: f64) {
+    let (problem, index) = (&slot.problem, slot.index);
+    let (fleet, pipeline) = (&fleets[index], problem.pipeline());
+    if wanted <= fleet.pools[position].replicas {
+        return;
+    }
+    let sizes = Vec::from_iter(fleet.pools.iter().map(|pool| pool.replicas));
+    let least = pipeline.stages[index].spec.min_replicas.max(1);
+    let unclaimed =
+        goals::room(slot, fleet, &sizes, position).max(least.saturating_sub(sizes.iter().sum()));
+    let free =
+        fleet.pools[position].occupied().saturating_add(room(problem, fleets, index, position));
+    let due = now + pipeline.actuation.delay_s + pipeline.stages[index].spec.startup_s;
+    let most = free.min(sizes[position].saturating_add(unclaimed));
+    fleets[index].pools[position].resize(wanted.min(most), due);
+}
+
+/// The replicas for the share that the route was last seen to send, whatever was advised. The pool
+/// grows for that only if the advice is not followed.
+fn for_the_route(turn: &mut Turn, slot: &Slot, pool: &Pool, staying: u32) -> u32 {
+    let stage = &slot.problem.pipeline().stages[slot.index];
+    let Some(share) = pool.routed.filter(|&share| share > 0.0) else { return 0 };
+    let is_unfollowed = pool.is_unfollowed(turn.now);
+    if is_unfollowed {
+        let (stage, pool) = (stage.name().to_owned(), pool.names());
+        turn.standing.push(Reason::Mix(MixReason::Unfollowed { stage, pool, share }));
+    }
+    let most = if is_unfollowed { stage.spec.max_replicas } else { pool.replicas };
+    let Some(config) = pool.config(stage, &pool.model) else { return pool.replicas };
+    let fewest = config.server.fewest_replicas(&slot.problem.workload(slot.index).share(share));
+    let mut sizes = staying.max(fewest).max(1)..most.min(fewest.saturating_mul(4).max(staying) + 1);
+    let enough = sizes.find(|&replicas| slot.carried(&config, replicas) >= share);
+    enough.unwrap_or(fewest.saturating_mul(2).max(1)).min(most)
+}
+
+/// With no room for an overlap, a surplus is given up a quarter of the stage at a time.
+fn make_room(turn: &mut Turn, slot: &Slot, goals: &[u32], fleets: &mut [Fleet]) {
+    let stage = &slot.problem.pipeline().stages[slot.index];
+    let is_leaving = fleets.iter().any(Fleet::is_leaving);
+    let fleet = &mut fleets[slot.index];
+    let is_starting = |pool: &Pool| pool.ready < pool.replicas && !pool.is_lacking(stage, turn.now);
+    let is_blocked = fleet.pools.iter().zip(goals).any(|(pool, &goal)| pool.replicas < goal);
+    let sizes = Vec::from_iter(fleet.pools.iter().map(|pool| pool.replicas));
+    let is_in_the_way =
+        !(goals::used(slot, fleet, &sizes) + slot.used.clone()).fits_in(slot.problem.limits());
+    if !(is_blocked || is_in_the_way) || is_leaving || fleet.pools.iter().any(is_starting) {
+        return;
+    }
+    let total: u32 = fleet.pools.iter().map(|pool| pool.replicas).sum();
+    let surplus = |(pool, goal): &(&mut Pool, &u32)| pool.replicas.saturating_sub(**goal);
+    let Some((pool, &goal)) = fleet.pools.iter_mut().zip(goals).max_by_key(surplus) else { return };
+    // A change by choice causes no outage.
+    let is_forced = super::plan::config_of(slot, pool).is_none()
+        || fleet.mix.as_ref().is_some_and(|mix| mix.is_forced);
+    if pool.replicas <= goal || (total == 1 && !is_forced) {
+        return;
+    }
+    fleet.is_forced = total == 1;
+    pool.resize(pool.replicas.saturating_sub(replaced_at_a_time(total)).max(goal), turn.now);
+    let (stage, (model, hardware)) = (stage.name().to_owned(), pool.names());
+    turn.changes.push(Reason::ReplacedGradually { stage, model, hardware });
+}

@@ -1,0 +1,255 @@
+//! The pools that the forecast needs. They grow at once, shrink with room to spare, and trade
+//! replicas with each other only once that has been clearly better for a while.
+
+use std::sync::Arc;
+
+use super::Mix;
+use crate::base::limits::Limit;
+use crate::base::reason::LiveReason;
+use crate::base::resources::Resources;
+use crate::controller::Turn;
+use crate::controller::commit::rival_wait_s;
+use crate::controller::fleet::{Fleet, Pool};
+use crate::controller::observe::Belief;
+use crate::controller::size::{LOOK_S, RESTART_MARGIN, best_to_start_with, if_on_menu};
+use crate::pipeline::{AllocatedPool, Allocation, Config, Goal, Menu};
+use crate::planner::{Budget, Mixer, Sizes, Slot, fill};
+
+/// A trade must save this share of the cost, or move this share of the traffic from the lightest
+/// variant to the most accurate.
+const LEAST_GAIN: f64 = 0.02;
+/// Another batch size restarts a whole pool, so it must gain this much.
+const LEAST_BATCH_GAIN: f64 = 0.15;
+
+pub fn plan(
+    turn: &mut Turn,
+    slot: &Slot,
+    step: u32,
+    belief: &Belief,
+    mix: &mut Mix,
+    fleet: &mut Fleet,
+) {
+    let (looked_at, looked_step) = mix.looked;
+    if turn.now - looked_at >= LOOK_S || step > looked_step || !is_allowed(slot, fleet) {
+        if fleet.pools.iter().all(|pool| pool.planned == 0) {
+            fleet.pools.iter_mut().for_each(|pool| pool.planned = pool.replicas);
+        }
+        let pools = look(turn, slot, belief, mix, fleet);
+        take(turn, slot, &pools, fleet);
+        mix.looked = (turn.now, step);
+    }
+    for limit in limits_in_the_way(slot, mix, fleet) {
+        turn.note(LiveReason::LimitInTheWay { limit, is_met: mix.fits });
+    }
+}
+
+/// An edit or an override may have ruled out what was planned.
+fn is_allowed(slot: &Slot, fleet: &Fleet) -> bool {
+    let terms = &slot.problem.stages()[slot.index];
+    let mut planned = fleet.pools.iter().filter(|pool| pool.planned > 0);
+    let total = planned.clone().map(|pool| pool.planned).sum();
+    (terms.min_replicas.max(1)..=terms.max_replicas).contains(&total)
+        && planned.all(|pool| config_of(slot, pool).is_some())
+}
+
+/// None if the pool is no longer on the menu.
+pub fn config_of(slot: &Slot, pool: &Pool) -> Option<Config> {
+    if_on_menu(&slot.problem, slot.index, pool, &pool.model)
+}
+
+/// The pool that runs the variant on the hardware, at whatever batch size.
+pub fn pool_for<'a>(fleet: &'a Fleet, config: &Config) -> Option<&'a Pool> {
+    let runs_it = |pool: &&Pool| pool.model == config.model() && pool.hardware == config.hardware();
+    let own = fleet.pools.iter().filter(runs_it).filter(|pool| pool.planned + pool.replicas > 0);
+    own.max_by_key(|pool| (pool.planned, pool.replicas))
+}
+
+/// The slot in which each pool that runs keeps its batch size.
+pub fn on_running_batches(slot: &Slot, fleet: &Fleet) -> Slot {
+    let (menu, mut narrowed) = (&slot.problem.stages()[slot.index].menu, slot.clone());
+    let as_it_runs = |configs: &[Config]| {
+        let running = pool_for(fleet, &configs[0]).and_then(|pool| config_of(slot, pool));
+        running.map_or_else(|| configs.to_vec(), |config| vec![config])
+    };
+    let by_offer = menu.chunk_by(|a, b| Arc::ptr_eq(&a.offer, &b.offer));
+    if let Some(menu) = Menu::new(by_offer.flat_map(as_it_runs)) {
+        narrowed.problem.set_menu(slot.index, menu);
+    }
+    narrowed
+}
+
+/// One search for what the pools should be.
+struct Look<'a> {
+    slot: &'a Slot,
+    fleet: &'a Fleet,
+    /// On the batch sizes that run, and on all if there are others.
+    running: Mixer<'a>,
+    open: Option<Mixer<'a>>,
+}
+
+impl Look<'_> {
+    fn planned(&self, config: &Config) -> u32 {
+        pool_for(self.fleet, config).map_or(0, |pool| pool.planned)
+    }
+
+    /// The best for `load` times the forecast that takes no replica from any pool.
+    fn grown(&self, load: f64) -> Option<Vec<AllocatedPool>> {
+        let sizes = |config: &Config| Sizes { least: self.planned(config), ..Sizes::ANY };
+        self.running.best(load, &sizes, &mut Budget::live())
+    }
+
+    /// The best that adds no replica to `pools`.
+    fn within(&self, pools: &[AllocatedPool], load: f64) -> Option<Vec<AllocatedPool>> {
+        let sizes = |config: &Config| {
+            let own = pools.iter().find(|pool| Arc::ptr_eq(&pool.config.offer, &config.offer));
+            Sizes { most: own.map_or(0, |pool| pool.replicas), ..Sizes::ANY }
+        };
+        self.running.best(load, &sizes, &mut Budget::live())
+    }
+
+    fn best(&self, load: f64) -> Option<Vec<AllocatedPool>> {
+        let best = |mixer: &Mixer| mixer.best(load, &|_| Sizes::ANY, &mut Budget::live());
+        let own = best(&self.running);
+        let is_worth_it = |other: &Vec<AllocatedPool>| {
+            own.as_ref().is_none_or(|own| gains(self.slot, own, other, LEAST_BATCH_GAIN))
+        };
+        self.open.as_ref().and_then(best).filter(is_worth_it).or(own)
+    }
+
+    /// Other pools that are clearly better than `kept`, and still are at the `busier` load.
+    fn rival(&self, kept: &[AllocatedPool], load: f64, busier: f64) -> Option<Vec<AllocatedPool>> {
+        let rival = self.best(load).filter(|rival| gains(self.slot, kept, rival, LEAST_GAIN))?;
+        let is_still_better = self.grown(busier).is_none_or(|kept| {
+            let slot = Slot {
+                problem: self.slot.problem.at_rate(busier * self.slot.problem.rate_rps()),
+                ..self.slot.clone()
+            };
+            self.best(busier).is_some_and(|best| gains(&slot, &kept, &best, LEAST_GAIN))
+        });
+        is_still_better.then_some(rival)
+    }
+
+    /// What carries most. The planned pools stay unless others carry clearly more.
+    fn best_effort(&self) -> Option<Vec<AllocatedPool>> {
+        let effort =
+            |sizes: &dyn Fn(&Config) -> Sizes| self.running.best_effort(sizes, &mut Budget::live());
+        let carried = |pools: &[AllocatedPool]| -> f64 {
+            pools.iter().map(|pool| self.slot.carried(&pool.config, pool.replicas)).sum()
+        };
+        let best = effort(&|_| Sizes::ANY)?;
+        let grown = effort(&|config| Sizes { least: self.planned(config), ..Sizes::ANY });
+        let is_near = |grown: &Vec<_>| (1.0 + RESTART_MARGIN) * carried(grown) >= carried(&best);
+        Some(grown.filter(is_near).unwrap_or(best))
+    }
+}
+
+fn look(
+    turn: &Turn,
+    slot: &Slot,
+    belief: &Belief,
+    mix: &mut Mix,
+    fleet: &Fleet,
+) -> Vec<AllocatedPool> {
+    let narrowed = &on_running_batches(slot, fleet);
+    let choices = |slot: &Slot| slot.problem.stages()[slot.index].menu.len();
+    let open = (choices(narrowed) < choices(slot)).then(|| Mixer::new(slot));
+    let look = Look { slot, fleet, running: Mixer::new(narrowed), open };
+    let noise = belief.load.map_or(0.0, |load| load.noise);
+    let Some(grown) = look.grown(1.0) else {
+        let best = look.best(1.0);
+        (mix.fits, mix.rival_since, mix.is_forced) = (best.is_some(), None, true);
+        return best.or_else(|| look.best_effort()).unwrap_or_else(|| vec![to_keep_up(narrowed)]);
+    };
+    let kept = look.within(&grown, 1.0 + turn.tuning.shrink_margin + noise).unwrap_or(grown);
+    // Other pools get a headroom of their own, which is higher if they have no standby.
+    let load = 1.0 + RESTART_MARGIN + noise;
+    let stands_by = fleet.pools.iter().any(|pool| pool.replicas > pool.planned);
+    let busier = load * if stands_by { turn.tuning.first_headroom } else { 1.0 + RESTART_MARGIN };
+    let rival = look.rival(&kept, load, busier).filter(|_| !belief.is_in_doubt);
+    mix.rival_since = rival.as_ref().map(|_| mix.rival_since.unwrap_or(turn.now));
+    let has_lasted = mix.rival_since.take_if(|since| turn.now - *since >= rival_wait_s(belief));
+    (mix.fits, mix.is_forced) = (true, mix.is_forced && has_lasted.is_none());
+    has_lasted.and(rival).unwrap_or(kept)
+}
+
+/// For a slot in which no pool holds the SLO at any load.
+fn to_keep_up(slot: &Slot) -> AllocatedPool {
+    let pool = best_to_start_with(&slot.problem).swap_remove(slot.index).main;
+    let room = slot.used.room_for(&pool.config.offer.resources, slot.problem.limits());
+    let least = slot.problem.stages()[slot.index].min_replicas.max(1);
+    AllocatedPool { replicas: pool.replicas.min(room).max(least), ..pool }
+}
+
+/// The pools' shares at the slot's own load.
+fn shares(slot: &Slot, pools: &[AllocatedPool]) -> Vec<f64> {
+    let carrying = |pool: &AllocatedPool| {
+        (slot.value(&pool.config), slot.carried(&pool.config, pool.replicas).max(1e-12))
+    };
+    fill(&Vec::from_iter(pools.iter().map(carrying)))
+}
+
+/// Whether `other` is better for the goal than `kept`, by `least`.
+fn gains(slot: &Slot, kept: &[AllocatedPool], other: &[AllocatedPool], least: f64) -> bool {
+    let figures = |pools: &[AllocatedPool]| {
+        let (mut value, mut used) = (0.0, Resources::default());
+        for (pool, share) in pools.iter().zip(shares(slot, pools)) {
+            let mut alone = Allocation::single(pool.config.clone(), pool.replicas);
+            alone.main.share = share.max(1e-9);
+            value += share * slot.value(&pool.config);
+            used = used + slot.problem.resources(slot.index, &alone);
+        }
+        (value, used)
+    };
+    let ((old_value, old), (new_value, new)) = (figures(kept), figures(other));
+    let values = || slot.problem.stages()[slot.index].menu.iter().map(|config| slot.value(config));
+    let top = values().fold(f64::MIN, f64::max);
+    let range = top - values().fold(f64::MAX, f64::min);
+    let is_more_accurate = new_value > old_value + least * range + 1e-9;
+    let saves = new.cost_per_hour < (1.0 - least) * old.cost_per_hour;
+    match slot.problem.objective().goal {
+        Goal::Accuracy => is_more_accurate || (saves && new_value > old_value - 1e-9),
+        Goal::Cost => saves || (is_more_accurate && new.cost_per_hour <= old.cost_per_hour),
+        Goal::Energy => new.watts < (1.0 - least) * old.watts,
+        Goal::Weighted => {
+            let (loss, cost) = slot.weighted_prices();
+            let (old, new) = (cost * old.cost_per_hour, cost * new.cost_per_hour);
+            loss * (new_value - old_value) + old - new > least * old + 1e-9
+        }
+    }
+}
+
+fn take(turn: &Turn, slot: &Slot, pools: &[AllocatedPool], fleet: &mut Fleet) {
+    let stage = &slot.problem.pipeline().stages[slot.index];
+    fleet.pools.iter_mut().for_each(|pool| (pool.planned, pool.share) = (0, 0.0));
+    for (pool, share) in pools.iter().zip(shares(slot, pools)) {
+        let position = fleet.position_of(stage, &pool.config, turn.now);
+        (fleet.pools[position].planned, fleet.pools[position].share) = (pool.replicas, share);
+    }
+    // Pools that carry about as much keep their order, as a new order is a new decision.
+    let largest = fleet.pools.iter().map(|pool| pool.share).fold(0.0, f64::max);
+    let first = fleet.pools.iter().position(|pool| pool.share > 0.8 * largest).unwrap_or(0);
+    fleet.pools[..=first].rotate_right(1);
+}
+
+/// Those that leave no room for one more replica of the most accurate variant, if that is wanted.
+fn limits_in_the_way(slot: &Slot, mix: &Mix, fleet: &Fleet) -> Vec<Limit> {
+    let (problem, terms) = (&slot.problem, &slot.problem.stages()[slot.index]);
+    let Some(planned) = super::planned(&problem.pipeline().stages[slot.index], fleet) else {
+        return Vec::new();
+    };
+    let top = terms.menu.top_score();
+    let could_gain = problem.objective().goal == Goal::Accuracy
+        && planned.pools().any(|pool| pool.config.offer.score < top);
+    if mix.fits && !could_gain {
+        return Vec::new();
+    }
+    let mut limits = Vec::new();
+    for config in terms.menu.iter().filter(|config| config.offer.score == top || !mix.fits) {
+        let used = slot.used.clone() + planned.resources() + config.offer.resources.clone();
+        limits.extend(used.binding_limits(problem.limits()));
+    }
+    limits.extend((planned.replicas() >= terms.max_replicas).then_some(Limit::MaxReplicas));
+    limits.sort_unstable();
+    limits.dedup();
+    limits
+}
