@@ -1,4 +1,4 @@
-"""The usual set-up of the guide: the operator, a real Traefik, and model servers of fixed capacity."""
+"""The usual set-up of the guide: the operator, a real Traefik, and mock model servers."""
 
 import time
 from collections.abc import Iterator

@@ -17,27 +17,37 @@ enum Part {
     Waiting,
 }
 
+/// Where a pipeline's requests enter: its first stage's route, and the Services in that.
+pub struct Entry<'a> {
+    pub namespace: &'a str,
+    pub route: &'a str,
+    pub services: Vec<&'a str>,
+}
+
 /// Where a program has its metrics, and which of them to read.
+#[derive(PartialEq)]
 pub struct Recipe {
     pub port: u16,
     pub path: &'static str,
     label: &'static str,
     metrics: &'static [(&'static str, Part)],
-    /// The label's value, and whether that may go on after it.
-    wanted: (String, bool),
+    /// The label's values, and whether it may go on after one.
+    wanted: (Vec<String>, bool),
 }
 
 impl Recipe {
-    /// `route` is the namespace and the name of the first stage's.
-    pub fn of(source: &LoadSource, (namespace, route): (&str, &str)) -> Self {
-        let named = |usual: String| (source.name.clone().unwrap_or(usual), true);
-        let model = || (source.name.clone().unwrap_or_default(), source.name.is_none());
+    pub fn of(source: &LoadSource, Entry { namespace, route, services }: &Entry) -> Self {
+        let named = |usual: Vec<String>| (source.name.clone().map_or(usual, |own| vec![own]), true);
+        let model = || (vec![source.name.clone().unwrap_or_default()], source.name.is_none());
+        // Traefik's versions name a backend after its Service, or after its route.
+        let backends = services.iter().map(|service| format!("{namespace}-{service}-http-"));
+        let backends = backends.chain([format!("httproute-{namespace}-{route}-gw-")]);
         let (port, path, label, wanted, metrics): (_, _, _, _, &[_]) = match source.kind {
             LoadKind::Envoy => (
                 19001,
                 "/stats/prometheus",
                 "envoy_cluster_name",
-                named(format!("httproute/{namespace}/{route}/rule/")),
+                named(vec![format!("httproute/{namespace}/{route}/rule/")]),
                 &[
                     ("envoy_cluster_upstream_rq_total", Part::Counted),
                     ("envoy_cluster_upstream_rq_pending_overflow", Part::Counted),
@@ -50,7 +60,7 @@ impl Recipe {
                 9100,
                 "/metrics",
                 "service",
-                named(format!("httproute-{namespace}-{route}-gw-")),
+                named(backends.collect()),
                 &[("traefik_service_requests_total", Part::Counted)],
             ),
             LoadKind::Vllm => (
@@ -81,20 +91,20 @@ impl Recipe {
 
     /// What it looks for, for a message.
     pub fn series(&self) -> String {
-        let (name, is_a_start) = &self.wanted;
-        let more = if *is_a_start { "…" } else { "" };
+        let (name, more) = (&self.wanted.0[0], if self.wanted.1 { "…" } else { "" });
         format!("{}{{{}=\"{name}{more}\"}}", self.metrics[0].0, self.label)
     }
 
     pub fn read(&self, text: &str, at_s: f64) -> Counts {
-        let (name, is_a_start) = &self.wanted;
+        let (names, is_a_start) = &self.wanted;
         let series = |line: &str| {
             let metric = line.split(['{', ' ']).next()?;
             let part = self.metrics.iter().find(|(known, _)| *known == metric)?.1;
             let sample = Scrape::parse(std::iter::once(Ok(line.to_owned()))).ok()?.samples.pop()?;
             let Value::Untyped(value) = sample.value else { return None };
             let own = sample.labels.get(self.label).unwrap_or_default();
-            let is_wanted = own == name || (*is_a_start && own.starts_with(name));
+            let is_wanted =
+                names.iter().any(|name| own == name || (*is_a_start && own.starts_with(name)));
             (is_wanted && value.is_finite())
                 .then(|| (format!("{metric}{}", sample.labels), (part, value)))
         };
@@ -204,7 +214,7 @@ mod tests {
         let (selector, name) = (Default::default(), name.map(str::to_owned));
         Recipe::of(
             &LoadSource { kind, selector, namespace: None, port: None, name },
-            ("ml", "chat"),
+            &Entry { namespace: "ml", route: "chat", services: Vec::new() },
         )
     }
 

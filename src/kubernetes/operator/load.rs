@@ -10,11 +10,12 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
-use super::counters::{Load, Meter, Recipe, Scraped};
+use super::counters::{Entry, Load, Meter, Recipe, Scraped};
 use super::targets::is_ready;
 use crate::base::bounds::MAX_FILE_BYTES;
 use crate::base::error::Result;
 use crate::clients::{body_within, pod_client, unanswered};
+use crate::controller::{Decision, draining_targets};
 use crate::pipeline::{LoadSource, PipelineSpec};
 
 /// A pod that does not answer must not hold the round up.
@@ -27,8 +28,8 @@ pub struct Loads {
     /// Where pods may be looked for.
     namespaces: Vec<String>,
     began: Instant,
-    /// By pipeline, with the source that each was for.
-    meters: HashMap<String, (LoadSource, Meter)>,
+    /// By pipeline, with what each was counting.
+    meters: HashMap<String, (Recipe, Meter)>,
 }
 
 /// A pipeline's pods in one round, each with the address of its metrics.
@@ -51,16 +52,26 @@ impl Loads {
     }
 
     /// By pipeline. A pod that several of them count on is scraped once.
-    pub async fn read(&mut self, pipelines: &[PipelineSpec]) -> HashMap<String, Reading> {
+    pub async fn read(
+        &mut self,
+        pipelines: &[PipelineSpec],
+        decisions: &HashMap<String, Decision>,
+    ) -> HashMap<String, Reading> {
         let (mut all, mut lists) = (Vec::new(), HashMap::new());
         for pipeline in pipelines {
             let Some(kubernetes) = &pipeline.kubernetes else { continue };
             let Some(source) = &kubernetes.load else { continue };
-            let route = pipeline.stages.first().and_then(|stage| stage.route.as_ref());
-            let route = (kubernetes.namespace.as_str(), route.map_or("", |route| &route.name));
-            all.push((&pipeline.name, source, self.find(source, route, &mut lists).await));
+            let first = &pipeline.stages[0];
+            let draining = draining_targets(first, decisions.get(&pipeline.name));
+            let targets = first.targets.iter().chain(draining);
+            let entry = Entry {
+                namespace: &kubernetes.namespace,
+                route: first.route.as_ref().map_or("", |route| &route.name),
+                services: targets.filter_map(|target| target.service.as_deref()).collect(),
+            };
+            all.push((&pipeline.name, self.find(source, &entry, &mut lists).await));
         }
-        let found = all.iter().filter_map(|(.., found)| found.as_ref().ok());
+        let found = all.iter().filter_map(|(_, found)| found.as_ref().ok());
         let urls =
             BTreeSet::from_iter(found.flat_map(|found| &found.pods).map(|(_, url)| url.clone()));
         let scrape = async |url: String| (url.clone(), self.scrape(&url).await);
@@ -68,15 +79,16 @@ impl Loads {
         let texts: HashMap<_, _> = scrapes.collect().await;
 
         let (mut earlier, mut readings) = (std::mem::take(&mut self.meters), HashMap::new());
-        for (name, source, found) in all {
-            let known = earlier.remove(name).filter(|(own, _)| own == source);
-            let mut meter = known.map(|(_, meter)| meter).unwrap_or_default();
-            let reading = match found {
-                Ok(found) => found.read(&texts, &mut meter),
-                Err(error) => Reading { load: None, problem: Some(error) },
-            };
-            readings.insert(name.clone(), reading);
-            self.meters.insert(name.clone(), (source.clone(), meter));
+        for (name, found) in all {
+            let reading = found.map(|found| {
+                let known = earlier.remove(name).filter(|(recipe, _)| *recipe == found.recipe);
+                let mut meter = known.map(|(_, meter)| meter).unwrap_or_default();
+                let reading = found.read(&texts, &mut meter);
+                self.meters.insert(name.clone(), (found.recipe, meter));
+                reading
+            });
+            let unread = |error| Reading { load: None, problem: Some(error) };
+            readings.insert(name.clone(), reading.unwrap_or_else(unread));
         }
         readings
     }
@@ -85,10 +97,10 @@ impl Loads {
     async fn find(
         &self,
         source: &LoadSource,
-        route: (&str, &str),
+        entry: &Entry<'_>,
         lists: &mut HashMap<(String, String), Vec<Pod>>,
     ) -> anyhow::Result<Found> {
-        let namespace = source.namespace.as_deref().unwrap_or(route.0);
+        let namespace = source.namespace.as_deref().unwrap_or(entry.namespace);
         ensure!(
             self.namespaces.iter().any(|own| own == namespace),
             "the operator was not given the namespace `{namespace}`; add it with --gateway-namespace"
@@ -100,7 +112,7 @@ impl Loads {
             let listed = api.list(&ListParams::default().labels(&key.1).match_any()).await;
             lists.insert(key.clone(), listed.context("cannot list pods")?.items);
         }
-        let recipe = Recipe::of(source, route);
+        let recipe = Recipe::of(source, entry);
         let with_url = |pod: &Pod| {
             let status = pod.status.as_ref().filter(|it| it.phase.as_deref() == Some("Running"))?;
             let address =

@@ -20,7 +20,8 @@ use kube::api::{ApiResource, GroupVersionKind, PatchParams};
 
 use crate::clients::trimtab::{Trimtab, answer};
 use crate::controller::{
-    Decision, OPERATOR, Observation, Pods, StageObservation, draining_targets, running_pools,
+    Decision, OPERATOR, Observation, Pods, RunningPool, StageObservation, draining_targets,
+    running_pools,
 };
 use crate::formats::path_segment;
 use crate::pipeline::{PipelineSpec, RateKind, Scaler, StageSpec, Target};
@@ -114,7 +115,7 @@ impl Operator {
         let cluster =
             self.read_cluster(&targets, scales).await.context("cannot read the cluster")?;
         let round = Round { pipelines: &pipelines, cluster, is_served: problems.is_empty() };
-        let mut readings = self.loads.read(&pipelines).await;
+        let mut readings = self.loads.read(&pipelines, &earlier).await;
         for pipeline in &pipelines {
             let reading = readings.remove(&pipeline.name).unwrap_or_default();
             let mut errors =
@@ -266,7 +267,7 @@ fn pools(
     pods: &[(&Target, Pods)],
     earlier: Option<&Decision>,
     routed: Option<&Routed>,
-) -> Vec<crate::controller::RunningPool> {
+) -> Vec<RunningPool> {
     let mut pools = running_pools(stage, pods, earlier);
     let Some(routed) = routed else { return pools };
     for pool in &mut pools {
