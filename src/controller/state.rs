@@ -128,8 +128,8 @@ impl State {
         self.observed.has_fresh_rate(now)
     }
 
-    pub fn hears_from_the_operator(&self, now: f64) -> bool {
-        self.observed.hears_from_the_operator(now)
+    pub fn gets_pods_from_the_operator(&self, now: f64) -> bool {
+        self.observed.gets_pods_from_the_operator(now)
     }
 
     pub fn stepped_at(&self) -> f64 {

@@ -46,9 +46,9 @@ impl Allocation {
         Some(Self { main: pools.next()?, others: pools.collect() })
     }
 
-    /// The same, of those that have a share. The others' replicas are left out.
+    /// The same, where a pool may be there only to make up a minimum. It gets next to nothing.
     pub fn of_pools(mut pools: Vec<AllocatedPool>) -> Option<Self> {
-        pools.retain(|pool| pool.share > 0.0);
+        pools.iter_mut().for_each(|pool| pool.share = pool.share.max(1e-12));
         Self::split(pools)
     }
 

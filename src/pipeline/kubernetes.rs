@@ -70,7 +70,7 @@ impl Kubernetes {
             return Err(Error::field("kubernetes.namespace", complaint));
         }
         self.validate_labels()?;
-        self.load.iter().try_for_each(|load| load.validate(stages.first()))?;
+        self.load.iter().try_for_each(|load| load.validate(stages))?;
         let (mut named, mut backends) = (HashSet::new(), HashSet::new());
         for stage in stages {
             let in_stage = |error: Error| error.within(format!("stage `{}`", stage.name));

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{StageSpec, Switching, check_object_name};
-use crate::base::bounds::{check_count, check_name};
+use crate::base::bounds::{MAX_VARIANTS, check_count, check_list, check_name};
 use crate::base::error::{Error, Result};
 
 const MAX_SELECTOR_LABELS: usize = 16;
@@ -41,10 +41,10 @@ pub struct LoadSource {
     /// Triton.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
-    /// For a server, the model to count: by default all. For a gateway, how the names of the clusters
+    /// For a server, the models to count: by default all. For a gateway, how the names of the clusters
     /// or services to count begin: by default as those of the first stage's `route` do.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -60,6 +60,13 @@ impl HttpRoute {
     /// `model` must be fit for a path already.
     pub fn path_for(&self, model: &str) -> Option<String> {
         Some(self.model_path.as_ref()?.replace(MODEL, model))
+    }
+
+    pub fn is_a_model_path(&self, path: &str) -> bool {
+        let around = self.model_path.as_ref().and_then(|pattern| pattern.split_once(MODEL));
+        let model =
+            around.and_then(|(before, after)| path.strip_prefix(before)?.strip_suffix(after));
+        model.is_some_and(|model| !model.is_empty() && !model.contains('/'))
     }
 
     pub(super) fn validate(&self, stage: &StageSpec) -> Result<()> {
@@ -99,7 +106,7 @@ impl HttpRoute {
 }
 
 impl LoadSource {
-    pub(super) fn validate(&self, first: Option<&StageSpec>) -> Result<()> {
+    pub(super) fn validate(&self, stages: &[StageSpec]) -> Result<()> {
         let field = "kubernetes.load.selector";
         if !(1..=MAX_SELECTOR_LABELS).contains(&self.selector.len()) {
             return Err(Error::field(
@@ -116,12 +123,18 @@ impl LoadSource {
         self.namespace
             .iter()
             .try_for_each(|it| check_object_name("kubernetes.load.namespace", it))?;
-        self.name.iter().try_for_each(|name| check_name("kubernetes.load.name", name))?;
+        if !self.names.is_empty() {
+            check_list("kubernetes.load.names", &self.names, MAX_VARIANTS)?;
+        }
+        self.names.iter().try_for_each(|name| check_name("kubernetes.load.names", name))?;
         check_count("kubernetes.load.port", self.port.unwrap_or(1).into(), 1..=65_535)?;
         let is_a_gateway = matches!(self.kind, LoadKind::Envoy | LoadKind::Traefik);
-        if is_a_gateway && self.name.is_none() && first.is_none_or(|stage| stage.route.is_none()) {
-            let complaint = "needs a `name`, or a `route` in the first stage, to tell the pipeline's \
-                             requests from the gateway's others";
+        let mut routes = stages.iter().map(|stage| stage.route.as_ref().map(|route| &route.name));
+        let first = routes.next().flatten();
+        let is_its_own = first.is_some() && routes.all(|other| other != first);
+        if is_a_gateway && self.names.is_empty() && !is_its_own {
+            let complaint = "needs `names`, or a `route` that only the first stage has, to tell the \
+                             pipeline's requests from the gateway's others";
             return Err(Error::field("kubernetes.load", complaint));
         }
         Ok(())

@@ -34,6 +34,10 @@ impl Budget {
         self.nodes / Self::NODES_PER_PREDICTION
     }
 
+    pub(super) fn is_spent(&self) -> bool {
+        self.exhausted && self.nodes == 0
+    }
+
     pub fn spend(&mut self, nodes: u64) {
         self.exhausted |= nodes > self.nodes;
         self.nodes = self.nodes.saturating_sub(nodes);

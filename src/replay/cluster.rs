@@ -138,25 +138,25 @@ impl<'a> Cluster<'a> {
         self.set_weights();
     }
 
-    /// As the operator does, it gives no weight to a Deployment that has no replica ready.
+    /// As the operator does, it gives none to a Deployment that has no replica ready.
+    fn weight(&self, stage: &Stage, deployment: &Deployment) -> f64 {
+        let mut pools = pools_of(&self.routed, stage).unwrap_or_default().iter();
+        let own = pools.find(|pool| deployment.ready > 0 && deployment.runs(stage, pool));
+        own.map_or(0.0, |pool| pool.weight)
+    }
+
     fn set_weights(&mut self) {
         let stages = self.pipeline.stages.iter().enumerate();
         for (index, stage) in stages.filter(|(_, stage)| stage.spec.mix) {
-            let (pools, deployments) = (pools_of(&self.routed, stage), &self.stages[index]);
-            let advised = |deployment: &Deployment| {
-                let own = pools.into_iter().flatten().find(|pool| deployment.runs(stage, pool));
-                own.filter(|_| deployment.ready > 0).map_or(0.0, |pool| pool.weight)
-            };
+            let deployments = &self.stages[index];
+            let advised = |deployment: &Deployment| self.weight(stage, deployment);
             let is_served = deployments.iter().any(|deployment| advised(deployment) > 0.0);
             let weight = |it: &Deployment| if is_served { advised(it) } else { it.ready as f64 };
             let total: f64 = deployments.iter().map(weight).sum();
             if total > 0.0 {
-                let station = &mut self.simulator.stations[index];
-                let share = |service: usize| {
-                    let own = deployments.iter().find(|deployment| deployment.service == service);
-                    own.map_or(0.0, |deployment| weight(deployment) / total)
-                };
-                station.set_shares(share);
+                let shares =
+                    Vec::from_iter(deployments.iter().map(|it| (it.service, weight(it) / total)));
+                self.simulator.stations[index].set_shares(&shares);
             }
         }
     }
@@ -190,7 +190,7 @@ impl<'a> Cluster<'a> {
 
     /// The backlogs and pools, as a gateway would report them.
     pub fn observe(&self) -> Vec<StageObservation> {
-        let running = |deployment: &Deployment| RunningPool {
+        let running = |stage: &Stage, deployment: &Deployment| RunningPool {
             model: deployment.pool.model.clone(),
             hardware: deployment.pool.hardware.clone(),
             batch: deployment.pool.batch,
@@ -198,7 +198,7 @@ impl<'a> Cluster<'a> {
             ready: deployment.ready as u32,
             pending: (deployment.replicas.len() - deployment.ready) as u32,
             rate_rps: None,
-            weight: None,
+            weight: stage.spec.route.as_ref().map(|_| self.weight(stage, deployment)),
         };
         let mut seen = Vec::<StageObservation>::new();
         for (index, stage) in self.pipeline.stages.iter().enumerate() {
@@ -211,7 +211,8 @@ impl<'a> Cluster<'a> {
             }
             if let Some(own) = seen.last_mut() {
                 *own.backlog.get_or_insert(0.0) += self.simulator.stations[index].backlog() as f64;
-                own.pools.get_or_insert_default().extend(self.stages[index].iter().map(running));
+                let pools = self.stages[index].iter().map(|deployment| running(stage, deployment));
+                own.pools.get_or_insert_default().extend(pools);
             }
         }
         seen

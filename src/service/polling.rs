@@ -213,7 +213,7 @@ impl Service {
         for stage in &pipeline.stages {
             let mut seen = poll.stage(stage).await;
             // The operator sees pods sooner, and an older view must not follow its own.
-            let is_ours = !poll.state.hears_from_the_operator(seconds(Utc::now()));
+            let is_ours = !poll.state.gets_pods_from_the_operator(seconds(Utc::now()));
             if let Some(kubernetes) = pipeline.scaled_by(Scaler::Keda).filter(|_| is_ours) {
                 seen.pools = poll.pools(kubernetes, stage).await;
             }

@@ -95,9 +95,10 @@ impl Station {
         }
     }
 
-    /// By pool. They must add up to 1.
-    pub fn set_shares(&mut self, share: impl Fn(usize) -> f64) {
-        self.pools.iter_mut().enumerate().for_each(|(index, pool)| pool.share = share(index));
+    /// Pools with their shares, which must add up to 1. The others get none.
+    pub fn set_shares(&mut self, shares: &[(usize, f64)]) {
+        self.pools.iter_mut().for_each(|pool| pool.share = 0.0);
+        shares.iter().for_each(|&(pool, share)| self.pools[pool].share = share);
     }
 
     pub fn add_replicas(

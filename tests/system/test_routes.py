@@ -129,6 +129,8 @@ def test_with_the_service_away_the_route_stays_but_for_a_pool_that_is_lost(set_u
     callers.finish()
     set_up.namespace.shell("kubectl -n ml delete pod -l app=chat-small", Path("/"))
     becomes(set_up.route.weights, {"chat-large": 1000, "chat-small": 0})
+    set_up.servers.startup_s = 0
+    becomes(set_up.route.weights, weights)
 
 
 def test_under_keda_it_changes_the_weights_and_nothing_else(set_up: SetUp) -> None:

@@ -1,6 +1,7 @@
 //! Why a stage that mixes pools has the ones that it has, and the wording of that.
 
 use super::{Code, Explanation};
+use crate::base::limits::Limit;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum MixReason {
@@ -36,6 +37,9 @@ pub enum MixReason {
     Shifted {
         stage: String,
         shares: Vec<((String, String), f64)>,
+    },
+    RouteUnseen {
+        stage: String,
     },
     BelowTheFloor {
         stage: String,
@@ -101,10 +105,15 @@ impl From<MixReason> for Explanation {
                 let parts = Vec::from_iter(shares.iter().map(part)).join(", ");
                 Self::new(Code::Switched, format!("The traffic goes {parts}.")).at(stage)
             }
+            MixReason::RouteUnseen { stage } => {
+                let message = "No report has shown the weights of its `route`, so no pool that \
+                               serves is drained. The log of `trimtab operate` says why.";
+                Self::new(Code::NoData, message).at(stage)
+            }
             MixReason::BelowTheFloor { stage } => {
                 let message = "No pool that is ready reaches `limits.min_accuracy`, so lighter ones \
                                serve until one is.";
-                let limit = Some(crate::base::limits::Limit::Accuracy.field().to_owned());
+                let limit = Some(Limit::Accuracy.field().to_owned());
                 Self { limit, ..Self::new(Code::LimitBinds, message).at(stage) }
             }
         }

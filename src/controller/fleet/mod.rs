@@ -93,6 +93,11 @@ impl Fleet {
         }
     }
 
+    /// Whether it has a route that no report has shown, which may then send its traffic anywhere.
+    pub fn is_route_unseen(&self, stage: &Stage) -> bool {
+        stage.spec.route.is_some() && self.pools.iter().all(|pool| pool.routed.is_none())
+    }
+
     /// Whether its first replica is still on its way.
     pub fn is_waking(&self) -> bool {
         self.is_growing() && self.pools.iter().all(|pool| pool.ready == 0)
@@ -205,8 +210,9 @@ impl Fleet {
                 .map(|seen| seen.model.clone());
             pool.has_traffic = seen.iter().any(|seen| traffic(seen) > 0.0);
         }
+        let is_route_unseen = self.is_route_unseen(stage);
         for pool in &mut self.pools {
-            pool.has_traffic |= pool.routed > Some(0.0);
+            pool.has_traffic |= pool.routed > Some(0.0) || (is_route_unseen && pool.ready > 0);
             if self.mix.is_some() {
                 pool.watch(now);
             }

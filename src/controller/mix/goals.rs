@@ -3,6 +3,7 @@
 
 use super::Standby;
 use super::plan::{config_of, on_running_batches, pool_for};
+use crate::base::limits::Limits;
 use crate::base::reason::{MixReason, Reason};
 use crate::base::resources::Resources;
 use crate::controller::Turn;
@@ -11,16 +12,18 @@ use crate::controller::fleet::{Fleet, Pool};
 use crate::pipeline::{AllocatedPool, Config};
 use crate::planner::{Budget, Mixer, Sizes, Slot};
 
-/// One for each of the fleet's pools, to which it adds those that it needs.
+/// One for each of the fleet's pools, to which it adds those that it needs. Also whether they carry
+/// the load without the pods that are missing.
 pub fn goals(
     turn: &mut Turn,
     slot: &Slot,
     standby: Option<&Standby>,
     fleet: &mut Fleet,
-) -> Vec<u32> {
+) -> (Vec<u32>, bool) {
     let stage = &slot.problem.pipeline().stages[slot.index];
     let mut goals = Vec::from_iter(fleet.pools.iter().map(|pool| pool.planned));
-    if let Some(cover) = cover(turn, slot, fleet) {
+    let (cover, is_covered) = cover(turn, slot, fleet);
+    if let Some(cover) = cover {
         goals.fill(0);
         for pool in cover {
             let position = fleet.position_of(stage, &pool.config, turn.now);
@@ -45,17 +48,17 @@ pub fn goals(
             replicas,
         })));
     }
-    goals
+    (goals, is_covered)
 }
 
 /// The pools that carry the load without the pods that are lost or late. One of those stays asked
-/// for in each pool, to show when they can start again.
-fn cover(turn: &mut Turn, slot: &Slot, fleet: &Fleet) -> Option<Vec<AllocatedPool>> {
+/// for in each pool, to show when they can start again. Also whether they carry all of it.
+fn cover(turn: &mut Turn, slot: &Slot, fleet: &Fleet) -> (Option<Vec<AllocatedPool>>, bool) {
     let stage = &slot.problem.pipeline().stages[slot.index];
     let is_lacking = |pool: &Pool| pool.is_lacking(stage, turn.now);
     let lacking = Vec::from_iter(fleet.pools.iter().filter(|pool| is_lacking(pool)));
     if lacking.iter().all(|pool| pool.ready >= pool.planned) {
-        return None;
+        return (None, true);
     }
     let running = on_running_batches(slot, fleet);
     let (mixer, budget) = (Mixer::new(&running), &mut Budget::live());
@@ -67,9 +70,17 @@ fn cover(turn: &mut Turn, slot: &Slot, fleet: &Fleet) -> Option<Vec<AllocatedPoo
         Some(pool) if keeps_planned => Sizes { least: pool.planned, ..Sizes::ANY },
         _ => Sizes::ANY,
     };
-    let cover = (mixer.best(1.0, &|config| sizes(config, true), budget))
-        .or_else(|| mixer.best(1.0, &|config| sizes(config, false), budget))
-        .or_else(|| mixer.best_effort(&|config| sizes(config, true), budget));
+    let mut whole = |mixer: &Mixer| {
+        let mut best =
+            |keeps_planned| mixer.best(1.0, &|config| sizes(config, keeps_planned), budget);
+        best(true).or_else(|| best(false))
+    };
+    // Lighter pools serve while no accurate one does, so they must be able to.
+    let limits = Limits { min_accuracy: None, ..slot.problem.limits().clone() };
+    let floorless = Slot { problem: running.problem.with_limits(limits), ..running.clone() };
+    let cover = whole(&mixer).or_else(|| whole(&Mixer::new(&floorless)));
+    let is_covered = cover.is_some();
+    let cover = cover.or_else(|| mixer.best_effort(&|config| sizes(config, true), budget));
     for pool in lacking {
         let (stage, ready, replicas) = (stage.name().to_owned(), pool.ready, pool.replicas);
         turn.standing.push(Reason::Mix(MixReason::Lacking {
@@ -79,7 +90,7 @@ fn cover(turn: &mut Turn, slot: &Slot, fleet: &Fleet) -> Option<Vec<AllocatedPoo
             replicas,
         }));
     }
-    cover
+    (cover, is_covered)
 }
 
 pub fn used(slot: &Slot, fleet: &Fleet, goals: &[u32]) -> Resources {

@@ -93,7 +93,7 @@ pub(super) fn resize(
         let (fleet, own) = (&mut fleets[index], &demand.stages[index]);
         let stage = &choice.sizing.pipeline().stages[index];
         let (step, cause) = mix.hold(index, belief, demand, turn.now);
-        let found_until = *mix.found_until.get_or_insert(turn.now + own.hold_s);
+        let found_until = mix.hold_what_was_found(belief, turn.now + own.hold_s, turn.now);
         let slot = slots.of(index, rate_at(step));
         let least = slot.problem.stages()[index].min_replicas;
         let sleeps = is_idle(&stage.spec, least, fleet, belief, demand);
@@ -102,12 +102,13 @@ pub(super) fn resize(
         } else if demand.is_known {
             plan::plan(turn, &slot, step, belief, &mut mix, fleet);
         }
-        let mut goals = match demand.is_known {
-            _ if sleeps => vec![0; fleet.pools.len()],
+        let (mut goals, is_covered) = match demand.is_known {
+            _ if sleeps => (vec![0; fleet.pools.len()], true),
             true => goals::goals(turn, &slot, own.standby.as_ref(), fleet),
-            false => goals::as_it_runs(&slot, fleet),
+            false => (goals::as_it_runs(&slot, fleet), true),
         };
-        let is_found = turn.now < found_until && goals::keep_found(&slot, fleet, &mut goals);
+        let is_found =
+            !sleeps && turn.now < found_until && goals::keep_found(&slot, fleet, &mut goals);
         let before = Vec::from_iter(fleet.pools.iter().map(|pool| pool.replicas));
         fleet.needed = fleet.pools.iter().map(|pool| pool.planned).sum();
         fleet.wanted = goals.iter().sum();
@@ -121,7 +122,7 @@ pub(super) fn resize(
         fleet.mix = Some(mix);
         slots.settle(&slot, fleet, goals::used(&slot, fleet, &goals));
         let at_the_load = Slot { problem: belief.at_its_rate(&slot.problem), ..slot.clone() };
-        let offered = moves::move_to(turn, &at_the_load, &goals, fleets);
+        let offered = moves::move_to(turn, &at_the_load, &goals, is_covered, fleets);
         explain(turn, stage, &fleets[index], &before, cause);
         all[index] = Some(Sized { slot, offered, reference: slots.reference.clone() });
     }
@@ -137,6 +138,16 @@ fn step_for(rate_rps: f64) -> u32 {
 }
 
 impl Mix {
+    /// Until when. Only rates show that replicas are not needed, so the time starts with the first.
+    fn hold_what_was_found(&mut self, belief: &Belief, from_now: f64, now: f64) -> f64 {
+        if !belief.is_in_doubt {
+            self.found_until.get_or_insert(from_now);
+        } else if self.found_until > Some(now) {
+            self.found_until = None;
+        }
+        self.found_until.unwrap_or(from_now)
+    }
+
     /// The step of the rate to size for, and what holds it there.
     fn hold(
         &mut self,

@@ -8,29 +8,42 @@ use crate::controller::commit::{replaced_at_a_time, room};
 use crate::controller::fleet::{Fleet, Pool};
 use crate::planner::Slot;
 
-/// `slot` is at the present load. Returns, for each pool, the replicas that may get traffic.
-pub fn move_to(turn: &mut Turn, slot: &Slot, goals: &[u32], fleets: &mut [Fleet]) -> Vec<u32> {
+/// `slot` is at the present load, and `is_covered` says whether the goals make up for the pods that
+/// are missing. Returns, for each pool, the replicas that may get traffic.
+pub fn move_to(
+    turn: &mut Turn,
+    slot: &Slot,
+    goals: &[u32],
+    is_covered: bool,
+    fleets: &mut [Fleet],
+) -> Vec<u32> {
     let (problem, index, now) = (&slot.problem, slot.index, turn.now);
     let (pipeline, most) = (problem.pipeline(), problem.stages()[index].max_replicas);
     let (stage, fleet) = (&pipeline.stages[index], &mut fleets[index]);
-    let is_there = |(pool, &goal): (&Pool, &u32)| {
-        pool.serving_replicas() >= goal || pool.is_lacking(stage, now)
-    };
+    let is_made_up_for = |pool: &Pool| is_covered && pool.is_lacking(stage, now);
+    let is_there =
+        |(pool, &goal): (&Pool, &u32)| pool.serving_replicas() >= goal || is_made_up_for(pool);
     let is_seen = fleet.has_report() || !pipeline.actuation.reports_readiness;
     let is_settled = fleet.pools.iter().zip(goals).all(is_there);
+    let (is_route_unseen, sleeps) =
+        (fleet.is_route_unseen(stage), goals.iter().all(|&goal| goal == 0));
 
     let (mut wanted, mut offered) = (Vec::new(), Vec::new());
     for (pool, &goal) in fleet.pools.iter_mut().zip(goals) {
-        let may_go = is_settled && (is_seen || goal > 0 || goals.iter().all(|&goal| goal == 0));
+        let may_go = sleeps || (is_settled && (is_seen || goal > 0));
         // Replicas that do not serve yet are no loss.
         let staying = if may_go { goal } else { goal.max(pool.serving_replicas()) };
-        let for_the_route = match goals.iter().all(|&goal| goal == 0) {
-            true => 0,
-            false => for_the_route(turn, slot, pool, staying),
+        let for_its_traffic = match () {
+            _ if sleeps => 0,
+            _ if is_route_unseen => for_share(slot, pool, 1.0, staying, pool.serving_replicas()),
+            // It was to go, but what should replace it does not start.
+            _ if goal == 0 && !is_covered => for_share(slot, pool, pool.weight, staying, most),
+            _ => for_the_route(turn, slot, pool, staying),
         };
-        wanted.push(staying.max(for_the_route).min(most));
-        offered.push(staying);
-        pool.resize(pool.replicas.min(wanted[wanted.len() - 1]), now);
+        let size = staying.max(for_its_traffic).min(most);
+        wanted.push(size);
+        offered.push(if may_go { staying } else { size });
+        pool.resize(pool.replicas.min(size), now);
     }
     let has_a_surplus = fleet.pools.iter().zip(goals).any(|(pool, &goal)| pool.replicas > goal);
     fleet.mix.iter_mut().for_each(|mix| mix.has_a_surplus = has_a_surplus);
@@ -42,7 +55,11 @@ pub fn move_to(turn: &mut Turn, slot: &Slot, goals: &[u32], fleets: &mut [Fleet]
     for (position, &wanted) in wanted.iter().enumerate() {
         grow(slot, fleets, position, wanted, now);
     }
-    make_room(turn, slot, goals, fleets);
+    let fleet = &fleets[index];
+    let is_starting = |pool: &Pool| pool.ready < pool.replicas && !is_made_up_for(pool);
+    if !fleet.pools.iter().any(is_starting) && !fleet.is_unfollowed && !is_route_unseen {
+        make_room(turn, slot, goals, fleets);
+    }
     offered
 }
 
@@ -74,12 +91,27 @@ fn for_the_route(turn: &mut Turn, slot: &Slot, pool: &Pool, staying: u32) -> u32
         let (stage, pool) = (stage.name().to_owned(), pool.names());
         turn.standing.push(Reason::Mix(MixReason::Unfollowed { stage, pool, share }));
     }
-    let most = if is_unfollowed { stage.spec.max_replicas } else { pool.replicas };
-    let Some(config) = pool.config(stage, &pool.model) else { return pool.replicas };
+    for_share(
+        slot,
+        pool,
+        share,
+        staying,
+        if is_unfollowed { stage.spec.max_replicas } else { pool.replicas },
+    )
+}
+
+/// The fewest replicas from `least` on that carry the share, up to `most`.
+fn for_share(slot: &Slot, pool: &Pool, share: f64, least: u32, most: u32) -> u32 {
+    if share == 0.0 || least >= most {
+        return least.min(most);
+    }
+    let stage = &slot.problem.pipeline().stages[slot.index];
+    let Some(config) = pool.config(stage, &pool.model) else { return pool.replicas.min(most) };
     let fewest = config.server.fewest_replicas(&slot.problem.workload(slot.index).share(share));
-    let mut sizes = staying.max(fewest).max(1)..most.min(fewest.saturating_mul(4).max(staying) + 1);
-    let enough = sizes.find(|&replicas| slot.carried(&config, replicas) >= share);
-    enough.unwrap_or(fewest.saturating_mul(2).max(1)).min(most)
+    // If twice the replicas that keep up do not hold the SLO, more are unlikely to.
+    let plenty = fewest.saturating_mul(2).max(pool.replicas).min(most);
+    let mut sizes = least.max(fewest).max(1)..plenty;
+    sizes.find(|&replicas| slot.carried(&config, replicas) >= share).unwrap_or(plenty)
 }
 
 /// With no room for an overlap, a surplus is given up a quarter of the stage at a time.
@@ -87,12 +119,11 @@ fn make_room(turn: &mut Turn, slot: &Slot, goals: &[u32], fleets: &mut [Fleet]) 
     let stage = &slot.problem.pipeline().stages[slot.index];
     let is_leaving = fleets.iter().any(Fleet::is_leaving);
     let fleet = &mut fleets[slot.index];
-    let is_starting = |pool: &Pool| pool.ready < pool.replicas && !pool.is_lacking(stage, turn.now);
     let is_blocked = fleet.pools.iter().zip(goals).any(|(pool, &goal)| pool.replicas < goal);
     let sizes = Vec::from_iter(fleet.pools.iter().map(|pool| pool.replicas));
     let is_in_the_way =
         !(goals::used(slot, fleet, &sizes) + slot.used.clone()).fits_in(slot.problem.limits());
-    if !(is_blocked || is_in_the_way) || is_leaving || fleet.pools.iter().any(is_starting) {
+    if !(is_blocked || is_in_the_way) || is_leaving {
         return;
     }
     let total: u32 = fleet.pools.iter().map(|pool| pool.replicas).sum();

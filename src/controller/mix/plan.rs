@@ -98,12 +98,14 @@ impl Look<'_> {
         self.running.best(load, &sizes, &mut Budget::live())
     }
 
+    fn grown_from(&self, pools: &[AllocatedPool], load: f64) -> Option<Vec<AllocatedPool>> {
+        let sizes = |config: &Config| Sizes { least: size_in(pools, config), ..Sizes::ANY };
+        self.open.as_ref().unwrap_or(&self.running).best(load, &sizes, &mut Budget::live())
+    }
+
     /// The best that adds no replica to `pools`.
     fn within(&self, pools: &[AllocatedPool], load: f64) -> Option<Vec<AllocatedPool>> {
-        let sizes = |config: &Config| {
-            let own = pools.iter().find(|pool| Arc::ptr_eq(&pool.config.offer, &config.offer));
-            Sizes { most: own.map_or(0, |pool| pool.replicas), ..Sizes::ANY }
-        };
+        let sizes = |config: &Config| Sizes { most: size_in(pools, config), ..Sizes::ANY };
         self.running.best(load, &sizes, &mut Budget::live())
     }
 
@@ -119,13 +121,13 @@ impl Look<'_> {
     /// Other pools that are clearly better than `kept`, and still are at the `busier` load.
     fn rival(&self, kept: &[AllocatedPool], load: f64, busier: f64) -> Option<Vec<AllocatedPool>> {
         let rival = self.best(load).filter(|rival| gains(self.slot, kept, rival, LEAST_GAIN))?;
-        let is_still_better = self.grown(busier).is_none_or(|kept| {
-            let slot = Slot {
-                problem: self.slot.problem.at_rate(busier * self.slot.problem.rate_rps()),
-                ..self.slot.clone()
-            };
-            self.best(busier).is_some_and(|best| gains(&slot, &kept, &best, LEAST_GAIN))
-        });
+        let problem = self.slot.problem.at_rate(busier * self.slot.problem.rate_rps());
+        let slot = &Slot { problem, ..self.slot.clone() };
+        let is_still_better = match (self.grown(busier), self.best(busier)) {
+            (Some(kept), Some(best)) => gains(slot, &kept, &best, LEAST_GAIN),
+            // At the edge of a limit, a saving would soon have to be undone.
+            _ => cost(&rival) >= cost(kept) || self.grown_from(&rival, busier).is_some(),
+        };
         is_still_better.then_some(rival)
     }
 
@@ -143,6 +145,15 @@ impl Look<'_> {
     }
 }
 
+fn size_in(pools: &[AllocatedPool], config: &Config) -> u32 {
+    let own = pools.iter().find(|pool| Arc::ptr_eq(&pool.config.offer, &config.offer));
+    own.map_or(0, |pool| pool.replicas)
+}
+
+fn cost(pools: &[AllocatedPool]) -> f64 {
+    pools.iter().map(|pool| f64::from(pool.replicas) * pool.config.offer.cost_per_hour()).sum()
+}
+
 fn look(
     turn: &Turn,
     slot: &Slot,
@@ -158,7 +169,9 @@ fn look(
     let Some(grown) = look.grown(1.0) else {
         let best = look.best(1.0);
         (mix.fits, mix.rival_since, mix.is_forced) = (best.is_some(), None, true);
-        return best.or_else(|| look.best_effort()).unwrap_or_else(|| vec![to_keep_up(narrowed)]);
+        return best
+            .or_else(|| look.best_effort())
+            .unwrap_or_else(|| vec![to_keep_up(slot, fleet)]);
     };
     let kept = look.within(&grown, 1.0 + turn.tuning.shrink_margin + noise).unwrap_or(grown);
     // Other pools get a headroom of their own, which is higher if they have no standby.
@@ -173,11 +186,13 @@ fn look(
 }
 
 /// For a slot in which no pool holds the SLO at any load.
-fn to_keep_up(slot: &Slot) -> AllocatedPool {
+fn to_keep_up(slot: &Slot, fleet: &Fleet) -> AllocatedPool {
     let pool = best_to_start_with(&slot.problem).swap_remove(slot.index).main;
     let room = slot.used.room_for(&pool.config.offer.resources, slot.problem.limits());
     let least = slot.problem.stages()[slot.index].min_replicas.max(1);
-    AllocatedPool { replicas: pool.replicas.min(room).max(least), ..pool }
+    let running = pool_for(fleet, &pool.config).and_then(|running| config_of(slot, running));
+    let replicas = pool.replicas.min(room).max(least);
+    AllocatedPool { config: running.unwrap_or(pool.config), replicas, share: 1.0 }
 }
 
 /// The pools' shares at the slot's own load.

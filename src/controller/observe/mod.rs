@@ -212,8 +212,8 @@ impl Observed {
         self.sources.fresh_until().is_some_and(|until| now <= until)
     }
 
-    pub fn hears_from_the_operator(&self, now: f64) -> bool {
-        self.sources.has_just_heard_from(super::OPERATOR, now)
+    pub fn gets_pods_from_the_operator(&self, now: f64) -> bool {
+        self.sources.gets_pods_from(super::OPERATOR, now)
     }
 
     pub fn last_rate_rps(&self) -> Option<f64> {

@@ -30,6 +30,8 @@ struct Source {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     backlogs: BTreeMap<String, Fresh>,
     last_at: f64,
+    /// Whether its last report had the pools of each stage in it.
+    sees_pods: bool,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -83,6 +85,7 @@ impl Sources {
         let window_s = observation.window_s.unwrap_or(ASSUMED_INTERVAL_S);
         let elapsed_s = if is_new { window_s } else { now - source.last_at };
         (source.observed_at, source.last_at) = (at, now);
+        source.sees_pods = observation.stages.iter().all(|stage| stage.pools.is_some());
         let rate_gap_s = source.rate.map_or(window_s, |rate| now - rate.last_at);
         let fresh = |value, gap_s: f64| {
             // A longer silence was an outage, and not its interval.
@@ -130,8 +133,8 @@ impl Sources {
         self.0.get(name).and_then(|source| source.rate?.rps.at(now)).is_some()
     }
 
-    pub fn has_just_heard_from(&self, name: &str, now: f64) -> bool {
-        self.0.get(name).is_some_and(|source| now - source.last_at <= FRESH_S.0)
+    pub fn gets_pods_from(&self, name: &str, now: f64) -> bool {
+        self.0.get(name).is_some_and(|source| source.sees_pods && now - source.last_at <= FRESH_S.0)
     }
 
     fn rates(&self, now: f64) -> impl Iterator<Item = Rate> {

@@ -19,7 +19,7 @@ use super::{Event, Override, Turn};
 use crate::base::bounds::MAX_REPLICAS;
 use crate::base::error::Result;
 use crate::base::limits::{Limit, Limits};
-use crate::base::reason::{LiveReason, Reason};
+use crate::base::reason::{LiveReason, MixReason, Reason};
 use crate::base::resources::Resources;
 use crate::pipeline::{Allocation, Goal, Menu};
 use crate::planner::{Budget, Outcome, Pin, Plan, Problem, holds, solve};
@@ -88,6 +88,10 @@ pub(super) fn choice(
             .extend(running.and_then(|offer| offer.note_if_unlimited(stage.name(), open.limits())));
         if pipeline.actuation.reports_readiness && !fleet.has_report() {
             turn.standing.push(Reason::PodsUnseen { stage: stage.name().to_owned() });
+        }
+        if fleet.is_route_unseen(stage) && fleet.pools.iter().any(|pool| pool.ready > 0) {
+            turn.standing
+                .push(Reason::Mix(MixReason::RouteUnseen { stage: stage.name().to_owned() }));
         }
         open.set_menu(index, menu::narrow(stage, fleet));
         fleet.pools.iter_mut().for_each(|pool| fix_batches(&open, index, pool));

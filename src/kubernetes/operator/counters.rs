@@ -37,8 +37,9 @@ pub struct Recipe {
 
 impl Recipe {
     pub fn of(source: &LoadSource, Entry { namespace, route, services }: &Entry) -> Self {
-        let named = |usual: Vec<String>| (source.name.clone().map_or(usual, |own| vec![own]), true);
-        let model = || (vec![source.name.clone().unwrap_or_default()], source.name.is_none());
+        let given = Some(source.names.clone()).filter(|names| !names.is_empty());
+        let named = |usual: Vec<String>| (given.clone().unwrap_or(usual), true);
+        let model = || (given.clone().unwrap_or(vec![String::new()]), given.is_none());
         // Traefik's versions name a backend after its Service, or after its route.
         let backends = services.iter().map(|service| format!("{namespace}-{service}-http-"));
         let backends = backends.chain([format!("httproute-{namespace}-{route}-gw-")]);
@@ -188,8 +189,13 @@ impl Meter {
         }
         has_a_gap |= earlier.values().any(|(_, rate_rps)| *rate_rps > 0.0);
         let rate_rps = f64::max(rate_rps, 0.0);
+        if window_s == f64::MAX {
+            return None;
+        }
+        // With nothing to compare it with, the first that has a gap is only what later ones must beat.
         let is_a_rise = self.last_rps.is_some_and(|last| rate_rps >= last);
-        if window_s == f64::MAX || (has_a_gap && !is_a_rise) {
+        if has_a_gap && !is_a_rise {
+            self.last_rps.get_or_insert(rate_rps);
             return None;
         }
         self.last_rps = Some(rate_rps);
@@ -211,9 +217,9 @@ mod tests {
     use crate::simulator::Random;
 
     fn recipe(kind: LoadKind, name: Option<&str>) -> Recipe {
-        let (selector, name) = (Default::default(), name.map(str::to_owned));
+        let (selector, names) = (Default::default(), Vec::from_iter(name.map(str::to_owned)));
         Recipe::of(
-            &LoadSource { kind, selector, namespace: None, port: None, name },
+            &LoadSource { kind, selector, namespace: None, port: None, names },
             &Entry { namespace: "ml", route: "chat", services: Vec::new() },
         )
     }

@@ -1,7 +1,7 @@
 //! `trimtab operate`: reports the load and the targets' pods, and applies the decision that comes back.
 //!
-//! It acts only on the answer to its own report. While the service is away, all that it does is take
-//! traffic off pools that have no pod ready.
+//! It acts only on the answer to its own report. While the service is away, all that it does is keep
+//! the last weights on the pools that have a pod ready.
 
 mod batch_setting;
 mod counters;
@@ -135,14 +135,14 @@ impl Operator {
         let filter = [("namespace", self.namespace.as_str())];
         self.pipelines = self.trimtab.all("/v1/pipelines", &filter).await?;
         self.pipelines.retain(PipelineSpec::needs_the_operator);
-        let mut decisions = HashMap::new();
+        self.decisions
+            .retain(|name, _| self.pipelines.iter().any(|pipeline| pipeline.name == *name));
         for PipelineSpec { name, .. } in &self.pipelines {
             let path = format!("/v1/pipelines/{}/decision", path_segment(name));
             if let Ok(decision) = answer(self.trimtab.get(&path)).await {
-                decisions.insert(name.clone(), decision);
+                self.decisions.insert(name.clone(), decision);
             }
         }
-        self.decisions = decisions;
         Ok(())
     }
 
@@ -175,9 +175,10 @@ impl Operator {
             }
             false => None,
         };
+        self.decisions.extend(decision.clone().map(|decision| (pipeline.name.clone(), decision)));
         // Traffic leaves a pool before its pods do.
         for routed in &routes {
-            errors.extend(self.write_route(routed, decision.as_ref()).await.err());
+            errors.extend(self.write_route(routed, decision.as_ref().or(earlier)).await.err());
         }
         let Some(decision) = decision.filter(|_| pipeline.scaled_by(Scaler::Operator).is_some())
         else {

@@ -90,11 +90,21 @@ impl Rules<'_> {
         }
     }
 
-    /// Has every rule that reaches the backends name `model`.
+    /// Every rule that reaches the backends gets the header. The path is rewritten in those that
+    /// rewrite it to some variant already, or if none does, in the main rule.
     pub fn set_model(&mut self, route: &HttpRoute, backends: &[Backend], model: &str) {
-        for position in 0..list(&self.rules).len() {
-            if !self.ours(&self.rules[position], backends).is_empty() {
-                name_model(&mut self.rules[position], route, model);
+        let is_ours = |rule: &Value| !self.ours(rule, backends).is_empty();
+        let rules =
+            Vec::from_iter(list(&self.rules).iter().enumerate().filter(|(_, rule)| is_ours(rule)));
+        let has_a_rewrite = rules.iter().any(|(_, rule)| rewrites(rule, route));
+        let main = self.main_rule(backends);
+        let is_rewritten =
+            |rule: &Value| if has_a_rewrite { rewrites(rule, route) } else { rule == main };
+        let changes = Vec::from_iter(rules.into_iter().map(|(at, rule)| (at, is_rewritten(rule))));
+        for (position, is_rewritten) in changes {
+            set_header(&mut self.rules[position], route, model);
+            if is_rewritten {
+                set_path(&mut self.rules[position], route, model);
             }
         }
     }
@@ -144,13 +154,22 @@ fn filter<'a>(rule: &'a mut Value, kind: &str) -> &'a mut Value {
     entry(&mut rule["filters"], |filter| filter["type"] == kind, json!({"type": kind}))
 }
 
-fn name_model(rule: &mut Value, route: &HttpRoute, model: &str) {
+fn rewrites(rule: &Value, route: &HttpRoute) -> bool {
+    let paths = list(&rule["filters"]).iter().map(|filter| &filter["urlRewrite"]["path"]);
+    let mut texts = paths.flat_map(|path| [&path["replacePrefixMatch"], &path["replaceFullPath"]]);
+    texts.any(|text| text.as_str().is_some_and(|text| route.is_a_model_path(text)))
+}
+
+fn set_header(rule: &mut Value, route: &HttpRoute, model: &str) {
     if let Some(name) = &route.model_header {
         let headers = &mut filter(rule, "RequestHeaderModifier")["requestHeaderModifier"]["set"];
         let is_it =
             |it: &Value| it["name"].as_str().is_some_and(|it| it.eq_ignore_ascii_case(name));
         entry(headers, is_it, json!({"name": name}))["value"] = json!(model);
     }
+}
+
+fn set_path(rule: &mut Value, route: &HttpRoute, model: &str) {
     if let Some(text) = route.path_for(&path_segment(model).to_string()) {
         let path = &mut filter(rule, "URLRewrite")["urlRewrite"]["path"];
         *path = match path["type"] == "ReplaceFullPath" {
@@ -180,6 +199,20 @@ mod tests {
         assert_eq!(after(both(), [(0, Some(1.0)), (0, Some(0.0))]), json!([1, 3]));
         assert_eq!(after(both(), [(1, None), (1, None)]), json!([1, 3]));
         assert_eq!(after(both(), [(1, None), (0, None)]), json!([1000, 0]));
+    }
+
+    #[test]
+    fn only_a_rule_that_rewrites_to_a_variant_is_rewritten() {
+        let rule = |path: &str| {
+            let rewrite = json!({"path": {"type": "ReplaceFullPath", "replaceFullPath": path}});
+            json!({"backendRefs": [{"name": "a"}], "filters": [{"type": "URLRewrite", "urlRewrite": rewrite}]})
+        };
+        let model_path = Some("/v2/models/{model}/infer".to_owned());
+        let route = HttpRoute { name: "r".to_owned(), model_header: None, model_path };
+        let before = json!([rule("/v2/health"), rule("/v2/models/large/infer")]);
+        let mut rules = Rules { rules: before, namespace: "ml" };
+        rules.set_model(&route, &[Backend { service: "a", ready: 1, share: None }], "a/b");
+        assert_eq!(rules.rules, json!([rule("/v2/health"), rule("/v2/models/a%2Fb/infer")]));
     }
 
     #[test]

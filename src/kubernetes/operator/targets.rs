@@ -25,6 +25,8 @@ pub struct Cluster {
     deployments: HashMap<String, Deployment>,
     sets: Vec<ReplicaSet>,
     autoscalers: Vec<HorizontalPodAutoscaler>,
+    /// Why those could not be read. Nothing is scaled then, but routes still are looked after.
+    blind_spot: Option<String>,
     /// The other targets, by kind and name, or why they could not be read.
     others: HashMap<(String, String), Result<Option<Scalable>, String>>,
 }
@@ -122,7 +124,10 @@ impl Operator {
             cluster.sets = self.list(all).await?;
         }
         if scales {
-            cluster.autoscalers = self.list(all).await?;
+            match self.list(all).await {
+                Ok(autoscalers) => cluster.autoscalers = autoscalers,
+                Err(error) => cluster.blind_spot = Some(error.to_string()),
+            }
         }
         for target in targets.iter().filter(|target| target.deployment().is_none()) {
             let found = self.read_scalable(target).await.map_err(|error| format!("{error:#}"));
@@ -149,7 +154,7 @@ impl Operator {
         let ready = match (stated, status.selector) {
             // A count of 0 is left out of a status.
             _ if stated.is_some() || target.kind() != TargetKind::Other => stated.unwrap_or(0),
-            (_, Some(selector)) if !selector.is_empty() => {
+            (_, Some(selector)) if !selector.is_empty() && status.replicas > 0 => {
                 let pods = self.list::<Pod>(&ListParams::default().labels(&selector)).await?;
                 pods.iter().filter(|pod| is_ready(pod)).count() as u32
             }
@@ -169,6 +174,9 @@ impl Operator {
         is_shared: bool,
     ) -> anyhow::Result<()> {
         let (kind, name) = (target.kind_name(), target.name());
+        if let Some(cause) = &cluster.blind_spot {
+            anyhow::bail!("cannot see whether an HPA scales `{name}`: {cause}");
+        }
         let (deployment, other) =
             (target.deployment().and(cluster.deployments.get(name)), cluster.other(target)?);
         let (reference, metadata): (ObjectReference, _) = match (deployment, other) {

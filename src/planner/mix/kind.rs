@@ -78,8 +78,8 @@ impl<'a> Kind<'a> {
         (share, &self.configs[position])
     }
 
-    /// For how many pools a capacity has been worked out so far.
-    pub fn work_done(&self) -> usize {
-        self.known.borrow().len() * self.configs.len()
+    /// How many capacities `carried` would still have to work out for this size.
+    pub fn work_for(&self, replicas: u32) -> usize {
+        if self.known.borrow().contains_key(&replicas) { 0 } else { self.configs.len() }
     }
 }

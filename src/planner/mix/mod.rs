@@ -58,6 +58,8 @@ pub fn best_with_mixes(problem: &Problem, budget: &mut Budget) -> Vec<Allocation
             if plan.feasible && best.as_ref().is_none_or(|(best, _)| rank > *best) {
                 best = Some((rank, allocations.clone()));
             }
+            // The search takes a pool to hold at any load below its most, which a batch wait can undo.
+            budget.exhausted |= round > 0 && !plan.feasible && problem.stages().len() == 1;
             if round == ROUNDS || last_rank.replace(rank) == Some(rank) {
                 break;
             }

@@ -51,12 +51,9 @@ impl<'a> Mixer<'a> {
         sizes: &dyn Fn(&Config) -> Sizes,
         budget: &mut Budget,
     ) -> Option<Vec<AllocatedPool>> {
-        let work = || self.kinds.iter().map(Kind::work_done).sum::<usize>() as u64;
-        let (work_before, mut search) = (work(), Search::new(self, load, sizes, budget)?);
+        let mut search = Search::new(self, load, sizes, budget)?;
         search.visit(0, 1.0, &vec![0.0; search.bounds.len()]);
         let counts = search.best;
-        let predictions = (work() - work_before) * PREDICTIONS_PER_CAPACITY;
-        budget.spend(predictions * Budget::NODES_PER_PREDICTION);
 
         let (mut pools, mut carrying) = (Vec::new(), Vec::new());
         for (kind, replicas) in self.kinds.iter().zip(counts?).filter(|(_, count)| *count > 0) {
@@ -260,6 +257,9 @@ impl<'a> Search<'a> {
             is_enough = self.try_size(at, replicas, left, totals);
         }
         for replicas in (sizes.least..aim).rev() {
+            if self.budget.is_spent() {
+                break;
+            }
             self.try_size(at, replicas, left, totals);
         }
     }
@@ -277,7 +277,7 @@ impl<'a> Search<'a> {
             totals[0] += f64::from(replicas.min(1)) * POOL_TIE;
             totals
         };
-        if self.budget.exhausted || !self.is_promising(at, 0.0, &with_share(0.0)) {
+        if self.budget.is_spent() || !self.is_promising(at, 0.0, &with_share(0.0)) {
             return true;
         }
         let serving = replicas.saturating_sub(terms.sizes.idle);
@@ -286,7 +286,10 @@ impl<'a> Search<'a> {
         if most < left && !self.is_promising(at + 1, left - most, &with_share(most)) {
             return false;
         }
-        let share = (self.mixer.kinds[at].carried(serving).0 / self.load).min(left);
+        let kind = &self.mixer.kinds[at];
+        let predictions = kind.work_for(serving) as u64 * PREDICTIONS_PER_CAPACITY;
+        self.budget.spend(predictions * Budget::NODES_PER_PREDICTION);
+        let share = (kind.carried(serving).0 / self.load).min(left);
         let totals = with_share(share);
         self.counts.push(replicas);
         let is_last = at + 1 == self.terms.len();

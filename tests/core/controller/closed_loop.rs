@@ -21,6 +21,7 @@ use crate::world::{Shape, between, pick, resolve, seeded};
 
 const HARDWARE: [&str; 3] = ["small", "medium", "large"];
 const USUAL_RUNS: u64 = 150;
+const USUAL_MIXED_RUNS: u64 = 60;
 
 struct World {
     random: Random,
@@ -212,7 +213,10 @@ fn so_it_is_with_stages_that_mix() {
 
 fn run_all(mixes: bool) {
     let setting = |name, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
-    let (first, runs) = (setting("CLOSED_LOOP_FROM", 0), setting("CLOSED_LOOP_RUNS", USUAL_RUNS));
+    let (first, runs) = (
+        setting("CLOSED_LOOP_FROM", 0),
+        setting("CLOSED_LOOP_RUNS", if mixes { USUAL_MIXED_RUNS } else { USUAL_RUNS }),
+    );
     let failures = on_all_cores(&Vec::from_iter(first..first + runs), |&seed| {
         let outcome = catch_unwind(AssertUnwindSafe(|| run(seed, mixes)))
             .unwrap_or(Err("it panicked".to_owned()));

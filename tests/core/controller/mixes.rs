@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use trimtab::base::reason::Code;
 use trimtab::controller::{Event, HealthState};
 
-use super::rig::Rig;
+use super::rig::{Rig, pipeline, pool, seen};
 
 fn mixing(terms: Value, mut stage: Value) -> Rig {
     stage["mix"] = json!(true);
@@ -164,4 +164,46 @@ fn the_operator_and_prometheus_both_count_the_whole_load_so_they_are_not_added_u
     }
     assert_eq!(rig.keep_observing(120, from("prometheus", 70.0)).decision().rate_rps, Some(70.0));
     assert_eq!(rig.observe(from("operator", 80.0)).decision().rate_rps, Some(80.0));
+}
+
+#[test]
+fn a_pool_that_is_to_go_stays_and_follows_the_load_if_its_successor_never_starts() {
+    let mut rig = mixing(json!({}), json!({"variants": ["light"], "hardware": ["h"]}));
+    rig.live(300, 100.0).cluster.broken = Some("heavy".to_owned());
+    let both = json!([{"variants": ["light", "heavy"], "hardware": ["h"], "mix": true}]);
+    rig.pipeline = pipeline(json!({"limits": {"min_accuracy": 0.9}}), both);
+    assert_eq!(rig.live(600, 100.0).live(200, 200.0).decision().health.short_rps, Some(0.0));
+    rig.says("lighter ones serve");
+
+    let only_heavy = json!([{"hardware": ["h"], "mix": true}]);
+    rig.pipeline = pipeline(json!({}), only_heavy);
+    assert!(rig.live(600, 200.0).size_of("light") >= 9, "{:?}", rig.pools());
+    rig.cluster.broken = None;
+    assert_eq!(rig.live(200, 200.0).size_of("light"), 0);
+}
+
+#[test]
+fn nothing_that_serves_is_drained_until_its_route_has_been_seen() {
+    for mix in [false, true] {
+        let target = |model| json!({"name": model, "service": model, "variants": [model], "hardware": "h", "batch": 8});
+        let stage = json!({
+            "variants": ["heavy", "light"], "mix": mix, "route": {"name": "r"},
+            "targets": [target("heavy"), target("light")],
+        });
+        let terms = json!({"kubernetes": {"namespace": "ml"}, "objective": {"goal": "cost"}});
+        let mut rig = Rig::new(terms, json!([stage]));
+        let mut pools = [pool("heavy", 12, 0), pool("light", 8, 0)];
+        assert!(rig.keep_observing(1800, seen(100.0, &pools)).size_of("heavy") >= 10, "{mix}");
+        rig.says("No report has shown the weights");
+        (pools[0]["weight"], pools[1]["weight"]) = (json!(0), json!(1000));
+        assert_eq!(rig.keep_observing(60, seen(100.0, &pools)).size_of("heavy"), 0, "{mix}");
+    }
+}
+
+#[test]
+fn pools_that_were_found_are_held_from_the_first_rate_on() {
+    let mut rig = mixing(json!({}), json!({"hardware": ["h"]}));
+    let found = [pool("heavy", 20, 0)];
+    assert_eq!(rig.keep_observing(3600, seen(None, &found)).observe(seen(10.0, &found)).size(), 20);
+    assert!(rig.keep_observing(300, seen(10.0, &found)).size() < 4);
 }

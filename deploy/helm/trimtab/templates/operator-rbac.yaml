@@ -11,7 +11,10 @@ metadata:
   labels: {{- include "trimtab.labels" . | nindent 4 }}
 {{- $operator := .Values.operator }}
 {{- $writes := not $operator.dryRun }}
-{{- range concat $operator.namespaces $operator.gatewayNamespaces | uniq }}
+{{- /* An upgrade with --reuse-values does not bring the defaults of new values. */}}
+{{- $gateways := $operator.gatewayNamespaces | default list }}
+{{- $scales := ne (toString $operator.setsReplicas) "false" }}
+{{- range concat $operator.namespaces $gateways | uniq }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -20,12 +23,12 @@ metadata:
   namespace: {{ quote . }}
   labels: {{- include "trimtab.labels" $ | nindent 4 }}
 rules:
-  {{- if or $operator.readsPods (has . $operator.gatewayNamespaces) }}
+  {{- if or $operator.readsPods (has . $gateways) }}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   {{- end }}
   {{- if has . $operator.namespaces }}
   - {apiGroups: [apps], resources: [deployments], verbs: [list]}
-  {{- if $operator.setsReplicas }}
+  {{- if $scales }}
   - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
   {{- if $writes }}
@@ -35,7 +38,7 @@ rules:
   {{- range $operator.otherKinds }}
   {{- $kind := splitn "." 2 . }}
   - {apiGroups: [{{ quote ($kind._1 | default "") }}], resources: [{{ $kind._0 }}, {{ $kind._0 }}/scale], verbs: [get]}
-  {{- if and $writes $operator.setsReplicas }}
+  {{- if and $writes $scales }}
   - {apiGroups: [{{ quote ($kind._1 | default "") }}], resources: [{{ $kind._0 }}/scale], verbs: [patch]}
   {{- end }}
   {{- end }}
