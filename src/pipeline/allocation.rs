@@ -46,7 +46,7 @@ impl Allocation {
         Some(Self { main: pools.next()?, others: pools.collect() })
     }
 
-    /// The same, where a pool may be there only to make up a minimum. It gets next to nothing.
+    /// The same, where a pool may stand by, or only make up a minimum. It gets next to nothing.
     pub fn of_pools(mut pools: Vec<AllocatedPool>) -> Option<Self> {
         pools.iter_mut().for_each(|pool| pool.share = pool.share.max(1e-12));
         Self::split(pools)

@@ -82,7 +82,9 @@ impl Kubernetes {
                 let name = target.name();
                 check_object_name("deployment", name).map_err(in_stage)?;
                 if target.kind() == TargetKind::LlmInferenceService && self.scaler != Scaler::Keda {
-                    let complaint = format!("has `{name}`, which only KServe's own KEDA can scale");
+                    let complaint = format!(
+                        "has `{name}`, which KServe scales; set `kubernetes.scaler` to `keda`"
+                    );
                     return Err(in_stage(Error::field("targets", complaint)));
                 }
                 if let Some((route, service)) = stage.route.as_ref().zip(target.service.as_ref())

@@ -15,7 +15,7 @@ const MODEL: &str = "{model}";
 /// An HTTPRoute in the pipeline's namespace. The operator sets the weight of each target's `service`
 /// in it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object with the `name` of an HTTPRoute")]
 pub struct HttpRoute {
     pub name: String,
     /// With `in_place`: the request header that is set to the variant's name.

@@ -102,19 +102,32 @@ impl Target {
     }
 
     pub(super) fn validate_object(&self) -> Result<()> {
+        let version = self.api_version().rsplit('/').next().unwrap_or_default();
+        let is_misspelt = |(_, name, _): &(_, &str, _)| {
+            name.eq_ignore_ascii_case(self.kind_name()) && *name != self.kind_name()
+        };
         let (field, complaint) = match (&self.deployment, &self.name) {
             (None, None) => ("deployment", "or else `name` must be given"),
             (Some(_), Some(_)) => ("name", "cannot be given beside `deployment`"),
             (Some(_), None) if self.kind() != TargetKind::Deployment => {
                 ("deployment", "is only for a Deployment; give another kind a `name`")
             }
+            _ if !self.kind_name().starts_with(|c: char| c.is_ascii_uppercase())
+                || !self.kind_name().chars().all(|c| c.is_ascii_alphanumeric())
+                || KINDS.iter().any(is_misspelt) =>
+            {
+                ("kind", "must be spelt as in the object's manifest, such as `StatefulSet`")
+            }
             _ if self.api_version().is_empty() => (
                 "api_version",
                 "is needed, unless `kind` is Deployment, StatefulSet, LeaderWorkerSet or \
-                 LLMInferenceService, in just that spelling",
+                 LLMInferenceService",
             ),
-            _ if !self.kind_name().chars().all(|c| c.is_ascii_alphanumeric()) => {
-                ("kind", "must have only letters and digits")
+            _ if !version.starts_with('v') || version.contains('.') => {
+                ("api_version", "must end in a version, as `argoproj.io/v1alpha1` does")
+            }
+            _ if self.service.as_ref().is_some_and(|name| name.contains('.')) => {
+                ("service", "must be the Service's name alone, with no `.`")
             }
             _ => {
                 check_name("deployment", self.name()).and(check_name("kind", self.kind_name()))?;

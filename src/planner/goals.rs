@@ -28,10 +28,35 @@ pub fn optimize(problem: &Problem, budget: &mut Budget) -> Option<Solution> {
         Goal::Accuracy => most_accurate(search, budget),
         Goal::Weighted => weighted(search, budget),
     }?;
+    shed_free_replicas(problem, &mut solution.allocations);
     if !problem.needs_power() && problem.objective().batch.is_none_or(|weight| weight == 0.0) {
         choose_fastest_batches(problem, &mut solution.allocations);
     }
     Some(solution)
+}
+
+/// The goal is indifferent to replicas that cost nothing, but whoever else could use them is not.
+fn shed_free_replicas(problem: &Problem, allocations: &mut [Allocation]) {
+    let may_change_batch = problem.objective().batch.is_none_or(|weight| weight == 0.0);
+    for (index, terms) in problem.stages().iter().enumerate() {
+        let mut fewest = allocations[index].main.clone();
+        if fewest.config.offer.cost_per_hour() > 0.0 || problem.needs_power() {
+            continue;
+        }
+        let (offer, batch) = (Arc::clone(&fewest.config.offer), fewest.config.batch);
+        let sizes = terms.menu.iter().filter(|config| Arc::ptr_eq(&config.offer, &offer));
+        for config in sizes.filter(|config| may_change_batch || config.batch == batch) {
+            let least = config.server.fewest_replicas(&problem.workload(index));
+            let holds_with = |replicas: u32| {
+                allocations[index] = Allocation::single(config.clone(), replicas);
+                holds(problem, allocations)
+            };
+            if (least.max(terms.min_replicas)..fewest.replicas).any(holds_with) {
+                fewest = allocations[index].main.clone();
+            }
+        }
+        allocations[index].main = fewest;
+    }
 }
 
 /// The goal is indifferent between batch sizes on the same replicas, but latency is not. Of those

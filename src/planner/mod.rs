@@ -35,7 +35,7 @@ pub use report::{Plan, highest_rate, holds};
 pub use search::Solution;
 pub use stage_report::{StagePlan, TokenFigures};
 
-use crate::base::reason::{Code, Reason};
+use crate::base::reason::{Code, MixReason, Reason};
 use crate::pipeline::{Allocation, Goal};
 use explain::causes::short_replicas;
 use mix::Mixed;
@@ -63,8 +63,12 @@ pub fn plan(problem: &Problem) -> Plan {
 fn mixed_plan(problem: &Problem) -> Plan {
     match mix::solve_mixed(problem) {
         Mixed::Fits(plan) => {
-            let unproven = plan.gap.filter(|_| !plan.optimal).map(Gap::reason);
-            with_verdict(problem, *plan, unproven.unwrap_or_else(|| best_for_the_goal(problem)))
+            let verdict = match plan.gap {
+                _ if plan.optimal => best_for_the_goal(problem),
+                Some(gap) => gap.reason(),
+                None => Reason::Mix(MixReason::PowerUnproven),
+            };
+            with_verdict(problem, *plan, verdict)
         }
         Mixed::BestEffort(allocations) => match solve(problem, &mut Budget::full()) {
             Outcome::Infeasible(infeasible) => best_effort_plan(problem, &infeasible, &allocations),
@@ -129,6 +133,9 @@ fn best_effort_plan(problem: &Problem, infeasible: &Infeasible, effort: &[Alloca
     }
     if !plan.feasible {
         let mut causes = infeasible.causes(&mut Budget::full());
+        if problem.mixed_stages().next().is_some() && problem.rate_rps() > 0.0 {
+            causes = explain::mixed_causes::causes_with_mixes(problem, causes);
+        }
         if plan.reasons.iter().any(|reason| reason.code == Code::EvidenceBinds) {
             causes.retain(|cause| *cause != Reason::NoSingleCause);
         }

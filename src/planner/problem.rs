@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::base::bounds::{LATENCY_MS, MAX_REPLICAS};
 use crate::base::limits::Limits;
 use crate::base::numbers::at_most;
+use crate::base::reason::{Explanation, MixReason};
 use crate::base::resources::Resources;
 use crate::engine::Role;
 use crate::pipeline::{
@@ -102,6 +103,11 @@ impl Problem {
 
     pub fn mixed_stages(&self) -> impl Iterator<Item = usize> {
         (0..self.stages.len()).filter(|&index| self.pipeline.stages[index].spec.mix)
+    }
+
+    /// For an answer that leaves mixes out.
+    pub fn note_on_single_pools(&self) -> Option<Explanation> {
+        self.mixed_stages().next().map(|_| MixReason::NotTried.into())
     }
 
     fn predict_pool(&self, stage: usize, pool: &AllocatedPool) -> Prediction {

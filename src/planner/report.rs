@@ -9,7 +9,7 @@ use super::problem::Problem;
 use super::stage_report::{StagePlan, TokenFigures, finite};
 use crate::base::limits::Limit;
 use crate::base::numbers::{bisect, tidy};
-use crate::base::reason::{Explanation, MixReason, Reason, Totals};
+use crate::base::reason::{Explanation, Reason, Totals};
 use crate::base::resources::Resources;
 use crate::pipeline::{Allocation, Config, Goal, Metric, Stage};
 use crate::serving::Latency;
@@ -135,15 +135,6 @@ impl Plan {
         plan
     }
 
-    /// A plan among single pools, in a list that a stage's `mix` could improve on.
-    pub(super) fn listed(problem: &Problem, allocations: &[Allocation], is_proven: bool) -> Self {
-        let (mut plan, could_mix) =
-            (Self::of(problem, allocations), problem.mixed_stages().next().is_some());
-        plan.optimal = is_proven && !could_mix;
-        plan.add_reasons(could_mix.then_some(Reason::Mix(MixReason::NotTried)));
-        plan
-    }
-
     /// One for each stage as it is planned, so two for one that is disaggregated.
     pub fn pools(&self) -> impl Iterator<Item = &StagePlan> {
         self.stages.iter().flat_map(|stage| match stage.is_disaggregated() {
@@ -240,7 +231,13 @@ fn gpus_without_a_limit(problem: &Problem, allocations: &[Allocation]) -> Vec<Re
     let note = |(stage, config): (&Stage, &Config)| {
         config.offer.note_if_unlimited(stage.name(), problem.limits())
     };
-    configs(problem, allocations).filter_map(note).collect()
+    let mut reasons = Vec::new();
+    for reason in configs(problem, allocations).filter_map(note) {
+        if !reasons.contains(&reason) {
+            reasons.push(reason);
+        }
+    }
+    reasons
 }
 
 /// That of each pool, with its stage.

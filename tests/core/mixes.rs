@@ -242,6 +242,36 @@ fn with_too_few_gpus_the_best_effort_uses_every_kind() {
 }
 
 #[test]
+fn a_limit_s_nearest_value_is_that_at_which_a_mix_fits() {
+    let fits_at = |plan: Plan, limit: &str| {
+        let own = plan.reasons.iter().find(|reason| reason.limit.as_deref() == Some(limit));
+        own.unwrap_or_else(|| panic!("{:?}", plan.reasons)).fits_at.unwrap()
+    };
+    let both = |floor: f64, gpus: f64| {
+        plan_with(json!({"min_accuracy": floor, "max_gpus": gpus}), &["heavy", "light"], 110.0)
+    };
+    let (floor, gpus) = (
+        fits_at(both(0.86, 6.0), "limits.min_accuracy"),
+        fits_at(both(0.86, 6.0), "limits.max_gpus"),
+    );
+    assert!(both(floor, 6.0).feasible && !both(floor + 0.001, 6.0).feasible, "{floor}");
+    assert!(both(0.86, gpus).feasible && !both(0.86, gpus - 1.0).feasible, "{gpus}");
+}
+
+#[test]
+fn gpus_that_cost_nothing_are_not_all_taken() {
+    let runs = vec![run("m", "free", 1, 10.0), run("m", "free", 8, 30.0)];
+    let catalog = catalog(vec![gpu("free", 0.0)], vec![model("m", 0.9)], runs);
+    for mix in [false, true] {
+        let spec = json!({"slo": {"latency_ms": 500}, "stages": [{"name": "a", "variants": ["m"], "mix": mix}]});
+        assert_eq!(
+            planner::plan(&Problem::new(&resolve(spec, &catalog), 700.0)).stages[0].replicas,
+            3
+        );
+    }
+}
+
+#[test]
 fn a_large_and_a_small_language_model_share_a_stage_and_hold_both_limits() {
     let runs = [("large", 3.0), ("small", 1.0)]
         .map(|(name, slowdown)| benchmarks(name, "h", engine(slowdown), &[1, 4, 16, 64]));
@@ -275,6 +305,7 @@ fn what_cannot_be_mixed_or_routed_is_refused_with_its_cause() {
             "`api_version` is needed",
         ),
         (json!({"targets": target(json!({"deployment": "m", "kind": "StatefulSet"}))}), "a `name`"),
+        (json!({"targets": target(json!({"name": "m", "kind": "Statefulset"}))}), "must be spelt"),
         (json!({"targets": target(json!({}))}), "`name` must be given"),
     ];
     for (fields, cause) in cases {

@@ -10,6 +10,7 @@ use crate::planner::Plan;
 const LISTED: usize = 8;
 
 pub fn draw(plans: &[Plan], best: &Plan) -> Html {
+    let is_mixed = best.stages.iter().flat_map(|stage| &stage.pools).any(|it| it.weight.is_some());
     html! {
         section #frontier {
             div.heading {
@@ -25,9 +26,21 @@ pub fn draw(plans: &[Plan], best: &Plan) -> Html {
             @if !best.feasible {
                 @for reason in &best.reasons { p.notice { (prose(&reason.message)) } }
             }
+            @if best.feasible && is_mixed {
+                p.notice { (mixed(best)) }
+            }
             @if !plans.is_empty() { div.pair { (chart(plans, best)) (table(plans, best)) } }
         }
     }
+}
+
+fn mixed(best: &Plan) -> String {
+    let accuracy =
+        best.accuracy.map_or_else(String::new, |it| format!(", at an accuracy of {it:.4}"));
+    format!(
+        "Only single pools are listed. The best mix costs {:.2} an hour{accuracy}.",
+        best.cost_per_hour
+    )
 }
 
 fn point(plan: &Plan) -> Option<Point> {

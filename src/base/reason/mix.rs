@@ -10,6 +10,7 @@ pub enum MixReason {
         cost_per_hour: f64,
     },
     NotTried,
+    PowerUnproven,
     /// A pool is its variant and its hardware.
     Resized {
         stage: String,
@@ -38,6 +39,9 @@ pub enum MixReason {
         stage: String,
         shares: Vec<((String, String), f64)>,
     },
+    NoRoomToStandBy {
+        stage: String,
+    },
     RouteUnseen {
         stage: String,
     },
@@ -63,9 +67,14 @@ impl From<MixReason> for Explanation {
                     false => " No plan that fits is more accurate.".to_owned(),
                 });
                 let message = format!(
-                    "This is the best mix that was found.{accuracy} None that is as good costs \
-                     more than {cost_per_hour} an hour less."
+                    "This is the best mix that was found.{accuracy} An equally good plan could save \
+                     at most {cost_per_hour} an hour."
                 );
+                Self::new(Code::Gap, message)
+            }
+            MixReason::PowerUnproven => {
+                let message = "This is the best mix that was found. Its most accurate pools are \
+                               filled first, so other shares may draw less power.";
                 Self::new(Code::Gap, message)
             }
             MixReason::NotTried => {
@@ -104,6 +113,11 @@ impl From<MixReason> for Explanation {
                     |(pool, share): &(_, f64)| format!("{} to {}", percent(*share), named(pool));
                 let parts = Vec::from_iter(shares.iter().map(part)).join(", ");
                 Self::new(Code::Switched, format!("The traffic goes {parts}.")).at(stage)
+            }
+            MixReason::NoRoomToStandBy { stage } => {
+                let message = "The limits or `max_replicas` leave too little room for a standby, so \
+                               a burst may have to wait for new replicas.";
+                Self::new(Code::Standby, message).at(stage)
             }
             MixReason::RouteUnseen { stage } => {
                 let message = "No report has shown the weights of its `route`, so no pool that \

@@ -101,9 +101,11 @@ impl Comparison<'_> {
                 kept.unserved_rps > 0.0 && other.capacity_rps > 1.05 * kept.capacity_rps;
             let keeps_limits =
                 other.broken_limits(problem).len() < kept.broken_limits(problem).len();
-            // Headroom is not worth an outage.
+            // Headroom is not worth an outage, nor is the last of it worth a restart at a limit.
+            let is_nearly_enough =
+                || holds(&problem.at_rate(problem.rate_rps() / (1.0 + RESTART_MARGIN)), running);
             let is_only_for_headroom = !keeps_limits
-                && self.would_stop_a_stage(best)
+                && (self.would_stop_a_stage(best) || is_nearly_enough())
                 && holds(&self.belief.problem.at_rate(self.belief.rate_rps()), running);
             let helps = other.feasible || serves_more || keeps_limits;
             return (helps && !is_only_for_headroom).then_some(Motive::Overloaded);

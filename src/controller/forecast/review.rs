@@ -11,6 +11,7 @@ use super::rises::{Recurrence, Rise};
 use super::rule::Rule;
 use super::series::Series;
 use super::standby;
+use crate::base::bounds::MAX_REPLICAS;
 use crate::base::limits::Limits;
 use crate::base::numbers::quantile;
 use crate::controller::fleet::Fleet;
@@ -18,7 +19,7 @@ use crate::controller::mix::{Candidate, Standby};
 use crate::controller::route::reserves;
 use crate::controller::size::{best_possible, best_to_start_with, fitting, held_to, incumbent};
 use crate::controller::{History, State, Tuning, Turn};
-use crate::pipeline::{Allocation, Pipeline, Stage, Switching};
+use crate::pipeline::{Allocation, Menu, Pipeline, Stage, Switching};
 use crate::planner::{Problem, Slot, StageTerms, highest_rate};
 
 /// The time between reviews is a quarter of the history, within these bounds.
@@ -160,8 +161,12 @@ pub fn review(
     for index in problem.mixed_stages() {
         let (spec, main) = (&pipeline.stages[index].spec, &sized[index].main);
         let slot = Slot::among(&problem, index, &sized);
-        let candidate = Candidate::best(&slot, main, &fleets[index], spec.burst_factor);
-        let Some(candidate) = candidate else { continue };
+        let candidate = Candidate::best(&slot, main, spec.burst_factor);
+        let Some(candidate) = candidate else {
+            let unmet = spec.burst_factor.map(|_| (spec.name.clone(), Standby::without_room()));
+            outlook.standbys.extend(unmet);
+            continue;
+        };
         let carried_rps = typical_rps * slot.carried(&main.config, main.replicas);
         let replica_rps = carried_rps / f64::from(main.replicas);
         let (load, caution) = (recent_rps / replica_rps, caution(tuning, outlook.known_s));
@@ -169,7 +174,7 @@ pub fn review(
         if let Some(mut backtest) = backtest(Terms { replica_rps, ..terms })
             && let Some(best) = standby::best(&mut backtest, &candidate, load, replicas)
         {
-            (replicas, outlook.rules[index]) = (best.0, Some(best.1));
+            (replicas, outlook.rules[index]) = (replicas.max(best.0), Some(best.1));
         }
         outlook
             .standbys
@@ -187,7 +192,19 @@ fn typical_rps(series: &Series) -> Option<f64> {
 
 /// What runs, or else what would, at the size that the problem's rate needs with no limits.
 fn typical_allocations(problem: &Problem, fleets: &[Fleet]) -> Vec<Allocation> {
-    let running = incumbent(problem, fleets).unwrap_or_else(|| best_to_start_with(problem));
+    let mut running = incumbent(problem, fleets).unwrap_or_else(|| best_to_start_with(problem));
+    // What a mix runs follows from the review, so it must not decide the review in turn.
+    if problem.mixed_stages().next().is_some() {
+        let floor = Limits { min_accuracy: problem.limits().min_accuracy, ..Limits::default() };
+        let mut open = problem.with_limits(floor);
+        for (index, own) in running.iter().enumerate() {
+            match problem.pipeline().stages[index].spec.mix {
+                true => open.raise_max_replicas(index, MAX_REPLICAS),
+                false => open.set_menu(index, Menu::only(own.main.config.clone())),
+            }
+        }
+        running = best_to_start_with(&open);
+    }
     best_possible(&held_to(problem, &running).with_limits(Limits::default()))
 }
 

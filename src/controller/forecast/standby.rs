@@ -18,7 +18,7 @@ pub fn fewest(candidate: &Candidate, load: f64, burst_factor: Option<f64>, cauti
     };
     let affordable = (MOST_FIRST_COST * load.ceil() / candidate.cost).floor();
     let cautious = for_burst(1.0 + (FIRST_BURST - 1.0) * caution).min(affordable);
-    (burst_factor.map_or(cautious, for_burst) as u32).min(candidate.most)
+    burst_factor.map_or(cautious.min(candidate.most.into()), for_burst) as u32
 }
 
 /// The best size from `fewest` on, with its rule.
@@ -29,11 +29,11 @@ pub fn best(
     fewest: u32,
 ) -> Option<(u32, Rule)> {
     let terms = backtest.terms;
-    let (mut best, mut replicas) = (None::<(f64, u32, Rule)>, fewest);
+    let (mut best, mut replicas) = (None::<(f64, u32, Rule)>, fewest.min(candidate.most));
     let most = ((backtest.highest_load() / candidate.capacity).ceil() as u32).min(candidate.most);
     // A large stage's standby grows in steps of a twentieth of its load.
     let least_step = (load / 20.0 / candidate.capacity).ceil().max(1.0) as u32;
-    while replicas <= most.max(fewest) {
+    while replicas <= most.max(fewest.min(candidate.most)) {
         let overflow = Overflow {
             capacity: (f64::from(replicas) * candidate.capacity) as f32,
             cost: (f64::from(replicas) * candidate.cost) as f32,

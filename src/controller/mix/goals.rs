@@ -36,9 +36,11 @@ pub fn goals(
             goals[position] += missing.min(room(slot, fleet, &goals, position));
         }
     }
+    let mut lacks_room = standby.is_some_and(|standby| standby.lacks_room);
     if let Some((config, replicas)) = standby.and_then(|standby| standby.among(slot, fleet)) {
         let position = fleet.position_of(stage, &config, turn.now);
         goals.resize(fleet.pools.len(), 0);
+        lacks_room |= replicas > room(slot, fleet, &goals, position);
         let replicas = replicas.min(room(slot, fleet, &goals, position));
         goals[position] += replicas;
         let (stage, pool) = (stage.name().to_owned(), fleet.pools[position].names());
@@ -48,6 +50,8 @@ pub fn goals(
             replicas,
         })));
     }
+    let stage = stage.name().to_owned();
+    turn.standing.extend(lacks_room.then_some(Reason::Mix(MixReason::NoRoomToStandBy { stage })));
     (goals, is_covered)
 }
 

@@ -67,7 +67,9 @@ pub fn share_out(
         None if is_usable(&outlets, &before, least_value) => before.clone(),
         None => finished(&outlets, as_routed(&outlets, fleet), least_value),
     };
+    let menu = &slot.problem.stages()[slot.index].menu;
     if mean_value(&outlets, &weights) < least_value - 1e-9
+        && menu.iter().any(|config| slot.value(config) >= least_value - 1e-9)
         && fleet.pools.iter().any(|pool| pool.ready > 0)
     {
         turn.standing.push(Reason::Mix(MixReason::BelowTheFloor { stage: stage.clone() }));

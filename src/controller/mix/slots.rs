@@ -123,6 +123,11 @@ fn reference(problem: &Problem, fleets: &[Fleet]) -> (Vec<Allocation>, Vec<Alloc
     if keeps_limits(problem, &best) && mixed.iter().all(is_bounded) {
         return (best.clone(), best);
     }
+    if mixed.len() > 1
+        && let Some(balanced) = balanced(problem, fleets)
+    {
+        return (balanced.clone(), balanced);
+    }
     let lean = fitting(cheapest).unwrap_or_else(|| best_with_mixes(cheapest, &mut Budget::live()));
     // If the others can keep their sizes, the accurate variant keeps its share of the SLO.
     let mut with_lean_mixes = best.clone();
@@ -131,4 +136,19 @@ fn reference(problem: &Problem, fleets: &[Fleet]) -> (Vec<Allocation>, Vec<Alloc
         true => (best, with_lean_mixes),
         false => (lean.clone(), lean),
     }
+}
+
+/// With several mixes, each is left what the best plan of single pools gives it, so that the first
+/// cannot take all. What they have already stays while it is as good.
+fn balanced(problem: &Problem, fleets: &[Fleet]) -> Option<Vec<Allocation>> {
+    let (single, pipeline) = (fitting(problem)?, problem.pipeline());
+    let mut present = single.clone();
+    for (index, fleet) in fleets.iter().enumerate().filter(|(_, fleet)| fleet.mix.is_some()) {
+        let Some(own) = planned(&pipeline.stages[index], fleet) else { return Some(single) };
+        present[index] = own;
+    }
+    let is_as_good = pipeline.accuracy_with(&present) >= pipeline.accuracy_with(&single)
+        && keeps_limits(problem, &present)
+        && holds(problem, &present);
+    Some(if is_as_good { present } else { single })
 }

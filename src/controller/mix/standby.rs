@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::{config_of, on_running_batches, pool_for};
+use super::plan::{config_of, pool_for};
 use crate::controller::fleet::Fleet;
 use crate::pipeline::{AllocatedPool, Config};
 use crate::planner::Slot;
@@ -12,15 +12,21 @@ const LEAST_ADVANTAGE: f64 = 1.2;
 /// A threefold burst overflows by this share. A floor that allows less makes a variant less useful.
 const USEFUL_SHARE: f64 = 2.0 / 3.0;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Standby {
     model: String,
     hardware: String,
     batch: u32,
     pub replicas: u32,
+    /// Whether the limits leave less room than a `burst_factor` needs.
+    pub lacks_room: bool,
 }
 
 impl Standby {
+    pub fn without_room() -> Self {
+        Self { lacks_room: true, ..Self::default() }
+    }
+
     /// Its configuration and size, if that is still on the menu.
     pub(super) fn among(&self, slot: &Slot, fleet: &Fleet) -> Option<(Config, u32)> {
         let mut own = slot.problem.stages()[slot.index].menu.of(&self.model, &self.hardware);
@@ -48,13 +54,7 @@ pub struct Candidate {
 impl Candidate {
     /// The one that carries most for the money. For a `burst_factor` it must be allowed all the
     /// overflow, and may be more of the main pool.
-    pub fn best(
-        slot: &Slot,
-        main: &AllocatedPool,
-        fleet: &Fleet,
-        burst_factor: Option<f64>,
-    ) -> Option<Self> {
-        let slot = &on_running_batches(slot, fleet);
+    pub fn best(slot: &Slot, main: &AllocatedPool, burst_factor: Option<f64>) -> Option<Self> {
         let terms = &slot.problem.stages()[slot.index];
         let each =
             |config: &Config, replicas: u32| slot.carried(config, replicas) / f64::from(replicas);
@@ -79,7 +79,9 @@ impl Candidate {
         };
         let worth = |one: &Self| one.capacity / one.cost * (one.most_share / USEFUL_SHARE).min(1.0);
         let pays = |one: &Self| match burst_factor {
-            Some(factor) => one.most_share >= 1.0 - factor.recip() - 1e-9,
+            Some(factor) => {
+                one.most_share >= 1.0 - main_carries * f64::from(main.replicas) / factor
+            }
             None => one.capacity / one.cost > LEAST_ADVANTAGE,
         };
         let all = terms.menu.iter().filter(|_| main_carries > 0.0).map(candidate);
@@ -89,6 +91,12 @@ impl Candidate {
 
     pub fn of_size(&self, replicas: u32) -> Standby {
         let (model, hardware) = (self.config.model().to_owned(), self.config.hardware().to_owned());
-        Standby { model, hardware, batch: self.config.batch, replicas }
+        Standby {
+            model,
+            hardware,
+            batch: self.config.batch,
+            replicas: replicas.min(self.most),
+            lacks_room: replicas > self.most,
+        }
     }
 }

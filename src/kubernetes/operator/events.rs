@@ -54,7 +54,10 @@ impl Events {
         let [kind, name, namespace] = [&object.kind, &object.name, &object.namespace]
             .map(|text| text.clone().unwrap_or_default());
         let (reason, dry_run) = (note.reason, self.dry_run);
-        tracing::info!(namespace, kind, name, reason, dry_run, "{}", note.message);
+        match note.kind {
+            "Warning" => tracing::warn!(namespace, kind, name, reason, dry_run, "{}", note.message),
+            _ => tracing::info!(namespace, kind, name, reason, dry_run, "{}", note.message),
+        }
         if !dry_run {
             let event = serde_json::from_value(json!({
                 "metadata": {"generateName": format!("{name}-")},

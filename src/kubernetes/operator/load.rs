@@ -110,6 +110,7 @@ impl Loads {
         if !lists.contains_key(&key) {
             let api = Api::<Pod>::namespaced(self.client.clone(), namespace);
             let listed = api.list(&ListParams::default().labels(&key.1).match_any()).await;
+            let listed = listed.map_err(|error| super::refused(error, "readsPods"));
             lists.insert(key.clone(), listed.context("cannot list pods")?.items);
         }
         let recipe = Recipe::of(source, entry);

@@ -67,11 +67,27 @@ fn patch_options() -> PatchParams {
     PatchParams { field_manager: Some("trimtab".into()), ..Default::default() }
 }
 
+/// The API server's own words. `right` is the chart's value that would allow the request.
+fn refused(error: kube::Error, right: &str) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) if status.code == 403 => {
+            anyhow::anyhow!(
+                "the operator's Role does not allow it; see `operator.{right}` in the chart"
+            )
+        }
+        kube::Error::Api(status) => anyhow::anyhow!("{}", status.message),
+        other => other.into(),
+    }
+}
+
 /// False if the object has changed since it was read. The next round looks again.
 fn unless_changed<T>(patched: kube::Result<T>, name: &str) -> anyhow::Result<bool> {
     match patched {
         Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
-        outcome => outcome.map(|_| true).with_context(|| format!("cannot change `{name}`")),
+        Err(error) => {
+            Err(refused(error, "setsReplicas").context(format!("cannot change `{name}`")))
+        }
+        Ok(_) => Ok(true),
     }
 }
 

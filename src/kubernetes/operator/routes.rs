@@ -8,7 +8,7 @@ use serde_json::json;
 use super::events::Note;
 use super::route::{Backend, Rules};
 use super::targets::is_paused;
-use super::{Operator, patch_options, unless_changed};
+use super::{Operator, patch_options, refused, unless_changed};
 use crate::controller::Decision;
 use crate::pipeline::{HttpRoute, StageSpec, Target};
 
@@ -84,7 +84,7 @@ impl Operator {
         mut targets: Vec<(&'a Target, u32)>,
     ) -> anyhow::Result<Option<Routed<'a>>> {
         let Some(spec) = &stage.route else { return Ok(None) };
-        let object = self.routes().get(&spec.name).await;
+        let object = self.routes().get(&spec.name).await.map_err(|error| refused(error, "routes"));
         let object =
             object.with_context(|| format!("cannot read the HTTPRoute `{}`", spec.name))?;
         targets.retain(|(target, _)| target.service.is_some());

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::deployment::{self, count};
 use super::events::Note;
-use super::{Operator, patch_options, unless_changed};
+use super::{Operator, patch_options, refused, unless_changed};
 use crate::controller::Pods;
 use crate::pipeline::{Target, TargetKind};
 
@@ -126,7 +126,7 @@ impl Operator {
         if scales {
             match self.list(all).await {
                 Ok(autoscalers) => cluster.autoscalers = autoscalers,
-                Err(error) => cluster.blind_spot = Some(error.to_string()),
+                Err(error) => cluster.blind_spot = Some(refused(error, "setsReplicas").to_string()),
             }
         }
         for target in targets.iter().filter(|target| target.deployment().is_none()) {
@@ -141,21 +141,29 @@ impl Operator {
             target.api_version().rsplit_once('/').unwrap_or(("", target.api_version()));
         let kind = GroupVersionKind::gvk(group, version, target.kind_name());
         if !self.resources.contains_key(&kind) {
-            let (resource, _) = kube::discovery::pinned_kind(&self.client, &kind).await?;
+            let known = kube::discovery::pinned_kind(&self.client, &kind).await;
+            let (resource, _) = known.with_context(|| {
+                format!("the cluster does not show that kind in `{}`", target.api_version())
+            })?;
             self.resources.insert(kind.clone(), resource);
         }
         let resource = self.resources[&kind].clone();
         let api =
             Api::<DynamicObject>::namespaced_with(self.client.clone(), &self.namespace, &resource);
-        let Some(object) = api.get_opt(target.name()).await? else { return Ok(None) };
-        let scale = api.get_scale(target.name()).await.context("its /scale")?;
+        let found =
+            api.get_opt(target.name()).await.map_err(|error| refused(error, "otherKinds"))?;
+        let Some(object) = found else { return Ok(None) };
+        let scale =
+            api.get_scale(target.name()).await.map_err(|error| refused(error, "otherKinds"));
+        let scale = scale.context("its /scale")?;
         let status = scale.status.unwrap_or_default();
         let stated = object.data["status"]["readyReplicas"].as_u64().map(|ready| ready as u32);
         let ready = match (stated, status.selector) {
             // A count of 0 is left out of a status.
             _ if stated.is_some() || target.kind() != TargetKind::Other => stated.unwrap_or(0),
             (_, Some(selector)) if !selector.is_empty() && status.replicas > 0 => {
-                let pods = self.list::<Pod>(&ListParams::default().labels(&selector)).await?;
+                let pods = self.list::<Pod>(&ListParams::default().labels(&selector)).await;
+                let pods = pods.map_err(|error| refused(error, "readsPods")).context("its pods")?;
                 pods.iter().filter(|pod| is_ready(pod)).count() as u32
             }
             _ => 0,

@@ -5,6 +5,7 @@ use utoipa::ToSchema;
 
 use crate::base::bounds::MAX_LISTED_PLANS;
 use crate::base::numbers::{bisect, tidy};
+use crate::base::reason::Explanation;
 use crate::pipeline::Allocation;
 use crate::planner::budget::Budget;
 use crate::planner::outcome::{Outcome, solve};
@@ -27,10 +28,14 @@ pub struct Breakpoints {
     pub infeasible_above_rps: Option<f64>,
     /// False if the list stops early; ask again from where it ends.
     pub complete: bool,
+    /// Says so if a stage has `mix`, as only single pools are compared here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<Explanation>,
 }
 
 /// The steps from the problem's own rate up to `to_rps`.
 pub fn breakpoints(problem: &Problem, to_rps: f64, budget: &mut Budget) -> Breakpoints {
+    let note = problem.note_on_single_pools();
     let mut steps: Vec<Step> = Vec::new();
     let mut previous: Vec<Allocation> = Vec::new();
     let (mut reached, mut rate_rps) = (problem.rate_rps(), problem.rate_rps());
@@ -42,6 +47,7 @@ pub fn breakpoints(problem: &Problem, to_rps: f64, budget: &mut Budget) -> Break
                 steps,
                 infeasible_above_rps: complete.then_some(reached),
                 complete,
+                note,
             };
         };
         let mut end = highest_rate(problem, &solution.allocations).min(to_rps).max(rate_rps);
@@ -53,7 +59,10 @@ pub fn breakpoints(problem: &Problem, to_rps: f64, budget: &mut Budget) -> Break
             };
             end = if still_best(end) { end } else { bisect(rate_rps, end, 1e-3, still_best) };
         }
-        let plan = Plan::listed(&problem.at_rate(end), &solution.allocations, true);
+        let plan = Plan {
+            optimal: note.is_none(),
+            ..Plan::of(&problem.at_rate(end), &solution.allocations)
+        };
         let continued = steps.pop_if(|_| same_replicas(&previous, &solution.allocations));
         steps.push(Step {
             from_rps: continued.map_or(reached, |step| step.from_rps),
@@ -61,12 +70,12 @@ pub fn breakpoints(problem: &Problem, to_rps: f64, budget: &mut Budget) -> Break
             plan,
         });
         if end >= to_rps {
-            return Breakpoints { steps, infeasible_above_rps: None, complete: true };
+            return Breakpoints { steps, infeasible_above_rps: None, complete: true, note };
         }
         (previous, reached, rate_rps) =
             (solution.allocations, tidy(end), (end * 1.002 + 1e-6).min(to_rps));
     }
-    Breakpoints { steps, infeasible_above_rps: None, complete: false }
+    Breakpoints { steps, infeasible_above_rps: None, complete: false, note }
 }
 
 fn same_replicas(a: &[Allocation], b: &[Allocation]) -> bool {

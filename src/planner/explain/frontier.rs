@@ -4,6 +4,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::base::bounds::MAX_LISTED_PLANS;
+use crate::base::reason::Explanation;
 use crate::pipeline::Goal;
 use crate::planner::attributes::{Attribute, Attributes};
 use crate::planner::budget::Budget;
@@ -19,12 +20,16 @@ pub struct Frontier {
     pub plans: Vec<Plan>,
     /// False if there were too many to list, so that some between these are left out.
     pub complete: bool,
+    /// Says so if a stage has `mix`, as only single pools are compared here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<Explanation>,
 }
 
 pub fn frontier(problem: &Problem, budget: &mut Budget) -> Frontier {
+    let note = problem.note_on_single_pools();
     let most_accurate = optimize(&problem.with_goal(Goal::Accuracy), budget);
     let Some(top) = most_accurate else {
-        return Frontier { plans: Vec::new(), complete: !budget.exhausted };
+        return Frontier { plans: Vec::new(), complete: !budget.exhausted, note };
     };
     let mut caps = Cap::all_of(problem);
     let own_caps = caps.len();
@@ -52,7 +57,9 @@ pub fn frontier(problem: &Problem, budget: &mut Budget) -> Frontier {
     }
     solutions.push(top);
     let optimal = !budget.exhausted;
-    let plans =
-        solutions.iter().map(|solution| Plan::listed(problem, &solution.allocations, optimal));
-    Frontier { plans: plans.collect(), complete: complete && optimal }
+    let plans = solutions.iter().map(|solution| Plan {
+        optimal: optimal && note.is_none(),
+        ..Plan::of(problem, &solution.allocations)
+    });
+    Frontier { plans: plans.collect(), complete: complete && optimal, note }
 }

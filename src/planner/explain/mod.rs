@@ -3,5 +3,6 @@
 pub mod breakpoints;
 pub mod causes;
 pub mod frontier;
+pub mod mixed_causes;
 pub mod variants;
 pub mod what_if;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::base::bounds::{MAX_REPLICAS, check_count};
+use crate::base::bounds::{MAX_REPLICAS, check_count, check_range};
 use crate::base::cancel::Cancel;
 use crate::base::error::{Error, Result};
 use crate::base::numbers::tidy;
@@ -47,7 +47,7 @@ pub struct GivenPool {
     pub hardware: String,
     pub batch: u32,
     pub replicas: u32,
-    /// Against the other pools' weights. Above 0.
+    /// Against the other pools' weights.
     pub weight: f64,
 }
 
@@ -122,11 +122,16 @@ impl Pin {
             check_count("replicas", given.replicas, 1..=MAX_REPLICAS)?;
             let (model, hardware) = (Some(given.model.clone()), Some(given.hardware.clone()));
             let pin = Self { model, hardware, batch: Some(given.batch), ..self.clone() };
-            let config = pin.narrow(menu).ok_or_else(not_profiled)?[0].clone();
+            let named =
+                format!("`{}` on `{}` at batch {}", given.model, given.hardware, given.batch);
+            let config = pin.narrow(menu).ok_or_else(|| not_profiled().within(named))?[0].clone();
+            check_range("weight", given.weight, 0.0..=1e9)?;
             Ok(AllocatedPool { config, replicas: given.replicas, share: given.weight })
         };
         let pools = self.pools.iter().map(pool).collect::<Result<_>>()?;
-        Allocation::split(pools).ok_or_else(|| Error::field("weight", "must be above 0"))
+        let mix =
+            Allocation::of_pools(pools).filter(|_| self.pools.iter().any(|it| it.weight > 0.0));
+        mix.ok_or_else(|| Error::field("weight", "must be above 0 for some pool"))
     }
 
     /// A pinned batch size need not be on the menu, as long as the profile covers it.

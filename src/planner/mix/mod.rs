@@ -9,6 +9,9 @@ mod kind;
 mod search;
 mod slot;
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 pub use search::{Mixer, Sizes};
 pub use slot::{Slot, fill};
 
@@ -43,12 +46,16 @@ pub(super) fn solve_mixed(problem: &Problem) -> Mixed {
     let is_searched = problem.stages().len() == 1 && is_exact && !budget.exhausted;
     let gap = if is_searched { Gap::none(goal) } else { bound::gap(problem, &allocations) };
     let is_bounded = matches!(goal, Goal::Accuracy | Goal::Cost) && gap == Gap::none(goal);
-    (plan.optimal, plan.gap) = (is_searched || is_bounded, Some(gap));
+    (plan.optimal, plan.gap) = (is_searched || is_bounded, (goal != Goal::Energy).then_some(gap));
     Mixed::Fits(Box::new(plan))
 }
 
 /// The best plan that is found, or failing that the best effort.
 pub fn best_with_mixes(problem: &Problem, budget: &mut Budget) -> Vec<Allocation> {
+    fitting_mixes(problem, budget).unwrap_or_else(|| carrying_most(problem, budget))
+}
+
+pub(super) fn fitting_mixes(problem: &Problem, budget: &mut Budget) -> Option<Vec<Allocation>> {
     let (starts, mut best) = (starts(problem, &mut budget.clone()), None);
     for mut allocations in starts.iter().cloned() {
         let mut last_rank = None;
@@ -66,7 +73,7 @@ pub fn best_with_mixes(problem: &Problem, budget: &mut Budget) -> Vec<Allocation
             improve(problem, &mut allocations, budget);
         }
     }
-    best.map_or_else(|| carrying_most(problem, budget), |(_, allocations)| allocations)
+    best.map(|(_, allocations)| allocations)
 }
 
 /// Plans of single pools that share out the SLO and the limits in different ways. Never empty.
@@ -85,6 +92,14 @@ fn starts(problem: &Problem, budget: &mut Budget) -> Vec<Vec<Allocation>> {
         }
         starts.extend(solve(&cheapest.with_limits(only_the_floor), budget).allocations());
     }
+    let key = |start: &Vec<Allocation>| {
+        let pools = start.iter().map(|one| &one.main);
+        Vec::from_iter(
+            pools.map(|pool| (Arc::as_ptr(&pool.config.offer), pool.config.batch, pool.replicas)),
+        )
+    };
+    let mut seen = HashSet::new();
+    starts.retain(|start| seen.insert(key(start)));
     if starts.is_empty() {
         starts.push(best_effort(problem, budget));
     }

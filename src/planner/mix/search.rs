@@ -11,7 +11,7 @@ use crate::pipeline::{AllocatedPool, Config, Goal};
 use crate::planner::budget::Budget;
 use crate::planner::search::{Column, Simplex};
 
-/// The weight of what a goal puts second, and of one more pool.
+/// The weight of what a goal puts second, and of one more pool or replica.
 const TIE: f64 = 1e-6;
 const POOL_TIE: f64 = 1e-10;
 /// For breaking a limit by all of it, where the objective is about 1.
@@ -173,7 +173,7 @@ impl<'a> Search<'a> {
                     most: own.most.min(most).min(slot.used.room_for(each, limits)),
                     ..own
                 },
-                per_replica: row(cost * each.cost_per_hour + power * each.watts, &uses),
+                per_replica: row(cost * each.cost_per_hour + power * each.watts + POOL_TIE, &uses),
                 per_share: row(loss * lost[0], &lost),
                 efficiency: kind.efficiency / load,
             }

@@ -193,11 +193,33 @@ fn nothing_that_serves_is_drained_until_its_route_has_been_seen() {
         let terms = json!({"kubernetes": {"namespace": "ml"}, "objective": {"goal": "cost"}});
         let mut rig = Rig::new(terms, json!([stage]));
         let mut pools = [pool("heavy", 12, 0), pool("light", 8, 0)];
+        if !mix {
+            rig.observe(seen(100.0, &pools)).pin(json!({"name": "a", "model": "light"}));
+        }
         assert!(rig.keep_observing(1800, seen(100.0, &pools)).size_of("heavy") >= 10, "{mix}");
         rig.says("No report has shown the weights");
         (pools[0]["weight"], pools[1]["weight"]) = (json!(0), json!(1000));
-        assert_eq!(rig.keep_observing(60, seen(100.0, &pools)).size_of("heavy"), 0, "{mix}");
+        // In a mix, one of them is as cheap as one more of the light ones.
+        assert_eq!(rig.keep_observing(60, seen(100.0, &pools)).size_of("heavy"), u32::from(mix));
     }
+}
+
+#[test]
+fn a_burst_factor_that_the_limits_leave_no_room_for_is_named() {
+    let stage = json!({"variants": ["heavy", "light"], "hardware": ["h"], "burst_factor": 3});
+    mixing(json!({"limits": {"max_gpus": 12}}), stage).live(600, 100.0).says("too little room");
+}
+
+#[test]
+fn two_mixes_under_one_limit_are_as_accurate_as_single_pools() {
+    let stage = json!({"variants": ["heavy", "light", "quick"], "hardware": ["h"], "mix": true});
+    let mut rig = Rig::new(
+        json!({"limits": {"max_gpus": 12}, "slo": {"latency_ms": 5000}}),
+        json!([stage, stage]),
+    );
+    rig.live(1800, 100.0);
+    let mut pools = rig.decision().stages.iter().flat_map(|stage| &stage.pools);
+    assert!(pools.all(|pool| pool.model != "quick" || pool.weight < 0.6), "{:?}", rig.decision());
 }
 
 #[test]
