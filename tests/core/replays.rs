@@ -117,3 +117,30 @@ fn on_drawn_pipelines_and_loads_every_decision_keeps_the_limits() {
         }
     }
 }
+
+#[test]
+fn mixes_that_fill_a_limit_hold_a_steady_load_and_a_slow_rise() {
+    let shape = crate::world::Shape {
+        tasks: 2,
+        variants: 4,
+        hardware: 3,
+        batches: &[1, 4, 16],
+        spread: false,
+    };
+    for seed in 0..4 {
+        let (catalog, mut stages) = (shape.draw(&mut crate::world::seeded(seed)), shape.chain());
+        stages.truncate(1 + seed as usize % 2);
+        stages.iter_mut().for_each(|stage| stage["mix"] = json!(true));
+        let mut spec = json!({"slo": {"factor": 20}, "stages": stages});
+        let unlimited = trimtab::planner::Problem::new(&resolve(spec.clone(), &catalog), 600.0);
+        spec["limits"] =
+            json!({"max_cost_per_hour": 0.8 * trimtab::planner::plan(&unlimited).cost_per_hour});
+        let rates_rps =
+            Vec::from_iter((0..14).map(|minute| 600.0 + 10.0 * f64::from(minute).max(7.0)));
+        let (pipeline, trace) =
+            (resolve(spec, &catalog), Trace::from_rates(&rates_rps, 60.0, seed).unwrap());
+        let settings = Settings { warmup_s: 0, ..Settings::default() };
+        let summary = Experiment::new(&pipeline, &trace, settings).replay(None).unwrap().summary;
+        assert!(summary.missed_pct <= 1.0, "seed {seed}: {summary:?}");
+    }
+}

@@ -46,8 +46,6 @@ pub struct Mix {
     rival_since: Option<f64>,
     /// Whether a pool has replicas that are to go.
     pub has_a_surplus: bool,
-    /// Whether the last trade could not be avoided.
-    is_forced: bool,
     shifted_at: f64,
 }
 

@@ -2,6 +2,7 @@
 //! no longer needs it.
 
 use super::goals;
+use super::plan::config_of;
 use crate::base::reason::{MixReason, Reason};
 use crate::controller::Turn;
 use crate::controller::commit::{replaced_at_a_time, room};
@@ -114,7 +115,8 @@ fn for_share(slot: &Slot, pool: &Pool, share: f64, least: u32, most: u32) -> u32
     sizes.find(|&replicas| slot.carried(&config, replicas) >= share).unwrap_or(plenty)
 }
 
-/// With no room for an overlap, a surplus is given up a quarter of the stage at a time.
+/// With no room for an overlap, a surplus is given up a quarter of the stage at a time, or less if
+/// the rest would then not carry a load that they carry now.
 fn make_room(turn: &mut Turn, slot: &Slot, goals: &[u32], fleets: &mut [Fleet]) {
     let stage = &slot.problem.pipeline().stages[slot.index];
     let is_leaving = fleets.iter().any(Fleet::is_leaving);
@@ -127,16 +129,25 @@ fn make_room(turn: &mut Turn, slot: &Slot, goals: &[u32], fleets: &mut [Fleet]) 
         return;
     }
     let total: u32 = fleet.pools.iter().map(|pool| pool.replicas).sum();
+    let carried = |pool: &Pool, replicas: u32| {
+        pool.config(stage, &pool.model).map_or(0.0, |config| slot.carried(&config, replicas))
+    };
+    let spare =
+        fleet.pools.iter().map(|pool| carried(pool, pool.serving_replicas())).sum::<f64>() - 1.0;
     let surplus = |(pool, goal): &(&mut Pool, &u32)| pool.replicas.saturating_sub(**goal);
     let Some((pool, &goal)) = fleet.pools.iter_mut().zip(goals).max_by_key(surplus) else { return };
-    // A change by choice causes no outage.
-    let is_forced = super::plan::config_of(slot, pool).is_none()
-        || fleet.mix.as_ref().is_some_and(|mix| mix.is_forced);
-    if pool.replicas <= goal || (total == 1 && !is_forced) {
+    // Neither headroom nor a saving is worth misses now.
+    let must_go = config_of(slot, pool).is_none() || (is_in_the_way && total > 1);
+    if pool.replicas <= goal {
         return;
     }
+    let least = pool.replicas.saturating_sub(replaced_at_a_time(total)).max(goal);
+    let whole = carried(pool, pool.serving_replicas());
+    let can_be_spared = |&size: &u32| spare < 0.0 || whole - carried(pool, size) <= spare;
+    let size = (least..pool.replicas).find(can_be_spared);
+    let Some(size) = size.or(must_go.then(|| pool.replicas - 1)) else { return };
     fleet.is_forced = total == 1;
-    pool.resize(pool.replicas.saturating_sub(replaced_at_a_time(total)).max(goal), turn.now);
+    pool.resize(size, turn.now);
     let (stage, (model, hardware)) = (stage.name().to_owned(), pool.names());
     turn.changes.push(Reason::ReplacedGradually { stage, model, hardware });
 }

@@ -98,6 +98,28 @@ impl Look<'_> {
         self.running.best(load, &sizes, &mut Budget::live())
     }
 
+    /// The best of those that take about the fewest replicas from the pools.
+    fn nearest(&self, load: f64) -> Option<Vec<AllocatedPool>> {
+        let best = self.best(load)?;
+        let largest = self.fleet.pools.iter().map(|pool| pool.planned).max().unwrap_or(0);
+        let giving_up = |given_up: u32, from: Option<&Config>| {
+            let sizes = |config: &Config| {
+                let gives = from.is_none_or(|from| Arc::ptr_eq(&from.offer, &config.offer));
+                let least = self.planned(config).saturating_sub(if gives { given_up } else { 0 });
+                Sizes { least, ..Sizes::ANY }
+            };
+            self.running.best(load, &sizes, &mut Budget::live())
+        };
+        let planned = self.fleet.pools.iter().filter(|pool| pool.planned > 0);
+        let planned = Vec::from_iter(planned.filter_map(|pool| config_of(self.slot, pool)));
+        let mut counts = (0..).map(|power| 1 << power).take_while(|&count| count < 2 * largest);
+        let from_one_pool =
+            |count: u32| planned.iter().find_map(|config| giving_up(count, Some(config)));
+        let nearest =
+            counts.find_map(|count| from_one_pool(count).or_else(|| giving_up(count, None)));
+        Some(nearest.unwrap_or(best))
+    }
+
     fn grown_from(&self, pools: &[AllocatedPool], load: f64) -> Option<Vec<AllocatedPool>> {
         let sizes = |config: &Config| Sizes { least: size_in(pools, config), ..Sizes::ANY };
         self.open.as_ref().unwrap_or(&self.running).best(load, &sizes, &mut Budget::live())
@@ -166,22 +188,25 @@ fn look(
     let open = (choices(narrowed) < choices(slot)).then(|| Mixer::new(slot));
     let look = Look { slot, fleet, running: Mixer::new(narrowed), open };
     let noise = belief.load.map_or(0.0, |load| load.noise);
-    let Some(grown) = look.grown(1.0) else {
-        let best = look.best(1.0);
-        (mix.fits, mix.rival_since, mix.is_forced) = (best.is_some(), None, true);
+    let load = 1.0 + RESTART_MARGIN + noise;
+    // At a limit, the last of the headroom is not worth giving up replicas that serve.
+    let present = (1.0 + noise) * belief.rate_rps() / slot.problem.rate_rps();
+    let enough = present.clamp((1.0 + RESTART_MARGIN).recip(), 1.0);
+    let Some(grown) = look.grown(1.0).or_else(|| look.grown(enough)) else {
+        let best = look.nearest(load).or_else(|| look.nearest(1.0));
+        (mix.fits, mix.rival_since) = (best.is_some(), None);
         return best
             .or_else(|| look.best_effort())
             .unwrap_or_else(|| vec![to_keep_up(slot, fleet)]);
     };
     let kept = look.within(&grown, 1.0 + turn.tuning.shrink_margin + noise).unwrap_or(grown);
     // Other pools get a headroom of their own, which is higher if they have no standby.
-    let load = 1.0 + RESTART_MARGIN + noise;
     let stands_by = fleet.pools.iter().any(|pool| pool.replicas > pool.planned);
     let busier = load * if stands_by { turn.tuning.first_headroom } else { 1.0 + RESTART_MARGIN };
     let rival = look.rival(&kept, load, busier).filter(|_| !belief.is_in_doubt);
     mix.rival_since = rival.as_ref().map(|_| mix.rival_since.unwrap_or(turn.now));
     let has_lasted = mix.rival_since.take_if(|since| turn.now - *since >= rival_wait_s(belief));
-    (mix.fits, mix.is_forced) = (true, mix.is_forced && has_lasted.is_none());
+    mix.fits = true;
     has_lasted.and(rival).unwrap_or(kept)
 }
 

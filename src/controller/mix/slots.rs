@@ -11,6 +11,9 @@ use crate::pipeline::{Allocation, Goal, Menu};
 use crate::planner::{Budget, Problem, Slot, best_with_mixes, highest_rate, holds};
 use crate::serving::Latency;
 
+/// Mixes are shared out anew once they have less than this of the accuracy of single pools.
+const NEARLY: f64 = 0.95;
+
 pub struct Slots<'a> {
     choice: &'a Problem,
     /// The plan that shares out the SLO among the stages. Empty if there is only one.
@@ -83,14 +86,16 @@ fn shared_out(
     reference: &[Allocation],
     fleets: &[Fleet],
 ) -> Option<Vec<Latency>> {
-    let mut latencies = holds(problem, reference).then(|| problem.latencies(reference))?;
-    if fleets.iter().filter(|fleet| fleet.mix.is_some()).count() > 1 {
-        let fullest = problem.at_rate(highest_rate(problem, reference)).latencies(reference);
-        for index in (0..fleets.len()).filter(|&index| fleets[index].mix.is_some()) {
-            latencies[index] = fullest[index];
-        }
+    if fleets.iter().filter(|fleet| fleet.mix.is_some()).count() == 1 {
+        return holds(problem, reference).then(|| problem.latencies(reference));
     }
-    Some(latencies)
+    let highest_rps = highest_rate(problem, reference);
+    let fullest = problem.at_rate(highest_rps).latencies(reference);
+    let mut latencies = problem.at_rate(highest_rps.min(problem.rate_rps())).latencies(reference);
+    for index in (0..fleets.len()).filter(|&index| fleets[index].mix.is_some()) {
+        latencies[index] = fullest[index];
+    }
+    (highest_rps > 0.0).then_some(latencies)
 }
 
 /// The stages that do not mix are held to what they run, or else to what they would start with.
@@ -139,16 +144,19 @@ fn reference(problem: &Problem, fleets: &[Fleet]) -> (Vec<Allocation>, Vec<Alloc
 }
 
 /// With several mixes, each is left what the best plan of single pools gives it, so that the first
-/// cannot take all. What they have already stays while it is as good.
+/// cannot take all. After that each keeps what it has, for as long as that is about as good.
 fn balanced(problem: &Problem, fleets: &[Fleet]) -> Option<Vec<Allocation>> {
     let (single, pipeline) = (fitting(problem)?, problem.pipeline());
     let mut present = single.clone();
-    for (index, fleet) in fleets.iter().enumerate().filter(|(_, fleet)| fleet.mix.is_some()) {
-        let Some(own) = planned(&pipeline.stages[index], fleet) else { return Some(single) };
+    for (index, fleet) in fleets.iter().enumerate() {
+        let Some(mix) = &fleet.mix else { continue };
+        let own = planned(&pipeline.stages[index], fleet).filter(|_| mix.fits);
+        let Some(own) = own else { return Some(single) };
         present[index] = own;
     }
-    let is_as_good = pipeline.accuracy_with(&present) >= pipeline.accuracy_with(&single)
+    let least = pipeline.accuracy_with(&single).map(|accuracy| NEARLY * accuracy);
+    let is_as_good = pipeline.accuracy_with(&present) >= least
         && keeps_limits(problem, &present)
-        && holds(problem, &present);
+        && holds(&problem.at_rate(0.5 * problem.rate_rps()), &present);
     Some(if is_as_good { present } else { single })
 }
