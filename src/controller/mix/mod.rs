@@ -5,6 +5,7 @@
 //! adds the standby and what makes up for lost pods, `moves` gets there, and `shares` routes.
 
 mod goals;
+mod look;
 mod moves;
 mod plan;
 mod shares;

@@ -155,21 +155,21 @@ pub struct Load {
 /// What the last rounds showed.
 #[derive(Default)]
 pub struct Meter {
-    /// By pod: its last scrape, and the rate up to that.
-    pods: HashMap<String, (Counts, f64)>,
+    /// By pod: its last scrape, and whether it may have had requests up to that.
+    pods: HashMap<String, (Counts, bool)>,
     last_rps: Option<f64>,
 }
 
 impl Meter {
     /// Requests that cannot be seen must not pass for less load. So a round that may have missed
-    /// some gives a load only if that is no lower than the last.
-    pub fn record(&mut self, round: Vec<Scraped>) -> Option<Load> {
+    /// some gives a load only if that is no lower than the last, or at first than `known_rps`.
+    pub fn record(&mut self, round: Vec<Scraped>, known_rps: Option<f64>) -> Option<Load> {
         let mut earlier = std::mem::take(&mut self.pods);
         let (mut rate_rps, mut window_s, mut has_a_gap) = (0.0, f64::MAX, false);
         let mut waiting = Vec::new();
         for Scraped { id, is_ready, counts } in round {
             let before = earlier.remove(&id);
-            let was_busy = before.as_ref().is_some_and(|(_, rate_rps)| *rate_rps > 0.0);
+            let was_busy = before.as_ref().is_some_and(|(_, was_busy)| *was_busy);
             let Some(counts) = counts else {
                 has_a_gap |= is_ready || was_busy;
                 continue;
@@ -185,17 +185,15 @@ impl Meter {
             }
             let queues = counts.series.values().filter(|(part, _)| *part == Part::Waiting);
             waiting.extend(queues.map(|(_, requests)| requests.max(0.0)));
-            self.pods.insert(id, (counts, own_rps.unwrap_or(0.0)));
+            self.pods.insert(id, (counts, own_rps.map_or(is_ready, |rps| rps > 0.0)));
         }
-        has_a_gap |= earlier.values().any(|(_, rate_rps)| *rate_rps > 0.0);
+        has_a_gap |= earlier.values().any(|(_, was_busy)| *was_busy);
         let rate_rps = f64::max(rate_rps, 0.0);
         if window_s == f64::MAX {
             return None;
         }
-        // With nothing to compare it with, the first that has a gap is only what later ones must beat.
-        let is_a_rise = self.last_rps.is_some_and(|last| rate_rps >= last);
+        let is_a_rise = self.last_rps.or(known_rps).is_some_and(|last| rate_rps >= last);
         if has_a_gap && !is_a_rise {
-            self.last_rps.get_or_insert(rate_rps);
             return None;
         }
         self.last_rps = Some(rate_rps);
@@ -228,7 +226,7 @@ mod tests {
         let mut meter = Meter::default();
         let mut round = |round: u32| {
             let counts = Some(recipe.read(&text(round), 2.0 * f64::from(round)));
-            meter.record(vec![Scraped { id: "pod".to_owned(), is_ready: true, counts }])
+            meter.record(vec![Scraped { id: "pod".to_owned(), is_ready: true, counts }], None)
         };
         assert_eq!(round(1), None);
         round(2)
@@ -302,7 +300,8 @@ mod tests {
                         (position != silent).then(|| recipe.read(&text, 2.0 * f64::from(round)));
                     Scraped { id: id.to_string(), is_ready: true, counts }
                 };
-                if let Some(load) = meter.record(pods.iter_mut().enumerate().map(scraped).collect())
+                if let Some(load) =
+                    meter.record(pods.iter_mut().enumerate().map(scraped).collect(), None)
                 {
                     assert!(
                         (load.rate_rps - 60.0).abs() < 1e-6,

@@ -83,7 +83,8 @@ impl Loads {
             let reading = found.map(|found| {
                 let known = earlier.remove(name).filter(|(recipe, _)| *recipe == found.recipe);
                 let mut meter = known.map(|(_, meter)| meter).unwrap_or_default();
-                let reading = found.read(&texts, &mut meter);
+                let reading =
+                    found.read(&texts, &mut meter, decisions.get(name).and_then(known_rps));
                 self.meters.insert(name.clone(), (found.recipe, meter));
                 reading
             });
@@ -140,8 +141,18 @@ impl Loads {
     }
 }
 
+/// A rate that can take no replica away.
+fn known_rps(decision: &Decision) -> Option<f64> {
+    decision.rate_rps.or(decision.health.ready_capacity_rps)
+}
+
 impl Found {
-    fn read(&self, texts: &HashMap<String, Result<(String, f64)>>, meter: &mut Meter) -> Reading {
+    fn read(
+        &self,
+        texts: &HashMap<String, Result<(String, f64)>>,
+        meter: &mut Meter,
+        known_rps: Option<f64>,
+    ) -> Reading {
         let scraped = |(pod, url): &(Pod, String)| {
             let containers =
                 pod.status.iter().flat_map(|status| &status.container_statuses).flatten();
@@ -152,7 +163,7 @@ impl Found {
                 counts: texts[url].as_ref().ok().map(|(text, at_s)| self.recipe.read(text, *at_s)),
             }
         };
-        let load = meter.record(self.pods.iter().map(scraped).collect());
+        let load = meter.record(self.pods.iter().map(scraped).collect(), known_rps);
         let failure = |(pod, url): &(Pod, String)| {
             let (error, port) =
                 (texts[url].as_ref().err().filter(|_| is_ready(pod))?, self.recipe.port);
