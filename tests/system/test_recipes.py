@@ -106,6 +106,8 @@ def test_a_language_models_recipe_sees_the_arrivals_of_an_overload(
         return {each["name"]: each.get("value") for each in items if each["name"] in expected}
 
     becomes(readings, {name: pytest.approx(value, rel=0.1) for name, value in expected.items()})
+    # The gauge exists only from the first decision on.
+    becomes(lambda: service.get("/v1/pipelines/chat/decision").status, 200)
     becomes(lambda: service.metric('trimtab_health{pipeline="chat",state="missed"}'), 1)
 
 
