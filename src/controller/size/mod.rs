@@ -231,10 +231,7 @@ impl Needs {
             // A replica that is given up on a lucky count would be asked for again at once.
             true => {
                 let noise = belief.load.map_or(0.0, |load| load.noise);
-                shrunk(
-                    &held.at_rate(held.rate_rps() * (1.0 + turn.tuning.shrink_margin + noise)),
-                    present,
-                )
+                shrunk(&held, 1.0 + turn.tuning.shrink_margin + noise, present)
             }
             false => best_possible(&held),
         };
@@ -286,7 +283,9 @@ pub fn fits(problem: &Problem, allocations: &[Allocation]) -> bool {
 }
 
 /// The cheapest sizes within the `present` ones, or others that are worth starting replicas for.
-fn shrunk(held: &Problem, present: &[Allocation]) -> Vec<Allocation> {
+/// They are for `margin` times the forecast.
+fn shrunk(forecast: &Problem, margin: f64, present: &[Allocation]) -> Vec<Allocation> {
+    let held = &forecast.at_rate(margin * forecast.rate_rps());
     let Some(free) = fitting(held) else { return present.to_vec() };
     let both =
         with_counts(present, counts(&free).zip(counts(present)).map(|(new, old)| new.max(old)));
@@ -297,10 +296,16 @@ fn shrunk(held: &Problem, present: &[Allocation]) -> Vec<Allocation> {
     counts(present)
         .enumerate()
         .for_each(|(index, replicas)| capped.lower_max_replicas(index, replicas));
-    let within = fitting(&capped).unwrap_or_else(|| present.to_vec());
+    let within = fitting(&capped);
     let cost = |allocations: &[Allocation]| resources(held, allocations).cost_per_hour;
-    let pays = cost(&free) < (1.0 - LEAST_TRADE) * cost(&within) && keeps_limits(held, &both);
-    if pays { free } else { within }
+    let pays = cost(&free) < (1.0 - LEAST_TRADE) * cost(within.as_deref().unwrap_or(present));
+    match (pays, keeps_limits(held, &both)) {
+        (true, true) => Some(free),
+        // What can go without the margin makes room for the trade.
+        (true, false) => within.or_else(|| fitting(&capped.at_rate(forecast.rate_rps()))),
+        (false, _) => within,
+    }
+    .unwrap_or_else(|| present.to_vec())
 }
 
 /// The accuracy, on the scale where stages add up.

@@ -225,3 +225,8 @@ fn run_all(mixes: bool) {
     let failures = Vec::from_iter(failures.into_iter().flatten());
     assert!(failures.is_empty(), "{} of {runs} failed:\n{}", failures.len(), failures.join("\n"));
 }
+
+#[test]
+fn a_trade_between_stages_is_not_blocked_for_good_by_replicas_that_fill_a_limit() {
+    run(404, true).unwrap();
+}
