@@ -47,6 +47,11 @@ impl Limits {
         totals.chain(keyed.map(|(key, most)| (Resource::Gpus(Some(key)), *most)))
     }
 
+    /// The same `min_accuracy`, with no limit on resources.
+    pub fn only_the_floor(&self) -> Self {
+        Self { min_accuracy: self.min_accuracy, ..Self::default() }
+    }
+
     /// The margin is for the rounding of a plan's accuracy.
     pub fn allows_accuracy(&self, accuracy: Option<f64>) -> bool {
         self.min_accuracy.is_none_or(|floor| accuracy >= Some(floor - 1e-8))

@@ -33,6 +33,11 @@ impl Menu {
         Self(self.iter().map(change).collect())
     }
 
+    /// The batch sizes of each variant on each hardware.
+    pub fn by_offer(&self) -> impl Iterator<Item = &[Config]> {
+        self.chunk_by(|a, b| Arc::ptr_eq(&a.offer, &b.offer))
+    }
+
     pub fn top_score(&self) -> f64 {
         self.iter().map(|config| config.offer.score).fold(f64::MIN, f64::max)
     }

@@ -76,6 +76,11 @@ impl Fleet {
         }
     }
 
+    /// Forgets what was planned for the pools of a mix.
+    pub fn clear_plan(&mut self) {
+        self.pools.iter_mut().for_each(|pool| (pool.planned, pool.share) = (0, 0.0));
+    }
+
     pub fn is_growing(&self) -> bool {
         self.pools.iter().any(Pool::is_growing)
     }
@@ -155,7 +160,7 @@ impl Fleet {
         if adopted && first_report {
             self.pools.sort_by_key(|pool| std::cmp::Reverse(pool.replicas));
             if self.mix.take().is_some() {
-                self.pools.iter_mut().for_each(|pool| (pool.planned, pool.share) = (0, 0.0));
+                self.clear_plan();
             }
             if self.wanted != self.pools[0].replicas {
                 // With no hold, the next commit holds the size as found.

@@ -195,7 +195,7 @@ fn typical_allocations(problem: &Problem, fleets: &[Fleet]) -> Vec<Allocation> {
     let mut running = incumbent(problem, fleets).unwrap_or_else(|| best_to_start_with(problem));
     // What a mix runs follows from the review, so it must not decide the review in turn.
     if problem.mixed_stages().next().is_some() {
-        let floor = Limits { min_accuracy: problem.limits().min_accuracy, ..Limits::default() };
+        let floor = problem.limits().only_the_floor();
         let mut open = problem.with_limits(floor);
         for (index, own) in running.iter().enumerate() {
             match problem.pipeline().stages[index].spec.mix {

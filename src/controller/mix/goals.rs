@@ -40,8 +40,9 @@ pub fn goals(
     if let Some((config, replicas)) = standby.and_then(|standby| standby.among(slot, fleet)) {
         let position = fleet.position_of(stage, &config, turn.now);
         goals.resize(fleet.pools.len(), 0);
-        lacks_room |= replicas > room(slot, fleet, &goals, position);
-        let replicas = replicas.min(room(slot, fleet, &goals, position));
+        let room = room(slot, fleet, &goals, position);
+        lacks_room |= replicas > room;
+        let replicas = replicas.min(room);
         goals[position] += replicas;
         let (stage, pool) = (stage.name().to_owned(), fleet.pools[position].names());
         turn.standing.extend((replicas > 0).then_some(Reason::Mix(MixReason::Standby {

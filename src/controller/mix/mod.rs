@@ -67,7 +67,7 @@ pub fn follow(choice: &Choice, fleets: &mut [Fleet]) {
         if choice.sizing.pipeline().stages[index].spec.mix && !is_pinned {
             fleet.mix.get_or_insert_default();
         } else if fleet.mix.take().is_some() {
-            fleet.pools.iter_mut().for_each(|pool| (pool.planned, pool.share) = (0, 0.0));
+            fleet.clear_plan();
             fleet.wanted = fleet.pools.first().map_or(0, |main| main.replicas);
             (fleet.needed, fleet.holds) = (fleet.wanted, Holds::default());
         }
@@ -97,7 +97,7 @@ pub(super) fn resize(
         let least = slot.problem.stages()[index].min_replicas;
         let sleeps = is_idle(&stage.spec, least, fleet, belief, demand);
         if sleeps {
-            fleet.pools.iter_mut().for_each(|pool| (pool.planned, pool.share) = (0, 0.0));
+            fleet.clear_plan();
         } else if demand.is_known {
             plan::plan(turn, &slot, step, belief, &mut mix, fleet);
         }

@@ -1,8 +1,6 @@
 //! The pools that the forecast needs. They grow at once, shrink with room to spare, and trade
 //! replicas with each other only once that has been clearly better for a while.
 
-use std::sync::Arc;
-
 use super::Mix;
 use super::look::{Look, shares};
 use crate::base::limits::Limit;
@@ -65,7 +63,7 @@ pub fn on_running_batches(slot: &Slot, fleet: &Fleet) -> Slot {
         let running = pool_for(fleet, &configs[0]).and_then(|pool| config_of(slot, pool));
         running.map_or_else(|| configs.to_vec(), |config| vec![config])
     };
-    let by_offer = menu.chunk_by(|a, b| Arc::ptr_eq(&a.offer, &b.offer));
+    let by_offer = menu.by_offer();
     if let Some(menu) = Menu::new(by_offer.flat_map(as_it_runs)) {
         narrowed.problem.set_menu(slot.index, menu);
     }
@@ -116,7 +114,7 @@ fn to_keep_up(slot: &Slot, fleet: &Fleet) -> AllocatedPool {
 
 fn take(turn: &Turn, slot: &Slot, pools: &[AllocatedPool], fleet: &mut Fleet) {
     let stage = &slot.problem.pipeline().stages[slot.index];
-    fleet.pools.iter_mut().for_each(|pool| (pool.planned, pool.share) = (0, 0.0));
+    fleet.clear_plan();
     for (pool, share) in pools.iter().zip(shares(slot, pools)) {
         let position = fleet.position_of(stage, &pool.config, turn.now);
         (fleet.pools[position].planned, fleet.pools[position].share) = (pool.replicas, share);

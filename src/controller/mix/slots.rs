@@ -2,7 +2,6 @@
 
 use super::planned;
 use crate::base::bounds::MAX_REPLICAS;
-use crate::base::limits::Limits;
 use crate::base::resources::Resources;
 use crate::controller::fleet::Fleet;
 use crate::controller::forecast::{Demand, at_rates};
@@ -118,7 +117,7 @@ fn keeps_limits(problem: &Problem, allocations: &[Allocation]) -> bool {
 /// The plan that shares out the SLO, and the one that says what each stage must be left. Both are the
 /// best plan of single pools, unless that breaks a limit.
 fn reference(problem: &Problem, fleets: &[Fleet]) -> (Vec<Allocation>, Vec<Allocation>) {
-    let floor = Limits { min_accuracy: problem.limits().min_accuracy, ..Limits::default() };
+    let floor = problem.limits().only_the_floor();
     let mut unlimited = problem.with_limits(floor);
     let mixed = Vec::from_iter((0..fleets.len()).filter(|&index| fleets[index].mix.is_some()));
     mixed.iter().for_each(|&index| unlimited.raise_max_replicas(index, MAX_REPLICAS));

@@ -1,7 +1,6 @@
 //! In-place stages serve the most accurate variant that their ready replicas can carry now.
 
 use crate::base::bounds::MAX_REPLICAS;
-use crate::base::limits::Limits;
 use crate::base::reason::Reason;
 use crate::controller::Turn;
 use crate::controller::fleet::{Fleet, Pool};
@@ -60,7 +59,7 @@ fn switch_only(
     replicas: &[Allocation],
     variants: impl Fn(usize) -> Option<Menu>,
 ) -> Problem {
-    let limits = Limits { min_accuracy: problem.limits().min_accuracy, ..Limits::default() };
+    let limits = problem.limits().only_the_floor();
     let mut narrowed = problem.with_limits(limits).with_goal(Goal::Accuracy);
     for (index, (stage, sized)) in problem.pipeline().stages.iter().zip(replicas).enumerate() {
         let home = &sized.main.config;

@@ -18,7 +18,7 @@ use super::observe::Belief;
 use super::{Event, Override, Turn};
 use crate::base::bounds::MAX_REPLICAS;
 use crate::base::error::Result;
-use crate::base::limits::{Limit, Limits};
+use crate::base::limits::Limit;
 use crate::base::reason::{LiveReason, MixReason, Reason};
 use crate::base::resources::Resources;
 use crate::pipeline::{Allocation, Goal, Menu};
@@ -335,8 +335,7 @@ fn limits_in_the_way(problem: &Problem, best: &[Allocation], pins: &[Option<Pin>
     if is_met && !could_gain {
         return Vec::new();
     }
-    let mut unlimited = problem
-        .with_limits(Limits { min_accuracy: problem.limits().min_accuracy, ..Limits::default() });
+    let mut unlimited = problem.with_limits(problem.limits().only_the_floor());
     if !is_met {
         // The cheapest plan that holds breaks no limit needlessly.
         unlimited = unlimited.with_goal(Goal::Cost);

@@ -138,7 +138,7 @@ impl Pin {
     fn narrow(&self, menu: &Menu) -> Option<Menu> {
         let allowed = menu.filtered(|config| self.allows(config))?;
         let Some(batch) = self.batch else { return Some(allowed) };
-        let by_offer = allowed.chunk_by(|a, b| std::sync::Arc::ptr_eq(&a.offer, &b.offer));
+        let by_offer = allowed.by_offer();
         let offers = by_offer.map(|configs| &configs[0].offer);
         let covering = offers.filter(|offer| offer.profile.covers(batch));
         Menu::new(covering.map(|offer| Config::new(offer, batch)))

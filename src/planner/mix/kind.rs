@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use super::slot::Slot;
 use crate::base::resources::Resources;
@@ -28,7 +27,7 @@ impl<'a> Kind<'a> {
     /// Those that can hold the SLO, the most accurate first, and then the cheapest for the work.
     pub fn all(slot: &'a Slot) -> Vec<Self> {
         let menu = &slot.problem.stages()[slot.index].menu;
-        let by_offer = menu.chunk_by(|a, b| Arc::ptr_eq(&a.offer, &b.offer));
+        let by_offer = menu.by_offer();
         let mut kinds = Vec::from_iter(by_offer.filter_map(|configs| Self::new(slot, configs)));
         let price = |kind: &Self| kind.each.cost_per_hour / kind.efficiency;
         kinds.sort_by(|a, b| b.value.total_cmp(&a.value).then(price(a).total_cmp(&price(b))));

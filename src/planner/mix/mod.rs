@@ -82,8 +82,7 @@ fn starts(problem: &Problem, budget: &mut Budget) -> Vec<Vec<Allocation>> {
     for index in problem.mixed_stages() {
         unlimited.raise_max_replicas(index, MAX_REPLICAS);
     }
-    let only_the_floor =
-        Limits { min_accuracy: problem.limits().min_accuracy, ..Limits::default() };
+    let only_the_floor = problem.limits().only_the_floor();
     let cheapest = unlimited.with_goal(Goal::Cost);
     let mut starts = Vec::from_iter(solve(problem, budget).allocations());
     if problem.stages().len() > 1 {
