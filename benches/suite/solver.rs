@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use trimtab::base::limits::Limits;
 use trimtab::base::numbers::median;
 use trimtab::pipeline::{Config, Goal};
-use trimtab::planner::{Budget, Plan, Problem, plan, solve};
+use trimtab::planner::{Plan, Problem, SearchBudget, plan, solve};
 
 use crate::world::{self, Shape, between, resolve, seeded};
 use crate::{data, verdict};
@@ -170,7 +170,7 @@ pub fn run(folder: Option<&Path>, python: Option<&Path>) -> bool {
             exact = false;
         }
         let (ours, theirs) = times.entry(case.size).or_default();
-        ours.push(seconds(|| drop(solve(&case.problem, &mut Budget::full()))));
+        ours.push(seconds(|| drop(solve(&case.problem, &mut SearchBudget::full()))));
         theirs.extend(peer.map(|(_, seconds)| seconds));
     }
     for ((stages, variants), (ours, theirs)) in times {

@@ -11,7 +11,7 @@ use trimtab::base::cancel::Cancel;
 use trimtab::base::numbers::{mean, median, quantile};
 use trimtab::catalog::Catalog;
 use trimtab::pipeline::Pipeline;
-use trimtab::planner::{Budget, Plan, Problem, StagePlan, solve};
+use trimtab::planner::{Plan, Problem, SearchBudget, StagePlan, solve};
 use trimtab::simulator::simulate;
 
 use crate::world::{Shape, any_problem, between, pick, resolve, seeded};
@@ -28,7 +28,7 @@ struct Trial {
 impl Trial {
     fn run(problem: &Problem) -> Option<Self> {
         let (pipeline, rate_rps) = (problem.pipeline(), problem.rate_rps());
-        let allocations = solve(problem, &mut Budget::full()).allocations()?;
+        let allocations = solve(problem, &mut SearchBudget::full()).allocations()?;
         let plan = Plan::of(problem, &allocations);
         let simulated = |requests| {
             simulate(pipeline, &allocations, rate_rps, requests, 1, Cancel::never()).unwrap()
@@ -157,8 +157,9 @@ fn simulator_speed(catalog: &Catalog) {
     let model = catalog.models.keys().next().unwrap();
     for queueing in ["per_replica", "shared"] {
         let pipeline = chain(&json!([[model]]), 200.0, &json!(queueing), catalog);
-        let allocations =
-            solve(&Problem::new(&pipeline, 5000.0), &mut Budget::full()).allocations().unwrap();
+        let allocations = solve(&Problem::new(&pipeline, 5000.0), &mut SearchBudget::full())
+            .allocations()
+            .unwrap();
         let started = Instant::now();
         simulate(&pipeline, &allocations, 5000.0, 10_000_000, 1, Cancel::never()).unwrap();
         let speed = 10.0 / started.elapsed().as_secs_f64();

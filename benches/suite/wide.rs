@@ -3,7 +3,7 @@
 use trimtab::base::cancel::Cancel;
 use trimtab::base::numbers::{mean, median};
 use trimtab::pipeline::Allocation;
-use trimtab::planner::{Budget, Plan, Problem, StagePlan, solve};
+use trimtab::planner::{Plan, Problem, SearchBudget, StagePlan, solve};
 use trimtab::simulator::simulate;
 
 use crate::steady::SAMPLING_ALLOWANCE;
@@ -24,7 +24,7 @@ struct Case {
 impl Case {
     fn draw(seed: u64) -> Option<Self> {
         let problem = wide_problem(seed);
-        let planned = solve(&problem, &mut Budget::full()).allocations()?;
+        let planned = solve(&problem, &mut SearchBudget::full()).allocations()?;
         Some(Self { seed, problem, planned })
     }
 

@@ -14,7 +14,7 @@ use crate::base::error::{Error, Result};
 use crate::base::limits::Limits;
 use crate::base::reason::Reason;
 use crate::pipeline::{Objective, PipelineSpec, Queueing, SloSpec};
-use crate::planner::{self, Breakpoints, Budget, Evaluation, Frontier, Pin, Plan, Problem};
+use crate::planner::{self, Breakpoints, Evaluation, Frontier, Pin, Plan, Problem, SearchBudget};
 use crate::service::Lane;
 use crate::snapshot::{Document, Snapshot};
 
@@ -77,7 +77,7 @@ async fn problem(app: &App, name: &str, rate_rps: f64, deployed: Option<bool>) -
 fn solve(problem: &Problem, explain: bool) -> Plan {
     let mut plan = planner::plan(problem);
     if explain && plan.feasible {
-        plan.add_reasons(planner::why_variants_lost(problem, &plan, &mut Budget::full()));
+        plan.add_reasons(planner::why_variants_lost(problem, &plan, &mut SearchBudget::full()));
     }
     plan
 }
@@ -91,7 +91,7 @@ fn splitting(snapshot: &Snapshot, spec: &PipelineSpec, plan: &Plan) -> Option<Re
         return None;
     }
     let other = Problem::new(&snapshot.resolve_afresh(&other).ok()?, plan.rate_rps);
-    Some(planner::whether_splitting_pays(plan, &other, &mut Budget::full()))
+    Some(planner::whether_splitting_pays(plan, &other, &mut SearchBudget::full()))
 }
 
 /// A plan under other terms. Each field that is given replaces the pipeline's own.
@@ -245,7 +245,7 @@ pub async fn frontier(
 ) -> Answer<Json<Frontier>> {
     check_range("rate_rps", rate_rps, RATE_RPS)?;
     let problem = problem(&app, &name, rate_rps, deployed).await?;
-    let solve = move || Ok(Json(planner::frontier(&problem, &mut Budget::full())));
+    let solve = move || Ok(Json(planner::frontier(&problem, &mut SearchBudget::full())));
     Ok(app.executor.run(Lane::Solves, solve).await?)
 }
 
@@ -276,6 +276,7 @@ pub async fn breakpoints(
     check_range("from_rps", from_rps, RATE_RPS)?;
     check_range("to_rps", range.to_rps, from_rps..=*RATE_RPS.end())?;
     let problem = problem(&app, &name, from_rps, None).await?;
-    let solve = move || Ok(Json(planner::breakpoints(&problem, range.to_rps, &mut Budget::full())));
+    let solve =
+        move || Ok(Json(planner::breakpoints(&problem, range.to_rps, &mut SearchBudget::full())));
     Ok(app.executor.run(Lane::Solves, solve).await?)
 }

@@ -2,7 +2,7 @@
 
 /// Work left, in nodes of the search tree, so that an answer never depends on the machine.
 #[derive(Debug, Clone)]
-pub struct Budget {
+pub struct SearchBudget {
     nodes: u64,
     /// A search stopped early, so its answer is the best found and no more.
     pub exhausted: bool,
@@ -10,7 +10,7 @@ pub struct Budget {
     pub(super) needs_an_answer: bool,
 }
 
-impl Budget {
+impl SearchBudget {
     /// About a millisecond: enough for everyday pipelines.
     pub fn quick() -> Self {
         Self { nodes: 40_000, exhausted: false, needs_an_answer: false }

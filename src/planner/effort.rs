@@ -1,7 +1,7 @@
 //! The best effort when no plan fits. An autoscaler always needs a number.
 
 use super::attributes::{Attribute, Attributes};
-use super::budget::Budget;
+use super::budget::SearchBudget;
 use super::cap::Cap;
 use super::goals::optimize;
 use super::problem::Problem;
@@ -17,7 +17,7 @@ const LATENCY_GIVEN_UP: f64 = 1.1;
 /// Stands in for a limit that not even an idle language model meets: queueing may double its time.
 const TIMES_THE_FASTEST: f64 = 2.0;
 
-pub fn best_effort(problem: &Problem, budget: &mut Budget) -> Vec<Allocation> {
+pub fn best_effort(problem: &Problem, budget: &mut SearchBudget) -> Vec<Allocation> {
     let problem = &problem.extrapolating_where_nothing_is_covered();
     if let Some(solution) = with_impossible_limits_eased(problem, budget) {
         return solution.allocations;
@@ -38,7 +38,7 @@ pub fn best_effort(problem: &Problem, budget: &mut Budget) -> Vec<Allocation> {
 }
 
 /// Sizing a language model for throughput would give up its other limits too, and by far.
-fn with_impossible_limits_eased(problem: &Problem, budget: &mut Budget) -> Option<Solution> {
+fn with_impossible_limits_eased(problem: &Problem, budget: &mut SearchBudget) -> Option<Solution> {
     if !problem.pipeline().has_a_language_model() {
         return None;
     }
@@ -53,7 +53,7 @@ fn with_impossible_limits_eased(problem: &Problem, budget: &mut Budget) -> Optio
 }
 
 /// Keeps every limit. Gives up latency first, and then load.
-fn within_limits(problem: &Problem, budget: &mut Budget) -> Option<Vec<Allocation>> {
+fn within_limits(problem: &Problem, budget: &mut SearchBudget) -> Option<Vec<Allocation>> {
     let (rate_rps, slo_ms) = (problem.rate_rps(), problem.slo().limit_ms());
     let relaxed = problem.without_slo().without_stage_slos();
     let unqueued = relaxed.without_queueing();
@@ -76,7 +76,7 @@ fn within_limits(problem: &Problem, budget: &mut Budget) -> Option<Vec<Allocatio
 }
 
 /// The plan of least latency within the limits and the present SLO, to 0.1%.
-pub fn least_latency(problem: &Problem, budget: &mut Budget) -> Option<Solution> {
+pub fn least_latency(problem: &Problem, budget: &mut SearchBudget) -> Option<Solution> {
     let caps = Cap::all_of(problem);
 
     let mut fitting = |slo_ms: f64| {

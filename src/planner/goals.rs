@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::attributes::{Attribute, Attributes};
-use super::budget::Budget;
+use super::budget::SearchBudget;
 use super::cap::Cap;
 use super::problem::Problem;
 use super::report::holds;
@@ -15,7 +15,7 @@ use crate::pipeline::{AccuracyMethod, AllocatedPool, Allocation, Config, Goal};
 const AS_FAST: f64 = 1.02;
 
 /// The best plan for the pipeline's goal, or None if none was found that fits.
-pub fn optimize(problem: &Problem, budget: &mut Budget) -> Option<Solution> {
+pub fn optimize(problem: &Problem, budget: &mut SearchBudget) -> Option<Solution> {
     let search = Search { problem, caps: &Cap::all_of(problem) };
     let most_accurate_next = Some(Attributes::only(Attribute::AccuracyLoss));
     let mut solution = match problem.objective().goal {
@@ -100,7 +100,7 @@ fn prefer_a_measured_limit<'a>(
     allocations[index].main.config = chosen.unwrap_or(&found).clone();
 }
 
-fn most_accurate(search: Search, budget: &mut Budget) -> Option<Solution> {
+fn most_accurate(search: Search, budget: &mut SearchBudget) -> Option<Solution> {
     // Usually the most accurate variants fit. Failing that, usually only latency stands in the way.
     let mut tried: f64 = search.problem.stages().iter().map(|stage| stage.menu.top_score()).sum();
     let mut cheapest = cheapest_at(search, tried, budget);
@@ -125,7 +125,7 @@ fn most_accurate(search: Search, budget: &mut Budget) -> Option<Solution> {
     cheapest
 }
 
-fn cheapest_at(search: Search, score: f64, budget: &mut Budget) -> Option<Solution> {
+fn cheapest_at(search: Search, score: f64, budget: &mut SearchBudget) -> Option<Solution> {
     let mut caps = search.caps.to_vec();
     // Once the product of accuracies is zero, no stage's variant makes a difference to it.
     let method = search.problem.pipeline().accuracy_method;
@@ -135,7 +135,7 @@ fn cheapest_at(search: Search, score: f64, budget: &mut Budget) -> Option<Soluti
     Search { caps: &caps, ..search }.minimize(Attributes::only(Attribute::Cost), None, budget)
 }
 
-fn weighted(search: Search, budget: &mut Budget) -> Option<Solution> {
+fn weighted(search: Search, budget: &mut SearchBudget) -> Option<Solution> {
     let objective = search.problem.objective();
     let mut penalties = Attributes::default();
     penalties[Attribute::Cost] = objective.cost.unwrap_or(0.0);
@@ -156,7 +156,7 @@ struct Weighted<'a> {
 
 impl Weighted<'_> {
     /// The best plan if each unit of accuracy score were worth `slope`.
-    fn at_slope(&self, slope: f64, budget: &mut Budget) -> Option<(f64, Solution)> {
+    fn at_slope(&self, slope: f64, budget: &mut SearchBudget) -> Option<(f64, Solution)> {
         let mut weights = self.penalties;
         weights[Attribute::AccuracyLoss] = slope;
         Some((
@@ -176,7 +176,7 @@ impl Weighted<'_> {
 
     /// A product is convex in the sum of logarithms, so the best plan is also the best at its own
     /// slope. This walks the plans that are best at some slope, skipping spans that cannot hold it.
-    fn best_product(&self, budget: &mut Budget) -> Option<Solution> {
+    fn best_product(&self, budget: &mut SearchBudget) -> Option<Solution> {
         let ends = (self.at_slope(0.0, budget)?, self.at_slope(self.reward, budget));
         let Some(steepest) = ends.1 else { return Some(ends.0.1) };
         let mut best = steepest.1.clone();

@@ -21,7 +21,7 @@ mod report;
 mod search;
 mod stage_report;
 
-pub use budget::Budget;
+pub use budget::SearchBudget;
 pub use effort::best_effort;
 pub use explain::breakpoints::{Breakpoints, breakpoints};
 pub use explain::frontier::{Frontier, frontier};
@@ -49,14 +49,16 @@ pub fn plan(problem: &Problem) -> Plan {
     if problem.mixed_stages().next().is_some() && problem.rate_rps() > 0.0 {
         return mixed_plan(problem);
     }
-    match solve(problem, &mut Budget::full()) {
+    match solve(problem, &mut SearchBudget::full()) {
         Outcome::Optimal(solution) => optimal_plan(problem, &solution),
         Outcome::BestFound(solution) => {
             with_verdict(problem, Plan::of(problem, &solution.allocations), Reason::PlanUnproven)
         }
-        Outcome::Infeasible(infeasible) => {
-            best_effort_plan(problem, &infeasible, &infeasible.best_effort(&mut Budget::full()))
-        }
+        Outcome::Infeasible(infeasible) => best_effort_plan(
+            problem,
+            &infeasible,
+            &infeasible.best_effort(&mut SearchBudget::full()),
+        ),
     }
 }
 
@@ -70,7 +72,7 @@ fn mixed_plan(problem: &Problem) -> Plan {
             };
             with_verdict(problem, *plan, verdict)
         }
-        Mixed::BestEffort(allocations) => match solve(problem, &mut Budget::full()) {
+        Mixed::BestEffort(allocations) => match solve(problem, &mut SearchBudget::full()) {
             Outcome::Infeasible(infeasible) => best_effort_plan(problem, &infeasible, &allocations),
             Outcome::Optimal(solution) | Outcome::BestFound(solution) => {
                 optimal_plan(problem, &solution)
@@ -97,7 +99,7 @@ pub fn quick_plan(problem: &Problem) -> Option<Plan> {
     {
         return None;
     }
-    match solve(problem, &mut Budget::quick()) {
+    match solve(problem, &mut SearchBudget::quick()) {
         Outcome::Optimal(solution) => Some(optimal_plan(problem, &solution)),
         Outcome::BestFound(_) | Outcome::Infeasible(_) => None,
     }
@@ -132,7 +134,7 @@ fn best_effort_plan(problem: &Problem, infeasible: &Infeasible, effort: &[Alloca
         plan.add_reasons([Reason::BestEffortUnproven]);
     }
     if !plan.feasible {
-        let mut causes = infeasible.causes(&mut Budget::full());
+        let mut causes = infeasible.causes(&mut SearchBudget::full());
         if problem.mixed_stages().next().is_some() && problem.rate_rps() > 0.0 {
             causes = explain::mixed_causes::causes_with_mixes(problem, causes);
         }

@@ -1,6 +1,6 @@
 //! One solve, and what it comes to.
 
-use super::budget::Budget;
+use super::budget::SearchBudget;
 use super::effort::best_effort;
 use super::explain::causes::causes;
 use super::goals::optimize;
@@ -26,7 +26,7 @@ pub struct Infeasible<'a> {
     pub is_proven: bool,
 }
 
-pub fn solve<'a>(problem: &'a Problem, budget: &mut Budget) -> Outcome<'a> {
+pub fn solve<'a>(problem: &'a Problem, budget: &mut SearchBudget) -> Outcome<'a> {
     match optimize(problem, budget) {
         Some(solution) if budget.exhausted => Outcome::BestFound(solution),
         Some(solution) => Outcome::Optimal(solution),
@@ -45,11 +45,11 @@ impl Outcome<'_> {
 }
 
 impl Infeasible<'_> {
-    pub fn causes(&self, budget: &mut Budget) -> Vec<Reason> {
+    pub fn causes(&self, budget: &mut SearchBudget) -> Vec<Reason> {
         causes(self.problem, budget)
     }
 
-    pub fn best_effort(&self, budget: &mut Budget) -> Vec<Allocation> {
+    pub fn best_effort(&self, budget: &mut SearchBudget) -> Vec<Allocation> {
         best_effort(self.problem, budget)
     }
 }

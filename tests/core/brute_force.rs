@@ -151,7 +151,7 @@ fn the_most_accurate_plan_under_a_cost_limit_is_the_best_of_all_choices_of_varia
             };
             let pinned = planner::pinned(&free, &Vec::from_iter((0..5).map(pin))).unwrap();
             let allocations =
-                planner::solve(&pinned, &mut planner::Budget::full()).allocations()?;
+                planner::solve(&pinned, &mut planner::SearchBudget::full()).allocations()?;
             let plan = Plan::of(&problem, &allocations);
             plan.feasible.then(|| rank(&problem, &plan))
         };

@@ -8,7 +8,7 @@ use trimtab::base::reason::{Code, Explanation};
 use trimtab::catalog::{Benchmark, Catalog, Hardware, Measurement};
 use trimtab::engine::Role;
 use trimtab::pipeline::{Allocation, Estimates, Metric, Pipeline, PipelineSpec};
-use trimtab::planner::{self, Budget, Evaluation, Plan, Problem};
+use trimtab::planner::{self, Evaluation, Plan, Problem, SearchBudget};
 
 use crate::engine_fit::at_rate;
 use crate::world::llm::{benchmarks, engine, figures, poisson, with_benchmarks, with_results};
@@ -51,7 +51,7 @@ fn reason(plan: &Plan, code: Code) -> Option<&Explanation> {
 }
 
 fn simulated(problem: &Problem) -> Evaluation {
-    let allocations = planner::solve(problem, &mut Budget::full()).allocations().unwrap();
+    let allocations = planner::solve(problem, &mut SearchBudget::full()).allocations().unwrap();
     Evaluation::by_simulation(problem, &allocations, 100_000, 1, Cancel::never()).unwrap()
 }
 
@@ -200,12 +200,12 @@ fn each_limit_that_binds_is_named_with_the_value_that_fits() {
 fn the_frontier_and_the_breakpoints_follow_the_plans() {
     let slo = json!({"percentile": 95, "ttft_ms": 900, "tpot_ms": 45});
     let problem = problem(slo, json!([answer(&["small", "large"], json!({}))]), 20.0);
-    let frontier = planner::frontier(&problem, &mut Budget::full()).plans;
+    let frontier = planner::frontier(&problem, &mut SearchBudget::full()).plans;
     assert_eq!(
         Vec::from_iter(frontier.iter().map(|plan| &*plan.stages[0].model)),
         ["small", "large"]
     );
-    let steps = planner::breakpoints(&problem, 40.0, &mut Budget::full()).steps;
+    let steps = planner::breakpoints(&problem, 40.0, &mut SearchBudget::full()).steps;
     assert!(steps.len() > 2);
     for step in steps {
         let middle = planner::plan(&problem.at_rate(step.from_rps.midpoint(step.to_rps)));
@@ -300,7 +300,8 @@ fn a_stage_that_cannot_keep_up_fails_though_no_limit_covers_it() {
     let guard = json!({"name": "guard", "variants": ["embed"], "batches": [1]});
     let stages = json!([answer(&["small"], json!({})), guard]);
     let problem = problem(chat_slo(), stages, 300.0);
-    let mut allocations = planner::solve(&problem, &mut Budget::full()).allocations().unwrap();
+    let mut allocations =
+        planner::solve(&problem, &mut SearchBudget::full()).allocations().unwrap();
     allocations[1].main.replicas = 1;
     assert!(!planner::holds(&problem, &allocations) && !Plan::of(&problem, &allocations).feasible);
 }

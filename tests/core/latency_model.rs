@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use trimtab::base::cancel::Cancel;
 use trimtab::catalog::{Catalog, Measurement};
 use trimtab::pipeline::{Allocation, Config};
-use trimtab::planner::{Budget, Problem, plan, solve};
+use trimtab::planner::{Problem, SearchBudget, plan, solve};
 use trimtab::serving::{Latency, Workload};
 use trimtab::simulator::simulate;
 
@@ -32,7 +32,9 @@ fn simulated_ms(problem: &Problem, allocations: &[Allocation]) -> f64 {
 /// Whether there is a plan. If so, it must hold.
 #[track_caller]
 fn assert_plan_holds(problem: &Problem, case: impl std::fmt::Display) -> bool {
-    let Some(allocations) = solve(problem, &mut Budget::full()).allocations() else { return false };
+    let Some(allocations) = solve(problem, &mut SearchBudget::full()).allocations() else {
+        return false;
+    };
     let (latency_ms, slo_ms) = (simulated_ms(problem, &allocations), problem.slo().limit_ms());
     assert!(latency_ms <= 1.03 * slo_ms, "{case}: {latency_ms} against {slo_ms}");
     true

@@ -159,7 +159,7 @@ fn with_several_stages_no_plan_beats_the_gap_and_single_pools_never_beat_the_mix
         let problem =
             drawn(seed, 2, 4, &[4]).with_goal([Goal::Accuracy, Goal::Cost][seed as usize % 2]);
         let plan = planner::plan(&problem);
-        let single = planner::solve(&problem, &mut planner::Budget::full()).allocations();
+        let single = planner::solve(&problem, &mut planner::SearchBudget::full()).allocations();
         let single = single.map(|allocations| Plan::of(&problem, &allocations));
         let worth = |plan: &Plan| match problem.objective().goal {
             Goal::Accuracy => plan.accuracy.unwrap(),

@@ -6,7 +6,7 @@ use trimtab::base::limits::Limit;
 use trimtab::base::reason::{Code, Reason};
 use trimtab::catalog::{Catalog, Hardware, Model};
 use trimtab::pipeline::{Allocation, Estimates, Graph, Pipeline, PipelineSpec, Stage};
-use trimtab::planner::{self, Budget, Evaluation, Plan, Problem};
+use trimtab::planner::{self, Evaluation, Plan, Problem, SearchBudget};
 
 use crate::world::{catalog, gpu, model, resolve, run};
 
@@ -122,19 +122,20 @@ fn the_frontier_and_the_breakpoints_agree_with_the_figures() {
     let (terms, stage) =
         (json!({"limits": {"max_cost_per_hour": 3}}), json!({"hardware": ["cheap"]}));
     let problem = Problem::new(&resolve(spec(terms, stage), &small_catalog()), 0.0);
-    let frontier = planner::frontier(&problem.at_rate(20.0), &mut Budget::full());
+    let frontier = planner::frontier(&problem.at_rate(20.0), &mut SearchBudget::full());
     assert_eq!(
         frontier.plans.iter().map(runs).collect::<Vec<_>>(),
         ["1 x light on cheap", "2 x heavy on cheap"]
     );
-    let changes = planner::breakpoints(&problem, 100.0, &mut Budget::full());
+    let changes = planner::breakpoints(&problem, 100.0, &mut SearchBudget::full());
     let ends: Vec<f64> = changes.steps.iter().map(|step| step.to_rps).collect();
     assert_eq!(
         (ends, changes.infeasible_above_rps),
         (vec![10.0, 20.0, 30.0, 40.0, 60.0], Some(60.0))
     );
     let loaded = problem.at_rate(40.0);
-    let lost = planner::why_variants_lost(&loaded, &planner::plan(&loaded), &mut Budget::full());
+    let lost =
+        planner::why_variants_lost(&loaded, &planner::plan(&loaded), &mut SearchBudget::full());
     let [Reason::VariantInfeasible { model, causes, .. }] = &lost[..] else { panic!("{lost:?}") };
     assert_eq!(model, "heavy");
     assert!(

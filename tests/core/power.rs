@@ -4,7 +4,7 @@ use serde_json::json;
 use trimtab::base::cancel::Cancel;
 use trimtab::catalog::{Hardware, Measurement};
 use trimtab::pipeline::{Estimates, Goal, Pipeline};
-use trimtab::planner::{Budget, Plan, Problem, plan, solve};
+use trimtab::planner::{Plan, Problem, SearchBudget, plan, solve};
 use trimtab::replay::{Experiment, Settings, Trace};
 use trimtab::simulator::simulate;
 
@@ -79,7 +79,7 @@ fn predicted_energy_is_within_five_percent_of_the_simulated_for_nearly_every_pip
     let error = |seed| {
         let problem =
             any_problem(seed).with_goal(if seed % 2 == 0 { Goal::Energy } else { Goal::Cost });
-        let best = solve(&problem, &mut Budget::full()).allocations().unwrap();
+        let best = solve(&problem, &mut SearchBudget::full()).allocations().unwrap();
         let predicted_w = Plan::of(&problem, &best).power_w.unwrap();
         let simulated_w =
             simulate(problem.pipeline(), &best, problem.rate_rps(), 20_000, seed, Cancel::never())

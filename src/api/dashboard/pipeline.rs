@@ -18,7 +18,7 @@ use crate::base::bounds::{RATE_RPS, check_range};
 use crate::base::reason::{Code, Explanation};
 use crate::controller::{Decision, seconds};
 use crate::pipeline::Pipeline;
-use crate::planner::{self, Budget, Problem};
+use crate::planner::{self, Problem, SearchBudget};
 use crate::service::Lane;
 
 const SHOWN_S: f64 = 3600.0;
@@ -59,7 +59,7 @@ pub async fn page(
             Ok(live) => Problem::new(&live, rate_rps).deployed(),
             Err(_) => Problem::new(&pipeline, rate_rps),
         };
-        let plans = planner::frontier(&deployed, &mut Budget::live()).plans;
+        let plans = planner::frontier(&deployed, &mut SearchBudget::live()).plans;
         let body = html! {
             (outage_notice(&service))
             div.heading {

@@ -10,7 +10,7 @@ use crate::controller::Turn;
 use crate::controller::commit::each_of;
 use crate::controller::fleet::{Fleet, Pool};
 use crate::pipeline::{AllocatedPool, Config};
-use crate::planner::{Budget, Mixer, Sizes, Slot};
+use crate::planner::{Mixer, SearchBudget, Sizes, Slot};
 
 /// One for each of the fleet's pools, to which it adds those that it needs. Also whether they carry
 /// the load without the pods that are missing.
@@ -66,7 +66,7 @@ fn cover(turn: &mut Turn, slot: &Slot, fleet: &Fleet) -> (Option<Vec<AllocatedPo
         return (None, true);
     }
     let running = on_running_batches(slot, fleet);
-    let (mixer, budget) = (Mixer::new(&running), &mut Budget::live());
+    let (mixer, budget) = (Mixer::new(&running), &mut SearchBudget::live());
     let sizes = |config: &Config, keeps_planned: bool| match pool_for(fleet, config) {
         Some(pool) if is_lacking(pool) => {
             let with_a_probe = pool.ready.min(pool.planned.max(pool.replicas) - 1) + 1;

@@ -7,7 +7,7 @@ use crate::base::resources::Resources;
 use crate::controller::fleet::Fleet;
 use crate::controller::size::RESTART_MARGIN;
 use crate::pipeline::{AllocatedPool, Allocation, Config, Goal};
-use crate::planner::{Budget, Mixer, Sizes, Slot, fill};
+use crate::planner::{Mixer, SearchBudget, Sizes, Slot, fill};
 
 /// A trade must save this share of the cost, or move this share of the traffic from the lightest
 /// variant to the most accurate.
@@ -39,7 +39,7 @@ impl<'a> Look<'a> {
     /// The best for `load` times the forecast that takes no replica from any pool.
     pub fn grown(&self, load: f64) -> Option<Vec<AllocatedPool>> {
         let sizes = |config: &Config| Sizes { least: self.planned(config), ..Sizes::ANY };
-        self.running.best(load, &sizes, &mut Budget::live())
+        self.running.best(load, &sizes, &mut SearchBudget::live())
     }
 
     /// The best of those that take about the fewest replicas from the pools.
@@ -52,7 +52,7 @@ impl<'a> Look<'a> {
                 let least = self.planned(config).saturating_sub(if gives { given_up } else { 0 });
                 Sizes { least, ..Sizes::ANY }
             };
-            self.running.best(load, &sizes, &mut Budget::live())
+            self.running.best(load, &sizes, &mut SearchBudget::live())
         };
         let planned = self.fleet.pools.iter().filter(|pool| pool.planned > 0);
         let planned = Vec::from_iter(planned.filter_map(|pool| config_of(self.slot, pool)));
@@ -66,17 +66,17 @@ impl<'a> Look<'a> {
 
     fn grown_from(&self, pools: &[AllocatedPool], load: f64) -> Option<Vec<AllocatedPool>> {
         let sizes = |config: &Config| Sizes { least: size_in(pools, config), ..Sizes::ANY };
-        self.open.as_ref().unwrap_or(&self.running).best(load, &sizes, &mut Budget::live())
+        self.open.as_ref().unwrap_or(&self.running).best(load, &sizes, &mut SearchBudget::live())
     }
 
     /// The best that adds no replica to `pools`.
     pub fn within(&self, pools: &[AllocatedPool], load: f64) -> Option<Vec<AllocatedPool>> {
         let sizes = |config: &Config| Sizes { most: size_in(pools, config), ..Sizes::ANY };
-        self.running.best(load, &sizes, &mut Budget::live())
+        self.running.best(load, &sizes, &mut SearchBudget::live())
     }
 
     fn best(&self, load: f64) -> Option<Vec<AllocatedPool>> {
-        let best = |mixer: &Mixer| mixer.best(load, &|_| Sizes::ANY, &mut Budget::live());
+        let best = |mixer: &Mixer| mixer.best(load, &|_| Sizes::ANY, &mut SearchBudget::live());
         let own = best(&self.running);
         let is_worth_it = |other: &Vec<AllocatedPool>| {
             own.as_ref().is_none_or(|own| gains(self.slot, own, other, LEAST_BATCH_GAIN))
@@ -104,8 +104,9 @@ impl<'a> Look<'a> {
 
     /// What carries most. The planned pools stay unless others carry clearly more.
     pub fn best_effort(&self) -> Option<Vec<AllocatedPool>> {
-        let effort =
-            |sizes: &dyn Fn(&Config) -> Sizes| self.running.best_effort(sizes, &mut Budget::live());
+        let effort = |sizes: &dyn Fn(&Config) -> Sizes| {
+            self.running.best_effort(sizes, &mut SearchBudget::live())
+        };
         let carried = |pools: &[AllocatedPool]| -> f64 {
             pools.iter().map(|pool| self.slot.carried(&pool.config, pool.replicas)).sum()
         };

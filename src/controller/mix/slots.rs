@@ -7,7 +7,7 @@ use crate::controller::fleet::Fleet;
 use crate::controller::forecast::{Demand, at_rates};
 use crate::controller::size::{best_possible, current, fitting};
 use crate::pipeline::{Allocation, Goal, Menu};
-use crate::planner::{Budget, Problem, Slot, best_with_mixes, highest_rate, holds};
+use crate::planner::{Problem, SearchBudget, Slot, best_with_mixes, highest_rate, holds};
 use crate::serving::Latency;
 
 /// Mixes are shared out anew once they have less than this of the accuracy of single pools.
@@ -132,7 +132,8 @@ fn reference(problem: &Problem, fleets: &[Fleet]) -> (Vec<Allocation>, Vec<Alloc
     {
         return (balanced.clone(), balanced);
     }
-    let lean = fitting(cheapest).unwrap_or_else(|| best_with_mixes(cheapest, &mut Budget::live()));
+    let lean =
+        fitting(cheapest).unwrap_or_else(|| best_with_mixes(cheapest, &mut SearchBudget::live()));
     // If the others can keep their sizes, the accurate variant keeps its share of the SLO.
     let mut with_lean_mixes = best.clone();
     mixed.iter().for_each(|&index| with_lean_mixes[index] = lean[index].clone());

@@ -22,7 +22,7 @@ use crate::base::limits::Limit;
 use crate::base::reason::{LiveReason, MixReason, Reason};
 use crate::base::resources::Resources;
 use crate::pipeline::{Allocation, Goal, Menu};
-use crate::planner::{Budget, Outcome, Pin, Plan, Problem, holds, solve};
+use crate::planner::{Outcome, Pin, Plan, Problem, SearchBudget, holds, solve};
 
 /// How often smaller sizes and other configurations are looked for. Growth waits for nothing.
 pub const LOOK_S: f64 = 10.0;
@@ -123,14 +123,14 @@ pub fn best_to_start_with(problem: &Problem) -> Vec<Allocation> {
 
 /// The best plan, if any holds the SLO within the limits.
 pub fn fitting(problem: &Problem) -> Option<Vec<Allocation>> {
-    solve(problem, &mut Budget::live()).allocations()
+    solve(problem, &mut SearchBudget::live()).allocations()
 }
 
 fn best_and_whether_proven(problem: &Problem) -> (Vec<Allocation>, bool) {
-    match solve(problem, &mut Budget::live()) {
+    match solve(problem, &mut SearchBudget::live()) {
         Outcome::Optimal(best) => (best.allocations, true),
         Outcome::BestFound(best) => (best.allocations, false),
-        Outcome::Infeasible(none) => (none.best_effort(&mut Budget::live()), none.is_proven),
+        Outcome::Infeasible(none) => (none.best_effort(&mut SearchBudget::live()), none.is_proven),
     }
 }
 

@@ -7,7 +7,7 @@ use crate::base::reason::Reason;
 use crate::controller::fleet::Fleet;
 use crate::controller::{Override, Turn, seconds};
 use crate::pipeline::{Config, Menu, Target};
-use crate::planner::{Budget, Pin, Plan, Problem, best_effort, pinned};
+use crate::planner::{Pin, Plan, Problem, SearchBudget, best_effort, pinned};
 
 /// Narrows the choice by the override in force. A new one that cannot be kept is refused.
 pub fn apply(
@@ -135,7 +135,7 @@ fn check_batch_can_be_set(problem: &Problem, pin: &Pin) -> Result<()> {
 
 /// Refuses pins under which not even an idle pipeline could keep to its limits.
 fn if_within_limits(narrowed: Problem) -> Result<Problem> {
-    let smallest = best_effort(&narrowed, &mut Budget::live());
+    let smallest = best_effort(&narrowed, &mut SearchBudget::live());
     let broken = Plan::of(&narrowed, &smallest).broken_limits(&narrowed);
 
     match broken.into_iter().find(|limit| limit.is_in_limits()).map(Limit::field) {

@@ -7,7 +7,7 @@ use crate::base::bounds::MAX_LISTED_PLANS;
 use crate::base::numbers::{bisect, tidy};
 use crate::base::reason::Explanation;
 use crate::pipeline::Allocation;
-use crate::planner::budget::Budget;
+use crate::planner::budget::SearchBudget;
 use crate::planner::outcome::{Outcome, solve};
 use crate::planner::problem::Problem;
 use crate::planner::report::{Plan, highest_rate};
@@ -34,7 +34,7 @@ pub struct Breakpoints {
 }
 
 /// The steps from the problem's own rate up to `to_rps`.
-pub fn breakpoints(problem: &Problem, to_rps: f64, budget: &mut Budget) -> Breakpoints {
+pub fn breakpoints(problem: &Problem, to_rps: f64, budget: &mut SearchBudget) -> Breakpoints {
     let note = problem.note_on_single_pools();
     let mut steps: Vec<Step> = Vec::new();
     let mut previous: Vec<Allocation> = Vec::new();

@@ -6,7 +6,7 @@ use crate::base::numbers::{bisect, brief, brief_above, tidy};
 use crate::base::reason::Reason;
 use crate::pipeline::{Metric, Pipeline};
 use crate::planner::attributes::{Attribute, Attributes};
-use crate::planner::budget::Budget;
+use crate::planner::budget::SearchBudget;
 use crate::planner::cap::Cap;
 use crate::planner::effort::least_latency;
 use crate::planner::problem::{NO_LIMIT_MS, Problem, StageTerms};
@@ -14,7 +14,7 @@ use crate::planner::report::Plan;
 use crate::planner::search::Search;
 use crate::planner::stage_report::StagePlan;
 
-pub fn causes(problem: &Problem, budget: &mut Budget) -> Vec<Reason> {
+pub fn causes(problem: &Problem, budget: &mut SearchBudget) -> Vec<Reason> {
     let caps = Cap::all_of(problem);
     let mut sensitivity = Sensitivity { search: Search { problem, caps: &caps }, budget };
     let mut reasons = Vec::new();
@@ -52,7 +52,7 @@ fn binds(limit: Limit, stage: Option<&str>, value: f64, fits_at: f64) -> Reason 
 
 struct Sensitivity<'a> {
     search: Search<'a>,
-    budget: &'a mut Budget,
+    budget: &'a mut SearchBudget,
 }
 
 impl Sensitivity<'_> {

@@ -7,7 +7,7 @@ use crate::base::bounds::MAX_LISTED_PLANS;
 use crate::base::reason::Explanation;
 use crate::pipeline::Goal;
 use crate::planner::attributes::{Attribute, Attributes};
-use crate::planner::budget::Budget;
+use crate::planner::budget::SearchBudget;
 use crate::planner::cap::Cap;
 use crate::planner::goals::optimize;
 use crate::planner::problem::Problem;
@@ -25,7 +25,7 @@ pub struct Frontier {
     pub note: Option<Explanation>,
 }
 
-pub fn frontier(problem: &Problem, budget: &mut Budget) -> Frontier {
+pub fn frontier(problem: &Problem, budget: &mut SearchBudget) -> Frontier {
     let note = problem.note_on_single_pools();
     let most_accurate = optimize(&problem.with_goal(Goal::Accuracy), budget);
     let Some(top) = most_accurate else {

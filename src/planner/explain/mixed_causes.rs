@@ -5,7 +5,7 @@ use crate::base::limits::{GpuLimit, Limit, Limits, Resource};
 use crate::base::numbers::{bisect, brief_above};
 use crate::base::reason::Reason;
 use crate::pipeline::Goal;
-use crate::planner::budget::Budget;
+use crate::planner::budget::SearchBudget;
 use crate::planner::mix::fitting_mixes;
 use crate::planner::problem::Problem;
 use crate::planner::report::Plan;
@@ -31,7 +31,7 @@ pub fn causes_with_mixes(problem: &Problem, single: Vec<Reason>) -> Vec<Reason> 
 
 fn best(problem: &Problem, goal: Goal) -> Option<Plan> {
     let problem = &problem.with_goal(goal);
-    Some(Plan::of(problem, &fitting_mixes(problem, &mut Budget::live())?))
+    Some(Plan::of(problem, &fitting_mixes(problem, &mut SearchBudget::live())?))
 }
 
 /// The least of something that a plan uses, where none fits at `most`.

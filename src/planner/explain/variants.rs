@@ -2,13 +2,13 @@
 
 use crate::base::reason::{LanguageReason, Reason};
 use crate::pipeline::Config;
-use crate::planner::budget::Budget;
+use crate::planner::budget::SearchBudget;
 use crate::planner::outcome::{Outcome, solve};
 use crate::planner::problem::Problem;
 use crate::planner::report::Plan;
 
 /// For each stage, what the best plan with its next more accurate variant would give up.
-pub fn why_variants_lost(problem: &Problem, plan: &Plan, budget: &mut Budget) -> Vec<Reason> {
+pub fn why_variants_lost(problem: &Problem, plan: &Plan, budget: &mut SearchBudget) -> Vec<Reason> {
     let mut reasons = Vec::new();
     for (index, (stage, chosen)) in problem.stages().iter().zip(plan.pools()).enumerate() {
         if problem.pipeline().stages[index].spec.mix {
@@ -35,7 +35,7 @@ pub fn why_variants_lost(problem: &Problem, plan: &Plan, budget: &mut Budget) ->
 }
 
 /// `other` is the plan's problem with its language models split, or if they are split, joined.
-pub fn whether_splitting_pays(plan: &Plan, other: &Problem, budget: &mut Budget) -> Reason {
+pub fn whether_splitting_pays(plan: &Plan, other: &Problem, budget: &mut SearchBudget) -> Reason {
     let best = solve(other, budget).allocations();
     Reason::Language(LanguageReason::Disaggregation {
         is_split: plan.pools().any(|pool| pool.role.is_some()),

@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub use search::{Mixer, Sizes};
 pub use slot::{Slot, fill};
 
-use super::budget::Budget;
+use super::budget::SearchBudget;
 use super::effort::best_effort;
 use super::gap::Gap;
 use super::outcome::solve;
@@ -35,7 +35,7 @@ pub(super) enum Mixed {
 }
 
 pub(super) fn solve_mixed(problem: &Problem) -> Mixed {
-    let (budget, goal) = (&mut Budget::full(), problem.objective().goal);
+    let (budget, goal) = (&mut SearchBudget::full(), problem.objective().goal);
     let allocations = best_with_mixes(problem, budget);
     let mut plan = Plan::of(problem, &allocations);
     if !plan.feasible {
@@ -51,11 +51,14 @@ pub(super) fn solve_mixed(problem: &Problem) -> Mixed {
 }
 
 /// The best plan that is found, or failing that the best effort.
-pub fn best_with_mixes(problem: &Problem, budget: &mut Budget) -> Vec<Allocation> {
+pub fn best_with_mixes(problem: &Problem, budget: &mut SearchBudget) -> Vec<Allocation> {
     fitting_mixes(problem, budget).unwrap_or_else(|| carrying_most(problem, budget))
 }
 
-pub(super) fn fitting_mixes(problem: &Problem, budget: &mut Budget) -> Option<Vec<Allocation>> {
+pub(super) fn fitting_mixes(
+    problem: &Problem,
+    budget: &mut SearchBudget,
+) -> Option<Vec<Allocation>> {
     let (starts, mut best) = (starts(problem, &mut budget.clone()), None);
     for mut allocations in starts.iter().cloned() {
         let mut last_rank = None;
@@ -77,7 +80,7 @@ pub(super) fn fitting_mixes(problem: &Problem, budget: &mut Budget) -> Option<Ve
 }
 
 /// Plans of single pools that share out the SLO and the limits in different ways. Never empty.
-fn starts(problem: &Problem, budget: &mut Budget) -> Vec<Vec<Allocation>> {
+fn starts(problem: &Problem, budget: &mut SearchBudget) -> Vec<Vec<Allocation>> {
     let mut unlimited = problem.with_limits(Limits::default());
     for index in problem.mixed_stages() {
         unlimited.raise_max_replicas(index, MAX_REPLICAS);
@@ -106,7 +109,7 @@ fn starts(problem: &Problem, budget: &mut Budget) -> Vec<Vec<Allocation>> {
 }
 
 /// Each mixed stage takes the best that the others leave it, and then the others do.
-fn improve(problem: &Problem, allocations: &mut [Allocation], budget: &mut Budget) {
+fn improve(problem: &Problem, allocations: &mut [Allocation], budget: &mut SearchBudget) {
     for index in problem.mixed_stages() {
         let slot = Slot::among(problem, index, allocations);
         let pools = Mixer::new(&slot).best(1.0, &|_| Sizes::ANY, budget);
@@ -142,7 +145,7 @@ fn rank(problem: &Problem, plan: &Plan) -> (f64, f64) {
 }
 
 /// The best effort of single pools, unless mixes carry more within the limits.
-fn carrying_most(problem: &Problem, budget: &mut Budget) -> Vec<Allocation> {
+fn carrying_most(problem: &Problem, budget: &mut SearchBudget) -> Vec<Allocation> {
     let single = best_effort(problem, &mut budget.clone());
     let mut mixed = single.clone();
     for index in problem.mixed_stages() {

@@ -8,7 +8,7 @@ use super::kind::Kind;
 use super::slot::{Slot, fill};
 use crate::base::numbers::bisect;
 use crate::pipeline::{AllocatedPool, Config, Goal};
-use crate::planner::budget::Budget;
+use crate::planner::budget::SearchBudget;
 use crate::planner::search::{Column, Simplex};
 
 /// The weight of what a goal puts second, and of one more pool or replica.
@@ -49,7 +49,7 @@ impl<'a> Mixer<'a> {
         &self,
         load: f64,
         sizes: &dyn Fn(&Config) -> Sizes,
-        budget: &mut Budget,
+        budget: &mut SearchBudget,
     ) -> Option<Vec<AllocatedPool>> {
         let mut search = Search::new(self, load, sizes, budget)?;
         search.visit(0, 1.0, &vec![0.0; search.bounds.len()]);
@@ -70,7 +70,7 @@ impl<'a> Mixer<'a> {
     pub fn best_effort(
         &self,
         sizes: &dyn Fn(&Config) -> Sizes,
-        budget: &mut Budget,
+        budget: &mut SearchBudget,
     ) -> Option<Vec<AllocatedPool>> {
         let least = 1e-6;
         let mut carrying = self.best(least, sizes, budget)?;
@@ -130,7 +130,7 @@ struct Rest {
 
 struct Search<'a> {
     mixer: &'a Mixer<'a>,
-    budget: &'a mut Budget,
+    budget: &'a mut SearchBudget,
     load: f64,
     terms: Vec<Terms>,
     rests: Vec<Rest>,
@@ -148,7 +148,7 @@ impl<'a> Search<'a> {
         mixer: &'a Mixer<'a>,
         load: f64,
         sizes: &dyn Fn(&Config) -> Sizes,
-        budget: &'a mut Budget,
+        budget: &'a mut SearchBudget,
     ) -> Option<Self> {
         let (slot, top) = (mixer.slot, mixer.kinds.first()?.value);
         let (limits, most) =
@@ -288,7 +288,7 @@ impl<'a> Search<'a> {
         }
         let kind = &self.mixer.kinds[at];
         let predictions = kind.work_for(serving) as u64 * PREDICTIONS_PER_CAPACITY;
-        self.budget.spend(predictions * Budget::NODES_PER_PREDICTION);
+        self.budget.spend(predictions * SearchBudget::NODES_PER_PREDICTION);
         let share = (kind.carried(serving).0 / self.load).min(left);
         let totals = with_share(share);
         self.counts.push(replicas);

@@ -4,7 +4,7 @@
 
 use super::layers::{ACCURACY_LOSS, COST, Layer, Layers, OBJECTIVE, TIE_BREAK};
 use crate::base::numbers::tolerance;
-use crate::planner::budget::Budget;
+use crate::planner::budget::SearchBudget;
 use crate::planner::candidates::Candidate;
 
 /// Past this many partial plans in a layer only the most promising are kept, and the answer is
@@ -50,7 +50,7 @@ pub fn explore(
     layers: &mut Layers,
     mut gap: f64,
     mut best: Option<Found>,
-    budget: &mut Budget,
+    budget: &mut SearchBudget,
 ) -> Option<Found> {
     let mut width = BEAM_WIDTH;
     loop {
@@ -75,7 +75,7 @@ fn pass(
     gap: f64,
     best: Option<&Found>,
     width: usize,
-    budget: &mut Budget,
+    budget: &mut SearchBudget,
 ) -> (Option<Found>, bool) {
     let mut was_cut = false;
     let root = Partial { parent: 0, pick: 0, reduced_cost: 0.0, latency_ms: 0.0 };

@@ -14,7 +14,7 @@ mod simplex;
 pub use simplex::{Column, Simplex};
 
 use super::attributes::{Attribute, Attributes};
-use super::budget::Budget;
+use super::budget::SearchBudget;
 use super::candidates::{Candidate, Candidates, Hints};
 use super::cap::Cap;
 use super::problem::Problem;
@@ -52,7 +52,7 @@ impl Search<'_> {
         &self,
         objective: Attributes,
         tie_break: Option<Attributes>,
-        budget: &mut Budget,
+        budget: &mut SearchBudget,
     ) -> Option<Solution> {
         let Some(problems) = self.problem.by_shared_variant() else {
             return self.minimize_freely(objective, tie_break, budget);
@@ -72,7 +72,7 @@ impl Search<'_> {
         &self,
         objective: Attributes,
         tie_break: Option<Attributes>,
-        budget: &mut Budget,
+        budget: &mut SearchBudget,
     ) -> Option<Solution> {
         let mut stages =
             Candidates::for_each_stage(self.problem, self.hints(objective, tie_break, budget));
@@ -115,7 +115,7 @@ impl Search<'_> {
         &self,
         objective: Attributes,
         tie_break: Option<Attributes>,
-        budget: &Budget,
+        budget: &SearchBudget,
     ) -> Hints {
         let (floors, others): (Vec<&Cap>, Vec<&Cap>) =
             self.caps.iter().partition(|cap| cap.attribute == Attribute::AccuracyLoss);
@@ -138,12 +138,14 @@ impl Search<'_> {
     }
 }
 
-fn solve(program: &Program, stages: &mut [Candidates], budget: &mut Budget) -> Option<Found> {
+fn solve(program: &Program, stages: &mut [Candidates], budget: &mut SearchBudget) -> Option<Found> {
     let bound = lower_bound(program, stages);
     budget.spend(
         stages
             .iter()
-            .map(|stage| stage.predictions * Budget::NODES_PER_PREDICTION + stage.list.len() as u64)
+            .map(|stage| {
+                stage.predictions * SearchBudget::NODES_PER_PREDICTION + stage.list.len() as u64
+            })
             .sum(),
     );
     let mut bound = bound?;
@@ -197,7 +199,7 @@ fn shortlist(
     stage: &mut Candidates,
     pricing: &Pricing,
     gap: f64,
-    budget: &mut Budget,
+    budget: &mut SearchBudget,
 ) -> Shortlist {
     let mut within = Vec::new();
     let mut index = 0;
@@ -209,7 +211,7 @@ fn shortlist(
         } else if candidate.is_open() {
             let open = stage.list.swap_remove(index);
             stage.split(open);
-            budget.spend(Budget::NODES_PER_PREDICTION);
+            budget.spend(SearchBudget::NODES_PER_PREDICTION);
         } else {
             within.push((reduced_cost.max(0.0), *candidate));
             index += 1;
