@@ -2,6 +2,7 @@
 //! fails the run.
 
 mod benchmark_files;
+mod budgets;
 mod data;
 mod days;
 mod fits;
@@ -34,8 +35,10 @@ enum Part {
     RealGpu,
     Llm,
     Solver,
+    Budgets,
     Replays,
     Days,
+    SharedDays,
     LlmDays,
     LlmStandby,
     Tuning,
@@ -108,6 +111,8 @@ fn main() -> ExitCode {
         Part::Llm => llm::run(data.as_deref(), cases),
         Part::Replays => replays::run(data.as_deref(), seed, days::tuning::changed(&set)),
         Part::Days => days::run(data.as_deref(), seed, &set),
+        Part::Budgets => budgets::run(python.as_deref(), seed),
+        Part::SharedDays => days::shared::run(data.as_deref(), seed),
         Part::LlmDays => days::language_models::run(data.as_deref(), seed, &set),
         Part::LlmStandby => days::standby_models::run(data.as_deref(), seed, &set),
         Part::Tuning => days::tuning::run(data.as_deref(), seed, &set),

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use trimtab::base::limits::Limits;
 use trimtab::base::numbers::median;
@@ -129,14 +130,18 @@ fn knapsack(case: &Case) -> Value {
 
 /// `(objective, seconds)` for each case.
 fn highs(python: &Path, cases: &[Case]) -> Vec<(f64, f64)> {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/highs.py");
+    ask_python(python, "highs.py", &cases.iter().map(knapsack).collect())
+}
+
+/// Runs a script of this folder's parent, with JSON in and out.
+pub fn ask_python<T: DeserializeOwned>(python: &Path, script: &str, problems: &Value) -> T {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("benches").join(script);
     let mut child = Command::new(python)
         .arg(script)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
-    let problems: Value = cases.iter().map(knapsack).collect();
     child.stdin.take().unwrap().write_all(problems.to_string().as_bytes()).unwrap();
     serde_json::from_slice(&child.wait_with_output().unwrap().stdout)
         .expect("highs.py needs highspy")

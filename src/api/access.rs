@@ -1,17 +1,21 @@
 //! Who may make a request: tokens and roles, and the guard against other sites' pages.
 
+use std::convert::Infallible;
 use std::net::IpAddr;
 
-use axum::extract::{MatchedPath, Request};
+use axum::extract::{FromRequestParts, MatchedPath, Request};
+use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use percent_encoding::percent_decode_str;
 
 use super::extract::text_of;
 use super::problem::Problem;
-use crate::service::{Access, Role};
+use crate::service::{Permit, Role, Service};
+use crate::snapshot::{Snapshot, Team};
 
 /// POSTs that only ask a question.
 const QUESTIONS: [&str; 6] =
@@ -39,7 +43,44 @@ fn is_dashboard(route: &str) -> bool {
     route == "/" || route.starts_with("/ui/")
 }
 
-pub fn refusal(access: &Access, request: &Request) -> Option<Response> {
+/// The caller's team, if its token is limited to one.
+#[derive(Clone)]
+pub struct Caller(pub Option<Team>);
+
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        Ok(Self(parts.extensions.get().cloned()))
+    }
+}
+
+/// What a team may not do on a route, as `Team::refusal` takes it. Writes are checked once more for what
+/// they would change.
+fn barred_to(
+    team: &Team,
+    snapshot: &Snapshot,
+    request: &Request,
+    route: &str,
+    needed: Role,
+) -> Option<String> {
+    let name = request.uri().path().split('/').nth(3).unwrap_or_default();
+    let name = percent_decode_str(name).decode_utf8_lossy();
+    let is_under = |start: &str| route.starts_with(start);
+    if is_under("/v1/pipelines/{name}") || is_under("/ui/pipelines/{name}") {
+        return (!team.has(&name)).then(|| format!("use pipeline `{name:.200}`"));
+    }
+    if is_under("/v1/budgets/{name}") && needed == Role::Read {
+        let is_own = snapshot.budgets.get(&*name).is_some_and(|budget| team.is_in(budget));
+        return (!is_own).then(|| "read a budget that has none of those".to_owned());
+    }
+    let is_open = route == "/v1/apply" || (needed == Role::Read && route != "/metrics");
+    (!is_open).then(|| format!("{} {route}", request.method()))
+}
+
+/// If the request may go on, it is told the caller's team.
+pub fn refusal(service: &Service, request: &mut Request) -> Option<Response> {
+    let access = &service.settings.access;
     let (headers, route) = (request.headers(), request.extensions().get::<MatchedPath>());
     let route = route.map_or("", MatchedPath::as_str);
     let forbidden =
@@ -56,15 +97,21 @@ pub fn refusal(access: &Access, request: &Request) -> Option<Response> {
         );
     }
     let needed = role_needed(request.method(), route)?;
-    match token(headers, is_dashboard(route)).and_then(|token| access.role_of(&token)) {
-        Some(role) if role >= needed => None,
-        Some(role) => forbidden(format!(
-            "this needs the role `{}`, and the token has `{}`",
-            needed.name(),
-            role.name()
-        )),
-        None => Some(challenge(is_dashboard(route))),
+    let token = token(headers, is_dashboard(route));
+    let Some(Permit { role, team }) = token.and_then(|token| access.permit_of(&token, needed))
+    else {
+        return Some(challenge(is_dashboard(route)));
+    };
+    if role < needed {
+        let (needed, role) = (needed.name(), role.name());
+        return forbidden(format!("this needs the role `{needed}`, and the token has `{role}`"));
     }
+    let team = team?;
+    if let Some(what) = barred_to(&team, &service.snapshot(), request, route, needed) {
+        return Some(Problem::from(team.refusal(&what)).into_response());
+    }
+    request.extensions_mut().insert(team);
+    None
 }
 
 /// Browsers send Basic credentials unasked, so those open only the dashboard, which stores nothing.

@@ -1,4 +1,4 @@
-//! List, get, put and delete, as hardware, models and pipelines all do them.
+//! List, get, put and delete, as hardware, models, pipelines and budgets all do them.
 
 use axum::Json;
 use axum::http::{HeaderMap, StatusCode, header};
@@ -12,7 +12,7 @@ use crate::base::error::Result;
 use crate::formats::Parsed;
 use crate::formats::manifest::{Manifest, SourceFile};
 use crate::service::{Applied, ApplyOptions, Lane, Service};
-use crate::snapshot::{Action, Document};
+use crate::snapshot::{Action, Document, Team};
 
 #[derive(Debug, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -57,6 +57,7 @@ pub fn get<D: Document>(service: &Service, name: &str) -> Answer<Tagged<D>> {
 
 pub async fn put<D: Document>(
     service: &Service,
+    team: Option<Team>,
     name: &str,
     headers: &HeaderMap,
     dry_run: bool,
@@ -68,7 +69,8 @@ pub async fn put<D: Document>(
     let stored = document.clone();
     let change = service.write(dry_run, move |edit| {
         edit.require_version::<D>(stored.name(), version.as_deref())?;
-        edit.put(&stored)
+        let change = edit.put(&stored)?;
+        team.iter().try_for_each(|team| team.check(edit)).map(|()| change)
     });
     let status =
         if change.await?.action == Action::Created { StatusCode::CREATED } else { StatusCode::OK };

@@ -19,12 +19,12 @@ pub fn panic_guard() -> CatchPanicLayer<fn(Box<dyn Any + Send>) -> Response> {
     CatchPanicLayer::custom(|panic| Problem::from(error_of_panic(&*panic)).into_response())
 }
 
-pub async fn handle(State(app): State<App>, request: Request, next: Next) -> Response {
+pub async fn handle(State(app): State<App>, mut request: Request, next: Next) -> Response {
     let started = Instant::now();
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let cached =
         request.headers().get(header::IF_NONE_MATCH).filter(|_| method == Method::GET).cloned();
-    let mut response = match access::refusal(&app.settings.access, &request) {
+    let mut response = match access::refusal(&app, &mut request) {
         Some(refusal) => refusal,
         None => next.run(request).await,
     };

@@ -73,7 +73,7 @@ pub async fn put_hardware(
     headers: HeaderMap,
     Body(hardware): Body<Hardware>,
 ) -> Answer<Stored<Hardware>> {
-    documents::put(&app, &name, &headers, options.dry_run, hardware).await
+    documents::put(&app, None, &name, &headers, options.dry_run, hardware).await
 }
 
 /// Delete one hardware

@@ -1,5 +1,6 @@
 //! /metrics: every decision as gauges, beside the service's own figures.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -16,7 +17,7 @@ use super::problem::Answer;
 use crate::base::reason::Code;
 use crate::controller::{Decision, HealthState, RemovedTarget};
 use crate::pipeline::PipelineSpec;
-use crate::service::{Lane, Service, Status};
+use crate::service::{Grants, Lane, MemberGrant, Service, Status};
 use crate::snapshot::Snapshot;
 
 /// Metrics for Prometheus
@@ -61,7 +62,10 @@ fn render(service: &Service) -> String {
         Some((Arc::clone(&entry.spec), service.status(&entry.spec.name).ok()?))
     });
     let pipelines = pipelines.collect();
+    let budgets =
+        snapshot.budgets.values().map(|it| (it.name.clone(), service.grants(it))).collect();
     registry.register_collector(Box::new(Decisions { pipelines, snapshot }));
+    registry.register_collector(Box::new(Budgets(budgets)));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)
         .expect("a String takes any text");
@@ -176,6 +180,71 @@ impl Collector for Decisions {
                 let labels = [("pipeline", name), ("stage", stage), ("deployment", deployment)];
                 let is_ours = self.snapshot.other_owner(pipeline, deployment).is_none();
                 sample(&mut family, &labels, is_ours.then_some(f64::from(*replicas)))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// By name.
+#[derive(Debug)]
+struct Budgets(Vec<(String, Grants)>);
+
+type Amounts = fn(&MemberGrant) -> &BTreeMap<String, f64>;
+
+const BY_RESOURCE: [(&str, &str, Amounts); 2] = [
+    ("budget_granted", "What a member may occupy now", |member| &member.granted),
+    ("budget_used", "What a member's replicas use, starting and leaving ones too", |it| &it.used),
+];
+
+const BY_MEMBER: [(&str, &str, fn(&MemberGrant) -> f64); 3] = [
+    ("budget_short", "1 while the budget keeps a member from holding its SLO", |member| {
+        member.is_short().into()
+    }),
+    ("budget_goal_given_up", "The share of its own goal that a member gives up", |member| {
+        member.goal_given_up
+    }),
+    ("budget_stuck", "1 while a member keeps what it failed to release", |member| {
+        member.stuck_until.is_some().into()
+    }),
+];
+
+impl Budgets {
+    fn members(&self) -> impl Iterator<Item = (&str, &MemberGrant)> {
+        self.0
+            .iter()
+            .flat_map(|(name, all)| all.pipelines.iter().map(move |own| (name.as_str(), own)))
+    }
+}
+
+impl Collector for Budgets {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
+        let help = "What a budget's members may use together";
+        let mut family =
+            encoder.encode_descriptor("budget_limit", help, None, MetricType::Gauge)?;
+        for (budget, grants) in &self.0 {
+            for (resource, &most) in &grants.limits {
+                sample(&mut family, &[("budget", budget), ("resource", resource)], Some(most))?;
+            }
+        }
+        for (name, help, amounts) in BY_RESOURCE {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for (budget, member) in self.members() {
+                for (resource, &amount) in amounts(member) {
+                    let labels =
+                        [("budget", budget), ("pipeline", &member.name), ("resource", resource)];
+                    sample(&mut family, &labels, Some(amount))?;
+                }
+            }
+        }
+        for (name, help, figure) in BY_MEMBER {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for (budget, member) in self.members() {
+                sample(
+                    &mut family,
+                    &[("budget", budget), ("pipeline", &member.name)],
+                    Some(figure(member)),
+                )?;
             }
         }
         Ok(())

@@ -3,6 +3,7 @@
 mod access;
 mod backup;
 mod benchmarks;
+mod budgets;
 mod dashboard;
 mod decisions;
 mod documents;
@@ -13,6 +14,7 @@ mod extract;
 mod hardware;
 mod health;
 mod history;
+mod joint_plans;
 mod kernels;
 mod kubernetes;
 mod measurements;
@@ -26,6 +28,7 @@ mod profiles;
 mod replays;
 mod respond;
 mod runs;
+mod shared_replays;
 mod spec;
 mod telemetry;
 mod uploads;
@@ -67,6 +70,11 @@ fn route_table() -> OpenApiRouter<App> {
             pipelines::put_pipeline,
             pipelines::delete_pipeline
         ))
+        .routes(routes!(budgets::list_budgets))
+        .routes(routes!(budgets::get_budget, budgets::put_budget, budgets::delete_budget))
+        .routes(routes!(joint_plans::plan_jointly))
+        .routes(routes!(budgets::get_grants))
+        .routes(routes!(shared_replays::replay_jointly))
         .routes(routes!(uploads::apply))
         .routes(routes!(
             measurements::list_measurements,

@@ -69,7 +69,7 @@ pub async fn put_model(
     headers: HeaderMap,
     Body(model): Body<Model>,
 ) -> Answer<Stored<Model>> {
-    documents::put(&app, &name, &headers, options.dry_run, model).await
+    documents::put(&app, None, &name, &headers, options.dry_run, model).await
 }
 
 /// Delete one model

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::App;
+use super::access::Caller;
 use super::documents::{self, DryRun, Listing, Stored};
 use super::extract::{Body, Params};
 use super::problem::Answer;
@@ -36,13 +37,15 @@ pub struct Filter {
 )]
 pub async fn list_pipelines(
     State(app): State<App>,
+    Caller(team): Caller,
     Params(filter): Params<Filter>,
 ) -> Answer<Tagged<Page<PipelineSpec>>> {
     let Filter { model, namespace, scaler, prefix, cursor, limit } = filter;
     documents::list(&app, &Listing { prefix, cursor, limit }, |pipeline: &PipelineSpec| {
         let kubernetes = pipeline.kubernetes.as_ref();
         let has = |model| pipeline.stages.iter().any(|stage| stage.variants.contains(model));
-        model.as_ref().is_none_or(has)
+        team.as_ref().is_none_or(|team| team.has(&pipeline.name))
+            && model.as_ref().is_none_or(has)
             && (namespace.is_none()
                 || namespace.as_ref() == kubernetes.map(|given| &given.namespace))
             && (scaler.is_none() || scaler == kubernetes.map(|given| given.scaler))
@@ -71,11 +74,12 @@ pub async fn get_pipeline(
 pub async fn put_pipeline(
     State(app): State<App>,
     Path(name): Path<String>,
+    Caller(team): Caller,
     Params(options): Params<DryRun>,
     headers: HeaderMap,
     Body(pipeline): Body<PipelineSpec>,
 ) -> Answer<Stored<PipelineSpec>> {
-    let stored = documents::put(&app, &name, &headers, options.dry_run, pipeline).await?;
+    let stored = documents::put(&app, team, &name, &headers, options.dry_run, pipeline).await?;
     if app.committed(&name).is_ok_and(|committed| committed.state.decision.is_some()) {
         app.reconsider(&name).await;
     }

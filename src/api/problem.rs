@@ -45,6 +45,7 @@ impl From<Error> for Problem {
         let status = match error.kind {
             Kind::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
             Kind::NotFound => StatusCode::NOT_FOUND,
+            Kind::Forbidden => StatusCode::FORBIDDEN,
             Kind::Conflict => StatusCode::CONFLICT,
             Kind::Outdated => StatusCode::PRECONDITION_FAILED,
             Kind::Busy => StatusCode::TOO_MANY_REQUESTS,

@@ -1,5 +1,7 @@
 //! /v1/pipelines/{name}/replays
 
+use std::ops::RangeInclusive;
+
 use axum::Json;
 use axum::extract::{Path, State};
 use chrono::{DateTime, Utc};
@@ -108,26 +110,10 @@ impl ReplayRequest {
     }
 
     fn run(&self, pipeline: &Pipeline, trace: &Trace, cancel: &Cancel) -> Result<Replay> {
-        let seconds = |field, given: Option<u32>, default: usize, range| {
-            given.map_or(Ok(default), |given| {
-                check_count(field, given, range).map(|()| given as usize)
-            })
-        };
-        let usual = Settings::default();
-        let interval_s = seconds("interval_s", self.interval_s, usual.interval_s, 1..=120)?;
-        let settings = Settings {
-            interval_s,
-            window_s: seconds("window_s", self.window_s, interval_s, 1..=3600)?,
-            observation_delay_s: seconds(
-                "observation_delay_s",
-                self.observation_delay_s,
-                0,
-                0..=600,
-            )?,
-            warmup_s: self.warmup_s.map_or(usual.warmup_s, |given| given as usize),
-            seed: self.seed.unwrap_or(0),
-            ..usual
-        };
+        let usual = settings(self.interval_s, self.window_s, self.warmup_s, self.seed)?;
+        let observation_delay_s =
+            seconds("observation_delay_s", self.observation_delay_s, 0, 0..=600)?;
+        let settings = Settings { observation_delay_s, ..usual };
         check_range("actuation_delay_s", self.actuation_delay_s, 0.0..=3600.0)?;
         check_range("baseline_target", self.baseline_target, 0.01..=2.0)?;
         let delay_s = self.actuation_delay_s.unwrap_or(pipeline.actuation.delay_s);
@@ -138,6 +124,32 @@ impl ReplayRequest {
             .then(|| self.baseline_target.unwrap_or(USUAL_BASELINE_TARGET));
         Experiment { pipeline, trace, settings, cancel }.replay(target)
     }
+}
+
+fn seconds(
+    field: &str,
+    given: Option<u32>,
+    usual: usize,
+    range: RangeInclusive<u32>,
+) -> Result<usize> {
+    given.map_or(Ok(usual), |given| check_count(field, given, range).map(|()| given as usize))
+}
+
+pub fn settings(
+    interval_s: Option<u32>,
+    window_s: Option<u32>,
+    warmup_s: Option<u32>,
+    seed: Option<u64>,
+) -> Result<Settings> {
+    let usual = Settings::default();
+    let interval_s = seconds("interval_s", interval_s, usual.interval_s, 1..=120)?;
+    Ok(Settings {
+        interval_s,
+        window_s: seconds("window_s", window_s, interval_s, 1..=3600)?,
+        warmup_s: warmup_s.map_or(usual.warmup_s, |given| given as usize),
+        seed: seed.unwrap_or(0),
+        ..usual
+    })
 }
 
 /// Replay a trace

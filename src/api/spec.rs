@@ -24,6 +24,7 @@ use super::problem::{self, Problem};
         (name = "kubernetes", description = "KEDA's manifests, and the load from Prometheus"),
         (name = "pipelines",
             description = "Graphs of stages, with an SLO, an objective and limits"),
+        (name = "budgets", description = "Limits that several pipelines share, and who gives way"),
         (name = "measurements", description = "The time that one replica took for one batch"),
         (name = "benchmarks", description = "Runs of a load generator against a language model"),
         (name = "models", description = "Variants, their accuracy and their fitted profiles"),

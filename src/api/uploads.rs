@@ -4,6 +4,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 
 use super::App;
+use super::access::Caller;
 use super::extract::{File, Params};
 use super::problem::Answer;
 use super::respond::{Page, Pages, Tagged};
@@ -59,7 +60,8 @@ pub async fn revert_upload(
 
 /// Apply a file of resources
 ///
-/// Hardware, models, measurements, benchmarks and pipelines, as JSON or YAML, in one transaction.
+/// Hardware, models, measurements, benchmarks, pipelines and budgets, as JSON or YAML, in one
+/// transaction.
 #[utoipa::path(
     post, path = "/v1/apply", tag = "pipelines", params(ApplyOptions),
     request_body(content((Manifest = "application/json"), (Manifest = "application/yaml"))),
@@ -67,6 +69,7 @@ pub async fn revert_upload(
 )]
 pub async fn apply(
     State(app): State<App>,
+    Caller(team): Caller,
     Params(options): Params<ApplyOptions>,
     file: File,
 ) -> Answer<Json<Applied>> {
@@ -75,5 +78,5 @@ pub async fn apply(
         .executor
         .run(Lane::Catalog, move || file.parse::<Manifest, _>(Manifest::from_yaml))
         .await?;
-    Ok(Json(app.apply(manifest, options).await?))
+    Ok(Json(app.apply_as(team, manifest, options).await?))
 }

@@ -22,6 +22,11 @@ pub const MAX_PROFILE_BENCHMARKS: usize = 500;
 pub const MAX_UPLOAD_BENCHMARKS: usize = 5_000;
 pub const MAX_UPLOAD_BENCHMARKED_PROFILES: usize = 100;
 pub const MAX_PIPELINES: usize = 100_000;
+pub const MAX_BUDGETS: usize = 1_000;
+/// The pipelines in one budget.
+pub const MAX_MEMBERS: usize = 1_000;
+/// The same in a replay.
+pub const MAX_REPLAYED_MEMBERS: usize = 32;
 pub const MAX_NAME_BYTES: usize = 200;
 pub const MAX_STAGES: usize = 32;
 pub const MAX_VARIANTS: usize = 64;

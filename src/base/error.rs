@@ -7,6 +7,8 @@ pub enum Kind {
     /// The input is wrong, and sending it again cannot help.
     Invalid,
     NotFound,
+    /// The caller's token does not allow it.
+    Forbidden,
     /// The input is sound but clashes with what is stored.
     Conflict,
     /// The resource changed since the caller read it.

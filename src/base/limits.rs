@@ -1,6 +1,7 @@
 //! What a plan must keep to.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -18,6 +19,9 @@ pub struct Limits {
     pub max_gpus: Option<GpuLimit>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_power_w: Option<f64>,
+    /// Its part of a budget, which holds too.
+    #[serde(skip)]
+    pub part: Option<Arc<Self>>,
 }
 
 /// A number of GPUs in all, or one for each hardware or `gpu_type` named.
@@ -31,6 +35,10 @@ pub enum GpuLimit {
 impl Limits {
     /// Each resource that is limited, with the most of it that may be used.
     pub fn on_resources(&self) -> impl Iterator<Item = (Resource<'_>, f64)> {
+        self.own_resources().chain(self.part.iter().flat_map(|part| part.own_resources()))
+    }
+
+    fn own_resources(&self) -> impl Iterator<Item = (Resource<'_>, f64)> {
         let (all_gpus, gpus_by_key) = match &self.max_gpus {
             None => (None, None),
             Some(GpuLimit::Total(most)) => (Some(*most), None),
@@ -47,6 +55,24 @@ impl Limits {
         totals.chain(keyed.map(|(key, most)| (Resource::Gpus(Some(key)), *most)))
     }
 
+    pub fn on(&self, wanted: Resource) -> Option<f64> {
+        let own = self.on_resources().filter(|(resource, _)| *resource == wanted);
+        own.map(|(_, most)| most).reduce(f64::min)
+    }
+
+    /// The keys of `max_gpus`.
+    pub fn gpu_keys(&self) -> impl Iterator<Item = &str> {
+        self.on_resources().filter_map(|(resource, _)| match resource {
+            Resource::Gpus(key) => key,
+            _ => None,
+        })
+    }
+
+    /// These limits, and those of a part of a budget in place of any earlier part.
+    pub fn within(&self, part: Self) -> Self {
+        Self { part: Some(Arc::new(part)), ..self.clone() }
+    }
+
     /// The same `min_accuracy`, with no limit on resources.
     pub fn only_the_floor(&self) -> Self {
         Self { min_accuracy: self.min_accuracy, ..Self::default() }
@@ -58,8 +84,27 @@ impl Limits {
     }
 }
 
+impl<'a> FromIterator<(Resource<'a>, f64)> for Limits {
+    fn from_iter<I: IntoIterator<Item = (Resource<'a>, f64)>>(amounts: I) -> Self {
+        let (mut limits, mut by_key) = (Self::default(), BTreeMap::new());
+        for (resource, most) in amounts {
+            match resource {
+                Resource::Cost => limits.max_cost_per_hour = Some(most),
+                Resource::Cpus => limits.max_cpus = Some(most),
+                Resource::Power => limits.max_power_w = Some(most),
+                Resource::Gpus(None) => limits.max_gpus = Some(GpuLimit::Total(most)),
+                Resource::Gpus(Some(key)) => _ = by_key.insert(key.to_owned(), most),
+            }
+        }
+        if !by_key.is_empty() {
+            limits.max_gpus = Some(GpuLimit::ByHardware(by_key));
+        }
+        limits
+    }
+}
+
 /// Something that replicas use up.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Resource<'a> {
     Cost,
     Cpus,
@@ -69,6 +114,17 @@ pub enum Resource<'a> {
 }
 
 impl Resource<'_> {
+    /// As an answer or a gauge names it.
+    pub fn name(self) -> String {
+        match self {
+            Self::Cost => "cost_per_hour".to_owned(),
+            Self::Cpus => "cpus".to_owned(),
+            Self::Power => "power_w".to_owned(),
+            Self::Gpus(None) => "gpus".to_owned(),
+            Self::Gpus(Some(key)) => format!("gpus.{key}"),
+        }
+    }
+
     pub fn limit(self) -> Limit {
         match self {
             Self::Cost => Limit::Cost,

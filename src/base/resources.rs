@@ -22,7 +22,7 @@ impl GpuKind {
     }
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Resources {
     pub cost_per_hour: f64,
     pub cpus: f64,
@@ -58,6 +58,33 @@ impl Resources {
                 counted.fold(0.0, |total, (_, gpus)| total + gpus)
             }
         }
+    }
+
+    /// The larger of the two in each resource.
+    pub fn max(&self, other: &Self) -> Self {
+        let of_kind = |own: &Self, kind: &GpuKind| -> f64 {
+            own.gpus.iter().filter(|(listed, _)| **listed == *kind).map(|(_, gpus)| gpus).sum()
+        };
+        let mut gpus = Vec::<(Arc<GpuKind>, f64)>::new();
+        for (kind, _) in self.gpus.iter().chain(&other.gpus) {
+            let most = of_kind(self, kind).max(of_kind(other, kind));
+            if most > 0.0 && gpus.iter().all(|(listed, _)| listed != kind) {
+                gpus.push((Arc::clone(kind), most));
+            }
+        }
+        Self {
+            cost_per_hour: self.cost_per_hour.max(other.cost_per_hour),
+            cpus: self.cpus.max(other.cpus),
+            watts: self.watts.max(other.watts),
+            gpus,
+        }
+    }
+
+    /// Whether it is no more than `other` in any resource.
+    pub fn is_within(&self, other: &Self) -> bool {
+        let gpus = self.gpus.iter().map(|(kind, _)| Resource::Gpus(Some(&kind.hardware)));
+        let mut all = [Resource::Cost, Resource::Cpus, Resource::Power].into_iter().chain(gpus);
+        all.all(|resource| at_most(self.amount(resource), other.amount(resource)))
     }
 
     pub fn fits_in(&self, limits: &Limits) -> bool {

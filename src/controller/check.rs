@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::fleet::Fleet;
 use super::{PoolDecision, StageDecision, pools_of};
+use crate::base::limits::{Limits, Resource};
 use crate::base::resources::Resources;
 use crate::pipeline::{Pipeline, Stage};
 use crate::planner::Pin;
@@ -20,6 +21,8 @@ pub struct Proposal<'a> {
     pub pins: &'a [Pin],
     /// For how long no request has come, or None if that is not known.
     pub idle_s: Option<f64>,
+    /// What its grant allows, if it is in a budget.
+    pub allowed: Option<&'a Limits>,
 }
 
 /// One stage's replicas on one hardware.
@@ -62,13 +65,16 @@ impl<'a> Proposal<'a> {
         let is_in_transition = self.fleets.iter().any(|fleet| fleet.pools.len() > 1)
             || tallies().any(|tally| tally.present > tally.asked);
         for stage in stages.iter().filter(|stage| !stage.pools.is_empty()) {
-            let is_limited = self.pipeline.limits.on_resources().next().is_some();
+            let is_limited =
+                self.pipeline.limits.on_resources().next().is_some() || self.allowed.is_some();
             let is_full =
                 stage.total(|tally| tally.present + tally.asked) >= stage.stage.spec.max_replicas;
-            let waits_for_room = is_in_transition && (is_limited || is_full);
+            let is_rationed = self.is_rationed(stage, &used);
+            let waits_for_room = is_rationed || (is_in_transition && (is_limited || is_full));
             self.check_limits(stage, &used)
                 .and_then(|()| if waits_for_room { Ok(()) } else { check_least(stage, is_limited) })
-                .and_then(|()| self.check_last_replica(stage))
+                .and_then(|()| self.check_grant(stage, &used))
+                .and_then(|()| if is_rationed { Ok(()) } else { self.check_last_replica(stage) })
                 .and_then(|()| check_shares(stage))
                 .and_then(|()| check_pin(stage))
                 .map_err(|violation| format!("stage `{}` {violation}", stage.stage.name()))?;
@@ -118,6 +124,27 @@ impl<'a> Proposal<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Unlike the limits, a grant comes before the minimum.
+    fn check_grant(&self, stage: &Checked, used: &Resources) -> Result<(), String> {
+        let growing = || stage.by_hardware.values().filter(|tally| tally.grows());
+        for (resource, most) in self.allowed.into_iter().flat_map(Limits::on_resources) {
+            let adds_to_it = growing().any(|tally| tally.each.amount(resource) > 0.0);
+            if adds_to_it && used.amount(resource) > most * (1.0 + 1e-5) {
+                return Err(format!("would grow past its grant of `{}`", resource.name()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the grant may leave no room for one more replica. The watts of the work are not known here.
+    fn is_rationed(&self, stage: &Checked, used: &Resources) -> bool {
+        let mut granted = self.allowed.into_iter().flat_map(Limits::on_resources);
+        granted.any(|(resource, most)| {
+            let one_more = |tally: &Tally| used.amount(resource) + tally.each.amount(resource);
+            resource == Resource::Power || stage.by_hardware.values().any(|it| one_more(it) > most)
+        })
     }
 
     /// Where the limits allow no overlap, a change that cannot be avoided does stop the stage.

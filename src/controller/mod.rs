@@ -9,7 +9,8 @@
 //! 5. `route` gives the traffic to the most accurate variants that the ready replicas carry.
 //! 6. `check` refuses a decision that breaks a promise.
 //!
-//! A stage that runs several pools at once takes steps 3 to 5 in `mix`.
+//! A stage that runs several pools at once takes steps 3 to 5 in `mix`. In a budget, `member` keeps
+//! the steps within the pipeline's grant.
 //!
 //! The history is not part of the state. Now and then `review` sums it up as an `Outlook`, which
 //! comes in as an event. Times are seconds since 1970.
@@ -21,6 +22,7 @@ mod fleet;
 mod forecast;
 mod health;
 mod history;
+mod member;
 mod mix;
 mod observation;
 mod observe;
@@ -53,6 +55,7 @@ pub use targets::{Pods, draining_targets, running_pools};
 pub use tuning::Tuning;
 
 use crate::base::error::{Error, Kind, Result};
+use crate::base::limits::Limits;
 use crate::base::reason::{LiveReason, Reason};
 use crate::pipeline::{Allocation, Pipeline};
 use crate::planner::Problem;
@@ -65,9 +68,24 @@ struct Turn<'a> {
     changes: Vec<Reason>,
     /// What is worth saying whether or not anything does.
     standing: Vec<Reason>,
+    /// None outside a budget.
+    share: Option<member::Share>,
 }
 
-impl Turn<'_> {
+impl<'a> Turn<'a> {
+    fn new(tuning: &'a Tuning, now: f64) -> Self {
+        Self { tuning, now, changes: Vec::new(), standing: Vec::new(), share: None }
+    }
+
+    /// What its grant allows now.
+    fn allowed(&self) -> Option<&Limits> {
+        self.share.as_ref().map(|share| &share.allowed)
+    }
+
+    fn waits_for_a_grant(&self) -> bool {
+        self.share.as_ref().is_some_and(|share| share.is_waiting)
+    }
+
     fn note(&mut self, reason: LiveReason) {
         self.standing.push(Reason::Live(reason));
     }
@@ -92,14 +110,25 @@ pub fn step_with(
 ) -> Result<Option<State>> {
     // Instances' clocks differ a little, and time must not run backwards.
     let now = now.max(before.stepped_at);
-    let turn = &mut Turn { tuning, now, changes: Vec::new(), standing: Vec::new() };
+    let turn = &mut Turn::new(tuning, now);
     let (mut state, mut fleets) = before.opened(pipeline, event, now);
 
     let belief = observe::observe(turn, &mut state, &mut fleets, pipeline, event)?;
     let has_pools = fleets.iter().all(|fleet| !fleet.pools.is_empty());
-    let demand = forecast::forecast(turn, &mut state.outlook, &belief, has_pools);
+    let mut demand = forecast::forecast(turn, &mut state.outlook, &belief, has_pools);
+    if let Some(member) = &mut state.member {
+        if !matches!(event, Event::Granted(_)) {
+            member.notice_found_pods(&belief.problem, &fleets);
+        }
+        turn.share = Some(member.share(&belief, &mut demand, now));
+    }
     let mut advised = fleets.clone();
-    let choice = size::choice(turn, &belief, &mut state.manual, &mut advised, event)?;
+    let choice = size::choice(turn, &belief.problem, &mut state.manual, &mut advised, event)?;
+    if state.awaits_its_first_grant() {
+        // An autoscaler holds while there is no decision, and would follow one of no replicas.
+        state.keep(&belief.problem, fleets);
+        return Ok(Some(state));
+    }
     if before.manual.is_some() && state.manual.is_none() {
         // What the override asked for must not pass for what the load needs.
         state.sizing = size::Sizing::default();
@@ -108,6 +137,9 @@ pub fn step_with(
     let mixes = mix::resize(turn, &choice, &belief, &demand, &mut advised);
     let needs = size::size(turn, &mut state.sizing, &choice, &mixes, &belief, &demand, &advised);
     commit::commit(turn, &mut state.rival, &mut advised, &needs, &belief, &demand);
+    if let Event::Granted(grant) = event {
+        member::cut_to_the_grant(turn, grant, &belief.problem, &mut advised);
+    }
     if before.decision.is_none() && belief.load.is_some() {
         // The load is being served by something, so the first advice is taken to be running.
         advised.iter_mut().for_each(fleet::Fleet::assume_started);
@@ -121,6 +153,7 @@ pub fn step_with(
         before: before.decision.as_ref().map_or(&[], |last| &last.stages),
         pins: &choice.pins,
         idle_s: belief.idle.map(|idle| idle.lasted_s),
+        allowed: turn.allowed(),
     };
     match proposal.check() {
         Ok(()) => {

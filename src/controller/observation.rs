@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Outlook;
+use crate::arbiter::Grant;
 use crate::base::bounds::{
     BACKLOG, CLOCK_SKEW_S, LATENCY_MS, MAX_BATCH, MAX_REPLICAS, MEAN_BATCH, MEAN_TOKENS, RATE_RPS,
     SHARE, check_count, check_name, check_range,
@@ -26,6 +27,8 @@ pub enum Event {
     Tick,
     /// Sets or lifts a manual override.
     Override(Option<Override>),
+    /// The arbiter has changed its part of its budget.
+    Granted(Box<Grant>),
     /// What a review of the history came to. `is_backfilled` if Prometheus has just filled it.
     Reviewed {
         outlook: Box<Outlook>,

@@ -7,7 +7,6 @@ use super::size::{Needs, incumbent};
 use super::{Decision, Health, PoolDecision, StageDecision, State, Turn, health, moment};
 use crate::base::numbers::{brief, tidy};
 use crate::base::reason::{Code, Explanation, LiveReason, Reason};
-use crate::pipeline::Pipeline;
 use crate::planner::Plan;
 
 /// What the steps came to.
@@ -41,7 +40,8 @@ pub(super) fn publish(turn: &mut Turn, state: &mut State, outcome: Outcome) {
     };
     let health = assess(turn, state, &belief, &fleets);
     let is_idle = fleets.iter().all(|fleet| fleet.wanted == 0);
-    keep(state, pipeline, fleets);
+    state.keep(&needs.problem, fleets);
+    state.member.iter().for_each(|member| member.explain(turn, pipeline));
     if stages.iter().all(|stage| stage.pools.is_empty()) {
         state.decision = last;
         return;
@@ -89,17 +89,13 @@ pub(super) fn refuse(
     violation: String,
 ) {
     let health = assess(turn, state, belief, &fleets);
-    keep(state, belief.problem.pipeline(), fleets);
+    state.keep(&belief.problem, fleets);
     if let Some(decision) = &mut state.decision {
         decision.reasons.retain(|reason| reason.code != Code::CheckFailed);
         decision.reasons.push(LiveReason::CheckFailed { violation }.into());
         (decision.stale, decision.health) = (true, health);
         decision.rate_rps = belief.load.map(|load| brief(load.rate_rps));
     }
-}
-
-fn keep(state: &mut State, pipeline: &Pipeline, fleets: Vec<Fleet>) {
-    state.fleets = pipeline.stages.iter().map(|stage| stage.key()).zip(fleets).collect();
 }
 
 fn assess(turn: &mut Turn, state: &mut State, belief: &Belief, fleets: &[Fleet]) -> Health {

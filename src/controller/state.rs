@@ -7,11 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use super::commit::Rival;
 use super::fleet::Fleet;
+use super::member::Membership;
+use super::mix::Mix;
 use super::observe::Observed;
 use super::size::Sizing;
 use super::{Decision, Event, Outlook, Override, Sample, released, removed};
+use crate::arbiter::{Budget, Grant};
 use crate::base::reason::{Code, Explanation};
+use crate::base::resources::Resources;
 use crate::pipeline::{Pipeline, Stage, StageSpec};
+use crate::planner::Problem;
 
 /// A new field needs only a default. Any other change needs the next number, and a migration in
 /// `from_stored`. The first format had no number.
@@ -43,6 +48,8 @@ pub struct State {
     pub(super) fleets: BTreeMap<String, Fleet>,
     pub(super) targets: removed::Targets,
     pub manual: Option<Override>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) member: Option<Membership>,
     /// How many of the decision's reasons are the causes of its last change.
     pub(super) causes: usize,
     pub decision: Option<Decision>,
@@ -86,11 +93,51 @@ impl State {
                 next.outlook = Outlook::clone(outlook);
                 next.is_backfilled |= is_backfilled;
             }
+            Event::Granted(grant) => next.take(grant),
             Event::Observation(_) | Event::Tick => {}
         }
         let fleet = |stage: &Stage| next.fleets.remove(&stage.key()).unwrap_or_default();
         let fleets = pipeline.stages.iter().map(fleet).collect();
         (next, fleets)
+    }
+
+    /// Puts the fleets back. `problem` is at the rate that they are sized for, if there is one.
+    pub(super) fn keep(&mut self, problem: &Problem, fleets: Vec<Fleet>) {
+        if let Some(member) = &mut self.member {
+            member.count(problem, &fleets, self.stepped_at);
+        }
+        self.fleets = problem.pipeline().stages.iter().map(Stage::key).zip(fleets).collect();
+    }
+
+    pub fn grant(&self) -> Option<&Grant> {
+        self.member.as_ref().map(|member| &member.grant)
+    }
+
+    /// What counts against its budget.
+    pub fn used(&self) -> Option<&Resources> {
+        self.member.as_ref().map(Membership::used)
+    }
+
+    pub fn awaits_its_first_grant(&self) -> bool {
+        self.decision.is_none() && self.grant().is_some_and(|grant| grant.is_provisional)
+    }
+
+    /// The state once it has joined this budget, or left any. None if that is so already.
+    pub fn moved_to(&self, budget: Option<&Budget>) -> Option<Self> {
+        let is_moved = self.grant().map(|grant| &grant.budget) != budget.map(|it| &it.name);
+        let pools = self.fleets.values().flat_map(|fleet| &fleet.pools);
+        let member = || Some(Membership::new(Grant::provisional(budget?), pools));
+        is_moved.then(|| Self { member: member(), ..self.clone() })
+    }
+
+    /// Plans that were made under another grant are looked at again.
+    pub fn take(&mut self, grant: &Grant) {
+        let Some(member) = &mut self.member else { return };
+        if member.grant.planned != grant.planned {
+            self.sizing = Sizing::default();
+            self.fleets.values_mut().flat_map(|fleet| &mut fleet.mix).for_each(Mix::look_again);
+        }
+        member.take(grant);
     }
 
     pub(super) fn says_the_same_as(&self, before: &Self) -> bool {
@@ -103,6 +150,7 @@ impl State {
         };
         is_same_advice
             && self.new_samples.is_empty()
+            && (self.grant(), self.used()) == (before.grant(), before.used())
             && (&self.manual, &self.targets) == (&before.manual, &before.targets)
     }
 

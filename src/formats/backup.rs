@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::hex;
 use crate::base::error::{Error, Result};
 
-/// Format 2 added benchmarks, and 3 the history. Every earlier format is still read.
+/// Format 2 added benchmarks, and 3 the history and budgets. Every earlier format is still read.
 const FORMAT: u32 = 3;
 
 #[derive(Deserialize)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::arbiter::Budget;
 use crate::base::error::{Error, Result};
 use crate::catalog::{Benchmark, Hardware, Measurement, Model, Run};
 use crate::pipeline::PipelineSpec;
@@ -28,6 +29,8 @@ pub struct Manifest {
     pub measurements: Vec<Measurement>,
     pub benchmarks: Vec<Benchmark>,
     pub pipelines: Vec<PipelineSpec>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub budgets: Vec<Budget>,
     pub files: Vec<SourceFile>,
 }
 
@@ -92,6 +95,7 @@ impl Manifest {
         self.measurements.extend(other.measurements);
         self.benchmarks.extend(other.benchmarks);
         self.pipelines.extend(other.pipelines);
+        self.budgets.extend(other.budgets);
         self.files.extend(other.files);
         self
     }

@@ -59,7 +59,9 @@ impl Pipeline {
             stages,
             notes,
         };
-        resolved.check_power_is_known()?;
+        if resolved.objective.needs_power(&resolved.limits) {
+            resolved.check_power_is_known()?;
+        }
         (0..resolved.stages.len()).for_each(|index| resolved.hold_to_cheapest_hardware(index));
         resolved.pass_bursts_on();
         Ok(Arc::new(resolved))
@@ -85,10 +87,9 @@ impl Pipeline {
         }
     }
 
-    fn check_power_is_known(&self) -> Result<()> {
+    pub fn check_power_is_known(&self) -> Result<()> {
         let mut offers = self.stages.iter().flat_map(|stage| stage.offers.iter());
-        let needs_power = self.objective.needs_power(&self.limits);
-        match offers.find(|offer| needs_power && offer.watts(1.0, 1.0).is_none()) {
+        match offers.find(|offer| offer.watts(1.0, 1.0).is_none()) {
             None => Ok(()),
             Some(offer) => {
                 let lacking = match offer.hardware.idle_power_w {

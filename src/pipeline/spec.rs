@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Kubernetes, Queries, Queueing, ScheduledPeak, StageSpec};
-use crate::base::limits::Limits;
+use crate::base::limits::{Limits, Resource};
 
 /// A graph of stages with an SLO, an objective and limits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -119,7 +119,7 @@ pub struct Objective {
 impl Objective {
     /// Whether a plan cannot be judged without its power.
     pub fn needs_power(&self, limits: &Limits) -> bool {
-        self.goal == Goal::Energy || limits.max_power_w.is_some()
+        self.goal == Goal::Energy || limits.on(Resource::Power).is_some()
     }
 }
 

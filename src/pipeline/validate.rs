@@ -85,7 +85,7 @@ impl Objective {
 }
 
 impl Limits {
-    fn validate(&self) -> Result<()> {
+    pub fn validate(&self) -> Result<()> {
         check_range("limits.min_accuracy", self.min_accuracy, 0.0..=MAX_STAGES as f64)?;
         check_range("limits.max_cost_per_hour", self.max_cost_per_hour, AMOUNT)?;
         check_range("limits.max_cpus", self.max_cpus, AMOUNT)?;

@@ -28,11 +28,11 @@ pub use explain::frontier::{Frontier, frontier};
 pub use explain::variants::{whether_splitting_pays, why_variants_lost};
 pub use explain::what_if::{Evaluation, Pin, given, pinned};
 pub use gap::Gap;
-pub use mix::{Mixer, Sizes, Slot, best_with_mixes, fill};
+pub use mix::{Mixer, Sizes, Slot, best_with_mixes, fill, fitting_mixes};
 pub use outcome::{Infeasible, Outcome, solve};
 pub use problem::{Problem, StageTerms};
 pub use report::{Plan, highest_rate, holds};
-pub use search::Solution;
+pub use search::{Column, Simplex, Solution};
 pub use stage_report::{StagePlan, TokenFigures};
 
 use crate::base::reason::{Code, MixReason, Reason};

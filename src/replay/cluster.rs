@@ -3,6 +3,7 @@
 //! A stage's ready replicas stand behind one Service, so to the simulator they are all one pool. In a
 //! mix each Deployment has its own, and a gateway follows the weights.
 
+use crate::base::resources::Resources;
 use crate::controller::{PoolDecision, RunningPool, StageDecision, StageObservation, pools_of};
 use crate::pipeline::{Config, Pipeline, Stage};
 use crate::simulator::Simulator;
@@ -39,6 +40,9 @@ pub struct Cluster<'a> {
     has_begun: bool,
     /// Replicas started after the first decision.
     pub starts: u64,
+    /// What the replicas use when idle, and the most that they ever did.
+    pub used: Resources,
+    pub most_used: Resources,
 }
 
 impl<'a> Cluster<'a> {
@@ -51,6 +55,8 @@ impl<'a> Cluster<'a> {
             next_id: 0,
             has_begun: false,
             starts: 0,
+            used: Resources::default(),
+            most_used: Resources::default(),
         }
     }
 
@@ -91,7 +97,9 @@ impl<'a> Cluster<'a> {
             }
             deployments.retain(|deployment| !deployment.replicas.is_empty());
         }
-        self.has_begun = true;
+        let used = |it: &Deployment| it.config.offer.resources.times(it.replicas.len() as u32);
+        self.used = self.stages.iter().flatten().map(used).sum();
+        (self.most_used, self.has_begun) = (self.most_used.max(&self.used), true);
         self.start_due_replicas(now_s);
     }
 

@@ -6,6 +6,8 @@ mod ours;
 mod peers;
 mod record;
 mod run;
+mod shared;
+mod split;
 mod trace;
 
 use std::sync::Arc;
@@ -14,6 +16,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 pub use peers::Rule;
+pub use shared::{MemberSummary, SharedReplay, Sharing};
 pub use trace::{Trace, sample_load};
 
 use crate::base::cancel::Cancel;
@@ -224,9 +227,15 @@ impl<'a> Experiment<'a> {
         self.warmup_s().saturating_sub(SIMULATED_WARMUP_S) / interval_s * interval_s
     }
 
+    /// Those that are simulated, over all stages.
+    fn items(self) -> f64 {
+        let requests: f64 =
+            self.trace.counts[self.first_s()..].iter().copied().map(f64::from).sum();
+        requests * self.pipeline.graph.items_per_request()
+    }
+
     fn check_size(self) -> Result<()> {
-        let items_each = self.pipeline.graph.items_per_request();
-        if self.trace.requests() as f64 * items_each > MAX_ITEMS {
+        if self.items() > MAX_ITEMS {
             return Err(Error::invalid(format!(
                 "with its stages and fanout, a replay may have at most {MAX_ITEMS} items; replay \
                  a part"

@@ -10,7 +10,9 @@ use crate::controller::{
 
 pub struct Trimtab<'a, F> {
     experiment: Experiment<'a>,
-    state: State,
+    pub state: State,
+    /// The sequence number of the last decision that was handed on.
+    followed: i64,
     history: History,
     pub timeline: Vec<Moment>,
     on_event: F,
@@ -25,7 +27,14 @@ impl<'a, F: FnMut(f64, &Event)> Trimtab<'a, F> {
         let times = [trace.start_s, settings.interval_s as f64, settings.window_s as f64];
         let mut history = History::default();
         history.add(samples_of(rates_rps, times, pipeline, &settings.tuning));
-        Self { experiment, state: State::default(), history, timeline: Vec::new(), on_event }
+        Self {
+            experiment,
+            state: State::default(),
+            followed: 0,
+            history,
+            timeline: Vec::new(),
+            on_event,
+        }
     }
 
     fn observation(&self, now_s: usize, cluster: &Cluster, record: &Record) -> Observation {
@@ -54,7 +63,7 @@ impl<'a, F: FnMut(f64, &Event)> Trimtab<'a, F> {
         }
     }
 
-    fn step(&mut self, event: &Event, now_s: usize) -> Result<()> {
+    pub fn step(&mut self, event: &Event, now_s: usize) -> Result<()> {
         let Experiment { pipeline, trace, settings, .. } = self.experiment;
         let (now, before) = (trace.start_s + now_s as f64, self.state.sequence());
         (self.on_event)(now, event);
@@ -74,6 +83,27 @@ impl<'a, F: FnMut(f64, &Event)> Trimtab<'a, F> {
         }
         Ok(())
     }
+
+    /// Reports the load and the pods, if it is time to.
+    pub fn observe(&mut self, now_s: usize, cluster: &Cluster, record: &Record) -> Result<()> {
+        let Experiment { pipeline, trace, settings, .. } = self.experiment;
+        if !now_s.is_multiple_of(settings.interval_s) {
+            return Ok(());
+        }
+        let now = trace.start_s + now_s as f64;
+        if self.state.wants_review(now) || (now_s > 0 && now_s == self.experiment.first_s()) {
+            let outlook =
+                Box::new(review(&settings.tuning, &self.state, pipeline, &self.history, now));
+            self.step(&Event::Reviewed { outlook, is_backfilled: false }, now_s)?;
+        }
+        self.step(&Event::Observation(self.observation(now_s, cluster, record)), now_s)
+    }
+
+    pub fn new_decision(&mut self) -> Option<Vec<StageDecision>> {
+        let decision = self.state.decision.as_ref().filter(|it| it.sequence != self.followed)?;
+        self.followed = decision.sequence;
+        Some(decision.stages.clone())
+    }
 }
 
 impl<F: FnMut(f64, &Event)> Policy for Trimtab<'_, F> {
@@ -83,18 +113,7 @@ impl<F: FnMut(f64, &Event)> Policy for Trimtab<'_, F> {
         cluster: &Cluster,
         record: &Record,
     ) -> Result<Option<Vec<StageDecision>>> {
-        let Experiment { pipeline, trace, settings, .. } = self.experiment;
-        if !now_s.is_multiple_of(settings.interval_s) {
-            return Ok(None);
-        }
-        let (now, before) = (trace.start_s + now_s as f64, self.state.sequence());
-        if self.state.wants_review(now) || (now_s > 0 && now_s == self.experiment.first_s()) {
-            let outlook =
-                Box::new(review(&settings.tuning, &self.state, pipeline, &self.history, now));
-            self.step(&Event::Reviewed { outlook, is_backfilled: false }, now_s)?;
-        }
-        self.step(&Event::Observation(self.observation(now_s, cluster, record)), now_s)?;
-        let changed = self.state.decision.as_ref().filter(|decision| decision.sequence != before);
-        Ok(changed.map(|decision| decision.stages.clone()))
+        self.observe(now_s, cluster, record)?;
+        Ok(self.new_decision())
     }
 }

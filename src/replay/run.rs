@@ -9,7 +9,9 @@ use super::record::{Record, Totals};
 use super::{Experiment, Policy, Summary};
 use crate::base::error::Result;
 use crate::base::numbers::tidy;
+use crate::base::resources::Resources;
 use crate::controller::StageDecision;
+use crate::engine::Tokens;
 use crate::pipeline::Metric;
 use crate::simulator::Random;
 
@@ -25,68 +27,121 @@ struct Tally {
     cost: f64,
 }
 
-impl Experiment<'_> {
-    pub(super) fn score(self, policy: &mut impl Policy) -> Result<Summary> {
-        self.check_size()?;
-        let Self { pipeline, trace, settings, cancel } = self;
-        let (first_s, warmup_s) = (self.first_s(), self.warmup_s());
-        let mut cluster = Cluster::new(pipeline, settings.seed);
+/// One pipeline's simulation, second by second.
+pub struct Run<'a> {
+    experiment: Experiment<'a>,
+    pub first_s: usize,
+    warmup_s: usize,
+    pub cluster: Cluster<'a>,
+    pub record: Record,
+    random: Random,
+    sizes: OnTheirWay,
+    switches: OnTheirWay,
+    totals: Totals,
+    tally: Tally,
+    arrivals: Vec<f64>,
+    /// Of the requests that are still to come.
+    lengths: &'a [Tokens],
+    joules: Option<f64>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(experiment: Experiment<'a>) -> Result<Self> {
+        experiment.check_size()?;
+        let Experiment { pipeline, trace, settings, .. } = experiment;
+        let (first_s, cluster) = (experiment.first_s(), Cluster::new(pipeline, settings.seed));
         cluster.simulator.check_room_for(
             trace.counts[first_s..].iter().max().map_or(0, |&most| most as usize),
         )?;
-        let mut random = Random::seed_from_u64(!settings.seed);
-        let (mut sizes, mut switches) = (OnTheirWay::new(), OnTheirWay::new());
-        let (mut record, mut totals, mut tally) =
-            (Record::new(first_s), Totals::default(), Tally::default());
-        let (mut arrivals, mut joules) = (Vec::new(), Some(0.0));
         let watched: usize = trace.counts[..first_s].iter().map(|&count| count as usize).sum();
-        let mut lengths = trace.lengths.iter().copied().skip(watched);
-        // The extra round lets the last requests finish.
-        for (second, &count) in trace.counts.iter().chain([&0]).enumerate().skip(first_s) {
-            let (now_s, is_last) = (second as f64, second == trace.counts.len());
-            cancel.check()?;
-            let room = cluster.simulator.check_room_for(count as usize);
-            room.map_err(|error| error.within(format!("second {second}")))?;
-            cluster.start_due_replicas(now_s);
-            if !is_last && let Some(decision) = policy.decide(second, &cluster, &record)? {
-                let after = |delay_s: f64| if second == first_s { now_s } else { now_s + delay_s };
-                switches.push_back((after(pipeline.actuation.routing_delay_s), decision.clone()));
-                sizes.push_back((after(pipeline.actuation.delay_s), decision));
-            }
-            while let Some((_, decision)) = sizes.pop_front_if(|(due_s, _)| *due_s <= now_s) {
-                cluster.resize(&decision, now_s);
-            }
-            while let Some((_, decision)) = switches.pop_front_if(|(due_s, _)| *due_s <= now_s) {
-                cluster.switch(&decision, now_s);
-            }
-            sorted_uniform(count, &mut random, &mut arrivals);
-            for offset in &arrivals {
-                let own = lengths.next().inspect(|&own| totals.count_lengths(own));
-                cluster.simulator.admit(1000.0 * (now_s + offset), own);
-            }
-            let until_ms = if is_last { f64::INFINITY } else { 1000.0 * (now_s + 1.0) };
-            for outcome in cluster.simulator.advance(until_ms) {
-                totals.count(&outcome, pipeline.slo);
-                if outcome.born >= 1000.0 * warmup_s as f64
-                    && tally.totals.count(&outcome, pipeline.slo)
-                {
-                    tally.met += 1;
-                    tally.accuracy += pipeline.accuracy_method.accuracy(outcome.score);
-                }
-            }
-            record.end_second(totals);
-            if second + 1 == warmup_s {
-                joules = Some(-cluster.working_joules());
-            } else if second >= warmup_s && !is_last {
-                tally.cost += cluster.cost_per_hour();
-                joules = joules.zip(cluster.standing_watts()).map(|(joules, watts)| joules + watts);
+        Ok(Self {
+            experiment,
+            first_s,
+            warmup_s: experiment.warmup_s(),
+            cluster,
+            record: Record::new(first_s),
+            random: Random::seed_from_u64(!settings.seed),
+            sizes: OnTheirWay::new(),
+            switches: OnTheirWay::new(),
+            totals: Totals::default(),
+            tally: Tally::default(),
+            arrivals: Vec::new(),
+            lengths: trace.lengths.get(watched..).unwrap_or_default(),
+            joules: Some(0.0),
+        })
+    }
+
+    pub(super) fn under(mut self, policy: &mut impl Policy) -> Result<(Summary, Resources)> {
+        for second in self.first_s..self.experiment.trace.counts.len() {
+            self.cluster.start_due_replicas(second as f64);
+            let decision = policy.decide(second, &self.cluster, &self.record)?;
+            self.pass(second, decision)?;
+        }
+        self.finish()
+    }
+
+    /// The second that begins with this decision, if there is a new one.
+    pub fn pass(&mut self, second: usize, decision: Option<Vec<StageDecision>>) -> Result<()> {
+        let Experiment { pipeline, trace, cancel, .. } = self.experiment;
+        let (now_s, count) = (second as f64, trace.counts.get(second).copied());
+        cancel.check()?;
+        let room = self.cluster.simulator.check_room_for(count.unwrap_or(0) as usize);
+        room.map_err(|error| error.within(format!("second {second}")))?;
+        if let Some(decision) = decision {
+            let after = |delay_s: f64| if second == self.first_s { now_s } else { now_s + delay_s };
+            self.switches.push_back((after(pipeline.actuation.routing_delay_s), decision.clone()));
+            self.sizes.push_back((after(pipeline.actuation.delay_s), decision));
+        }
+        while let Some((_, decision)) = self.sizes.pop_front_if(|(due_s, _)| *due_s <= now_s) {
+            self.cluster.resize(&decision, now_s);
+        }
+        while let Some((_, decision)) = self.switches.pop_front_if(|(due_s, _)| *due_s <= now_s) {
+            self.cluster.switch(&decision, now_s);
+        }
+        sorted_uniform(count.unwrap_or(0), &mut self.random, &mut self.arrivals);
+        for offset in &self.arrivals {
+            let own = self.lengths.split_off_first().copied();
+            own.into_iter().for_each(|own| self.totals.count_lengths(own));
+            self.cluster.simulator.admit(1000.0 * (now_s + offset), own);
+        }
+        self.serve(count.map_or(f64::INFINITY, |_| 1000.0 * (now_s + 1.0)));
+        if second + 1 == self.warmup_s {
+            self.joules = Some(-self.cluster.working_joules());
+        } else if second >= self.warmup_s && count.is_some() {
+            self.tally.cost += self.cluster.cost_per_hour();
+            let watts = self.cluster.standing_watts();
+            self.joules = self.joules.zip(watts).map(|(joules, watts)| joules + watts);
+        }
+        Ok(())
+    }
+
+    fn serve(&mut self, until_ms: f64) {
+        let (pipeline, tally) = (self.experiment.pipeline, &mut self.tally);
+        for outcome in self.cluster.simulator.advance(until_ms) {
+            self.totals.count(&outcome, pipeline.slo);
+            let is_scored = outcome.born >= 1000.0 * self.warmup_s as f64;
+            if is_scored && tally.totals.count(&outcome, pipeline.slo) {
+                tally.met += 1;
+                tally.accuracy += pipeline.accuracy_method.accuracy(outcome.score);
             }
         }
-        Ok(self.summary(
-            &tally,
-            joules.map(|joules| joules + cluster.working_joules()),
-            cluster.starts,
-        ))
+        self.record.end_second(self.totals);
+    }
+
+    /// Lets the last requests finish. Also returns the most that its replicas ever used.
+    pub fn finish(mut self) -> Result<(Summary, Resources)> {
+        let end_s = self.experiment.trace.counts.len();
+        self.cluster.start_due_replicas(end_s as f64);
+        self.pass(end_s, None)?;
+        let joules = self.joules.map(|joules| joules + self.cluster.working_joules());
+        let summary = self.experiment.summary(&self.tally, joules, self.cluster.starts);
+        Ok((summary, self.cluster.most_used))
+    }
+}
+
+impl Experiment<'_> {
+    pub(super) fn score(self, policy: &mut impl Policy) -> Result<Summary> {
+        Ok(Run::new(self)?.under(policy)?.0)
     }
 
     fn summary(self, tally: &Tally, joules: Option<f64>, starts: u64) -> Summary {

@@ -1,12 +1,14 @@
 //! Bearer tokens and their roles. Only digests are kept, so no token can reach a log.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use arc_swap::ArcSwap;
+use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 
 use crate::base::error::{Error, Result};
+use crate::snapshot::Team;
 
 const LEAST_TOKEN_BYTES: usize = 16;
 
@@ -30,8 +32,16 @@ impl Role {
     }
 }
 
+/// What one listing of a token allows.
+#[derive(Debug, Clone)]
+pub struct Permit {
+    pub role: Role,
+    /// None if it is for every pipeline.
+    pub team: Option<Team>,
+}
+
 /// Looking a digest up takes a time that says nothing of the token.
-type Roles = HashMap<[u8; 32], Role>;
+type Roles = HashMap<[u8; 32], Vec<Permit>>;
 
 #[derive(Default)]
 pub struct Access {
@@ -45,7 +55,16 @@ impl Access {
     pub fn new(listed: [Option<&str>; 3], folder: Option<PathBuf>) -> Result<Self> {
         let mut from_settings = Roles::new();
         for (role, tokens) in Role::ALL.into_iter().zip(listed) {
-            add(&mut from_settings, role, tokens.unwrap_or_default().split(','))?;
+            let tokens = tokens.unwrap_or_default();
+            // In `TOKEN pipeline=a,b`, nothing tells a second pipeline from a second token.
+            let has_a_team = tokens.split(',').any(|one| one.trim().contains(char::is_whitespace));
+            if has_a_team {
+                return Err(Error::invalid(format!(
+                    "a {} token must have no space; a team's token goes in a file of `--token-dir`",
+                    role.name()
+                )));
+            }
+            add(&mut from_settings, role, tokens.split(','))?;
         }
         let access = Self { from_settings, folder, from_files: ArcSwap::default() };
         access.read_files()?;
@@ -61,9 +80,15 @@ impl Access {
         self.folder.is_some() || !self.from_settings.is_empty()
     }
 
-    pub fn role_of(&self, token: &str) -> Option<Role> {
-        let digest = digest(token);
-        self.from_settings.get(&digest).copied().max(self.from_files.load().get(&digest).copied())
+    /// Of the token's listings, the widest that has the role, or failing that the highest.
+    pub fn permit_of(&self, token: &str, needed: Role) -> Option<Permit> {
+        let (digest, from_files) = (digest(token), self.from_files.load());
+        let all =
+            self.from_settings.get(&digest).into_iter().chain(from_files.get(&digest)).flatten();
+        let joined =
+            |a: Permit, b: Permit| Permit { team: a.team.zip(b.team).map(|(a, b)| a.and(&b)), ..a };
+        let enough = all.clone().filter(|permit| permit.role >= needed).cloned().reduce(joined);
+        enough.or_else(|| all.max_by_key(|permit| permit.role).cloned())
     }
 
     /// A faulty line or file is reported, but keeps no withdrawn token alive.
@@ -91,18 +116,58 @@ fn add_file(roles: &mut Roles, role: Role, file: &Path) -> Result<()> {
     outcome.map_err(|error| error.within(file.display()))
 }
 
-fn add<'a>(roles: &mut Roles, role: Role, tokens: impl Iterator<Item = &'a str>) -> Result<()> {
+fn add<'a>(roles: &mut Roles, role: Role, listings: impl Iterator<Item = &'a str>) -> Result<()> {
     let mut outcome = Ok(());
-    for token in tokens.map(str::trim).filter(|token| !token.is_empty()) {
-        if token.len() >= LEAST_TOKEN_BYTES && token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            roles.insert(digest(token), role);
-        } else {
-            outcome = Err(Error::invalid(format!(
-                "a {} token must have at least {LEAST_TOKEN_BYTES} ASCII characters and no space; \
-                 `openssl rand -hex 24` makes one",
-                role.name()
-            )));
+    for listing in listings {
+        let mut words = listing.split_whitespace();
+        let Some(token) = words.next() else { continue };
+        match check_token(token, role).and_then(|()| team_of(words, role)) {
+            Ok(team) => roles.entry(digest(token)).or_default().push(Permit { role, team }),
+            Err(error) => outcome = Err(error),
         }
     }
     outcome
+}
+
+fn check_token(token: &str, role: Role) -> Result<()> {
+    // A team's line that was wrapped must not leave a token for everything that anyone can guess.
+    let is_a_limit = ["pipeline=", "namespace="].iter().any(|start| token.starts_with(start));
+    if token.len() >= LEAST_TOKEN_BYTES
+        && token.bytes().all(|byte| byte.is_ascii_graphic())
+        && !is_a_limit
+    {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "a {} token must have at least {LEAST_TOKEN_BYTES} ASCII characters and no space; \
+         `openssl rand -hex 24` makes one",
+        role.name()
+    )))
+}
+
+/// No word is quoted in an error, as it may be part of a token.
+fn team_of<'a>(words: impl Iterator<Item = &'a str>, role: Role) -> Result<Option<Team>> {
+    let (mut pipelines, mut namespaces) = (BTreeSet::new(), BTreeSet::new());
+    let malformed = || {
+        Error::invalid(format!(
+            "a {} token has no space, and may be followed only by `pipeline=NAME` for each of its \
+             pipelines, and then by any `namespace=NAME`; write a comma in a name as %2C",
+            role.name()
+        ))
+    };
+    for word in words {
+        let (key, name) = word.split_once('=').ok_or_else(malformed)?;
+        let names = match key {
+            _ if name.is_empty() || name.contains(',') => return Err(malformed()),
+            "pipeline" => &mut pipelines,
+            "namespace" => &mut namespaces,
+            _ => return Err(malformed()),
+        };
+        names.insert(percent_decode_str(name).decode_utf8().map_err(|_| malformed())?.into_owned());
+    }
+    match (pipelines.is_empty(), namespaces.is_empty()) {
+        (true, true) => Ok(None),
+        (true, false) => Err(malformed()),
+        (false, _) => Ok(Some(Team::new(pipelines, namespaces))),
+    }
 }

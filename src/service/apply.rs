@@ -8,7 +8,7 @@ use crate::base::error::Result;
 use crate::catalog::{Benchmark, Hardware, Measurement, Model};
 use crate::formats::manifest::Manifest;
 use crate::formats::{FileReading, Rows};
-use crate::snapshot::{Change, Upload, UploadSummary};
+use crate::snapshot::{Change, Team, Upload, UploadSummary};
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields, default)]
@@ -48,9 +48,19 @@ pub enum AnyRun {
 }
 
 impl Service {
-    pub async fn apply(&self, mut manifest: Manifest, options: ApplyOptions) -> Result<Applied> {
+    pub async fn apply(&self, manifest: Manifest, options: ApplyOptions) -> Result<Applied> {
+        self.apply_as(None, manifest, options).await
+    }
+
+    /// A team may list what it cannot change, as long as it leaves that as it is.
+    pub async fn apply_as(
+        &self,
+        team: Option<Team>,
+        mut manifest: Manifest,
+        options: ApplyOptions,
+    ) -> Result<Applied> {
         let (mut measurements, benchmarks) = manifest.take_runs()?;
-        let Manifest { hardware, models, pipelines, files, .. } = manifest;
+        let Manifest { hardware, models, pipelines, budgets, files, .. } = manifest;
         let lacking = self.add_telemetry_to(&mut measurements).await?;
         let mut runs =
             self.executor.run(Lane::Catalog, || Upload::new(measurements, benchmarks)).await?;
@@ -67,6 +77,8 @@ impl Service {
             let mut upload = edit.upload(&runs, replace, &mut changes)?;
             upload.upload = upload.upload.filter(|_| !dry_run);
             changes.extend(edit.put_all(&pipelines)?);
+            changes.extend(edit.put_all(&budgets)?);
+            team.iter().try_for_each(|team| team.check(edit))?;
             edit.note_lookalikes::<Hardware>(&changes);
             edit.note_lookalikes::<Model>(&changes);
             let notes = pipelines.iter().filter_map(|pipeline| {

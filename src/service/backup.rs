@@ -8,6 +8,7 @@ use tokio::fs::File;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufReader, BufWriter};
 
 use super::{LogEntry, Service};
+use crate::arbiter::Budget;
 use crate::base::bounds::MAX_FILE_BYTES;
 use crate::base::error::{Error, Kind, Result};
 use crate::catalog::{Benchmark, Hardware, Measurement, Model, Run};
@@ -116,6 +117,7 @@ fn check<'a>(row: (&'a str, &'a str)) -> Result<(&'a str, &'a str)> {
         (_, None) => {}
         (Some(Hardware::KIND), Some(body)) => parse::<Hardware>(&body)?.validate()?,
         (Some(Model::KIND), Some(body)) => parse::<Model>(&body)?.validate()?,
+        (Some(Budget::KIND), Some(body)) => parse::<Budget>(&body)?.validate()?,
         (_, Some(body)) => parse::<PipelineSpec>(&body)?.validate()?,
     }
     match (kind.as_deref(), runs) {

@@ -6,8 +6,9 @@ use chrono::{DateTime, Utc};
 
 use super::slots::Slot;
 use super::{Committed, Lane, LogEntry, MOST_ATTEMPTS, Service, contain};
+use crate::arbiter::Budget;
 use crate::base::error::{Error, Kind, Result};
-use crate::controller::{self, Event, State, seconds};
+use crate::controller::{self, Decision, Event, State, seconds};
 use crate::pipeline::Pipeline;
 use crate::snapshot::to_json;
 use crate::store::Swap;
@@ -21,18 +22,31 @@ fn work_out(
     name: String,
     before: &Committed,
     pipeline: &Arc<Pipeline>,
+    budget: Option<&Budget>,
     event: &Event,
     now: f64,
 ) -> Result<Option<(State, Swap)>> {
-    let Some(mut state) = controller::step(&before.state, pipeline, event, now)? else {
-        return Ok(None);
-    };
+    let moved = before.state.moved_to(budget);
+    let stepped = controller::step(moved.as_ref().unwrap_or(&before.state), pipeline, event, now)?;
+    Ok(stepped.or(moved).map(|state| with_its_swap(name, before, state, Some(pipeline), event)))
+}
+
+pub(super) fn with_its_swap(
+    name: String,
+    before: &Committed,
+    mut state: State,
+    pipeline: Option<&Pipeline>,
+    event: &Event,
+) -> (State, Swap) {
     let changed = state.decision.as_ref().filter(|new| new.sequence != before.state.sequence());
-    let change = changed.map(|new| (new.sequence, to_json(&LogEntry::new(new, pipeline, event))));
-    let samples = std::mem::take(&mut state.new_samples);
+    let entry = |(new, pipeline): (&Decision, _)| {
+        (new.sequence, to_json(&LogEntry::new(new, pipeline, event)))
+    };
+    let (change, samples) =
+        (changed.zip(pipeline).map(entry), std::mem::take(&mut state.new_samples));
     let swap =
         Swap { pipeline: name, version: before.version, state: to_json(&state), change, samples };
-    Ok(Some((state, swap)))
+    (state, swap)
 }
 
 impl Service {
@@ -61,7 +75,7 @@ impl Service {
         if !is_told_elsewhere {
             slot.local().runs.record(name, &event, error, seconds(Utc::now()));
         }
-        outcome
+        self.with_a_first_grant(name, outcome?).await
     }
 
     /// Steps again if another instance committed first.
@@ -77,6 +91,11 @@ impl Service {
         for _ in 0..MOST_ATTEMPTS {
             let before = slot.current();
             before.check_readable()?;
+            let budget = self.snapshot().budget_of(name).map(|budget| budget.name.clone());
+            if before.state.grant().map(|grant| &grant.budget) != budget.as_ref() {
+                // Another instance may know of a newer budget.
+                self.refresh().await?;
+            }
             let worked_out = self.run_controller(name, &before, pipeline, event, now);
             let Some((state, swap)) = self.call_store(worked_out).await? else {
                 return Ok(before);
@@ -106,7 +125,9 @@ impl Service {
             && !pipeline.has_a_language_model();
         let (name, before) = (name.to_owned(), Arc::clone(before));
         let (pipeline, event) = (Arc::clone(pipeline), Arc::clone(event));
-        let job = move || work_out(name, &before, &pipeline, &event, seconds(now));
+        let budget = self.snapshot().budget_of(&name).cloned();
+        let job =
+            move || work_out(name, &before, &pipeline, budget.as_deref(), &event, seconds(now));
         if is_small { job() } else { self.executor.run(Lane::Decisions, job).await }
     }
 

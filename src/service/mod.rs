@@ -2,7 +2,9 @@
 
 mod access;
 mod apply;
+mod arbitration;
 mod backup;
+mod budgets;
 mod chores;
 mod committer;
 mod demo;
@@ -25,9 +27,10 @@ use arc_swap::ArcSwap;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-pub use access::{Access, Role};
+pub use access::{Access, Permit, Role};
 pub use apply::{AnyRun, Applied, ApplyOptions};
 pub use backup::Spool;
+pub use budgets::{Grants, MemberGrant};
 pub use executor::{Executor, Lane};
 pub use history::{Added, USUAL_BACKFILL_DAYS};
 pub use log::LogEntry;
@@ -55,6 +58,7 @@ pub struct Service {
     snapshot: ArcSwap<Snapshot>,
     slots: Arc<slots::Slots>,
     committer: committer::Committer,
+    arbitration: arbitration::Arbitration,
     /// Held while the next snapshot is made, so that this instance never races itself.
     writing: Mutex<()>,
     backing_up: Mutex<()>,
@@ -69,6 +73,7 @@ impl Service {
             settings,
             counters: Counters::default(),
             committer: committer::Committer::start(store.clone()),
+            arbitration: arbitration::Arbitration::default(),
             store,
             executor: Executor::default(),
             shutdown: CancellationToken::new(),

@@ -54,7 +54,7 @@ impl Default for Runs {
 impl Runs {
     /// Logs a failure when it appears, changes or ends.
     pub fn record(&mut self, pipeline: &str, event: &Event, error: Option<&Error>, now: f64) {
-        let was_a_tick = matches!(event, Event::Tick | Event::Reviewed { .. });
+        let was_a_tick = matches!(event, Event::Tick | Event::Reviewed { .. } | Event::Granted(_));
         let Some(error) = error else {
             self.succeeded_at = now;
             // A tick that works says nothing of whether an observation would.

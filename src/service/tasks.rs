@@ -32,6 +32,7 @@ impl Service {
         self.repeat("retention", RETENTION_INTERVAL, async |service| {
             service.call_store(service.store.expire_telemetry()).await
         });
+        self.start_arbitrating();
         self.start_polling();
         self.start_backfilling();
         self.start_scraping();

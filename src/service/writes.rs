@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::{Lane, MOST_ATTEMPTS, Service};
 use crate::base::error::{Error, Kind, Result};
-use crate::catalog::Hardware;
-use crate::snapshot::{Document, Edit};
+use crate::snapshot::Edit;
 
 impl Service {
     /// Works `change` out on the latest snapshot, and stores the result unless it is a dry run.
@@ -22,11 +21,9 @@ impl Service {
             let work_out = move || {
                 let mut edit = Edit::new(&before);
                 let outcome = change(&mut edit)?;
+                edit.check()?;
                 let (after, writes) = edit.finish();
-                if writes.documents.keys().any(|(kind, _)| *kind == Hardware::KIND) {
-                    after.catalog.check_same_as()?;
-                    after.check_gpu_limits_count()?;
-                }
+                after.check_power_is_known_where_limited(&before)?;
                 after.check_it_stops_none(&before, |name| slots.is_live(name))?;
                 Ok((outcome, after, writes))
             };

@@ -1,4 +1,4 @@
-//! What hardware, models and pipelines have in common, so that one code path stores them all.
+//! What hardware, models, pipelines and budgets have in common, so that one code path stores them all.
 
 use std::ops::Bound;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::{Entry, Snapshot};
 use crate::base::bounds::{MAX_HARDWARE, MAX_MODELS, MAX_PIPELINES, check_stored};
 use crate::base::error::{Error, Result};
-use crate::base::limits::GpuLimit;
+use crate::base::limits::Limits;
 use crate::catalog::{Catalog, Hardware, Model, Named, SeriesKey};
 use crate::pipeline::PipelineSpec;
 
@@ -47,11 +47,14 @@ pub fn etag(json: &[u8]) -> String {
     format!("\"{}\"", crate::formats::digest(json))
 }
 
-fn from<'a, T>(map: &'a Named<T>, first: &str) -> impl Iterator<Item = &'a T> + use<'a, T> {
+pub(super) fn from<'a, T>(
+    map: &'a Named<T>,
+    first: &str,
+) -> impl Iterator<Item = &'a T> + use<'a, T> {
     map.range::<str, _>((Bound::Included(first), Bound::Unbounded)).map(|(_, value)| &**value)
 }
 
-fn set<T>(map: &mut Named<T>, name: &str, value: Option<Arc<T>>) {
+pub(super) fn set<T>(map: &mut Named<T>, name: &str, value: Option<Arc<T>>) {
     match value {
         Some(value) => map.insert(name.to_owned(), value),
         None => map.remove(name),
@@ -92,7 +95,8 @@ impl Document for Hardware {
             profiles.any(|(key, _)| key.hardware == self.name && stage.uses(&key))
         });
         // No plan can rest on hardware with no price, so a misspelt name can always be removed.
-        named_hardware(pipeline).chain(limited_gpus(pipeline)).any(|name| *name == self.name)
+        named_hardware(pipeline).any(|name| *name == self.name)
+            || pipeline.limits.gpu_keys().any(|key| key == self.name)
             || (planned_on && self.cost_per_hour.is_some())
     }
 
@@ -179,14 +183,14 @@ impl Document for PipelineSpec {
         if let Some(name) = named_hardware(self).find(|name| !hardware.contains_key(*name)) {
             return Err(unknown("hardware", name).within("in a stage"));
         }
-        check_gpu_keys(self, &snapshot.catalog)
+        check_gpu_keys(&self.limits, &snapshot.catalog)
     }
 }
 
-pub(super) fn check_gpu_keys(pipeline: &PipelineSpec, catalog: &Catalog) -> Result<()> {
+pub fn check_gpu_keys(limits: &Limits, catalog: &Catalog) -> Result<()> {
     let counts_nothing =
-        |key: &&String| !catalog.hardware.values().any(|one| one.gpu_kind().counts_under(key));
-    let Some(key) = limited_gpus(pipeline).find(counts_nothing) else { return Ok(()) };
+        |key: &&str| !catalog.hardware.values().any(|one| one.gpu_kind().counts_under(key));
+    let Some(key) = limits.gpu_keys().find(counts_nothing) else { return Ok(()) };
     let complaint = format!("names `{key}`, which is no stored hardware or `gpu_type`");
     Err(Error::field("limits.max_gpus", complaint))
 }
@@ -195,12 +199,4 @@ fn named_hardware(pipeline: &PipelineSpec) -> impl Iterator<Item = &String> {
     pipeline.stages.iter().flat_map(|stage| {
         stage.hardware.iter().flatten().chain(stage.targets.iter().map(|target| &target.hardware))
     })
-}
-
-fn limited_gpus(pipeline: &PipelineSpec) -> impl Iterator<Item = &String> {
-    let by_key = match &pipeline.limits.max_gpus {
-        Some(GpuLimit::ByHardware(each)) => Some(each),
-        _ => None,
-    };
-    by_key.into_iter().flat_map(|each| each.keys())
 }

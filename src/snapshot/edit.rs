@@ -10,7 +10,7 @@ use super::{Document, News, Part, Snapshot, etag};
 use crate::base::bounds::{check_name, check_rows};
 use crate::base::error::{Error, Kind, Result};
 use crate::catalog::{
-    Benchmark, Catalog, Measurement, Points, Run, Series, SeriesKey, plain_name, refit_all,
+    Benchmark, Hardware, Measurement, Points, Run, Series, SeriesKey, plain_name, refit_all,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
@@ -23,7 +23,7 @@ pub enum Action {
 
 #[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct Change {
-    /// `hardware`, `model` or `pipeline`.
+    /// `hardware`, `model`, `pipeline` or `budget`.
     pub kind: &'static str,
     pub name: String,
     pub action: Action,
@@ -43,8 +43,11 @@ pub struct Writes {
 
 impl Writes {
     pub fn is_empty(&self) -> bool {
-        let changes_runs = !self.parts.is_empty() || !self.purged.is_empty();
-        self.documents.is_empty() && !changes_runs && self.reverted.is_none()
+        self.documents.is_empty() && !self.changes_runs()
+    }
+
+    pub fn changes_runs(&self) -> bool {
+        !self.parts.is_empty() || !self.purged.is_empty() || self.reverted.is_some()
     }
 }
 
@@ -53,19 +56,34 @@ pub struct Edit {
     pub snapshot: Snapshot,
     pub notes: Vec<String>,
     pub(super) writes: Writes,
-    catalog_before: Arc<Catalog>,
+    pub(super) before: Snapshot,
 }
 
 impl Edit {
     pub fn new(before: &Snapshot) -> Self {
         let snapshot = Snapshot { revision: before.revision + 1, ..before.clone() };
-        let catalog_before = Arc::clone(&before.catalog);
-        Self { snapshot, notes: Vec::new(), writes: Writes::default(), catalog_before }
+        Self { snapshot, notes: Vec::new(), writes: Writes::default(), before: before.clone() }
     }
 
     pub fn finish(mut self) -> (Snapshot, Writes) {
-        self.snapshot.forget_joins_unless_catalog_is(&self.catalog_before);
+        self.snapshot.forget_joins_unless_catalog_is(&self.before.catalog);
         (self.snapshot, self.writes)
+    }
+
+    /// The documents of one kind that it stores or deletes, by name.
+    pub(super) fn written<D: Document>(&self) -> impl Iterator<Item = &str> {
+        let own = self.writes.documents.keys().filter(|(kind, _)| *kind == D::KIND);
+        own.map(|(_, name)| name.as_str())
+    }
+
+    /// What must hold between documents. One write may move a target or a member, so this comes last.
+    pub fn check(&self) -> Result<()> {
+        if self.written::<Hardware>().next().is_some() {
+            self.snapshot.catalog.check_same_as()?;
+            self.snapshot.check_gpu_limits_count()?;
+        }
+        self.check_no_target_is_claimed_twice()?;
+        self.check_memberships()
     }
 
     pub fn put<D: Document>(&mut self, document: &D) -> Result<Change> {

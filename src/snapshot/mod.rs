@@ -1,19 +1,24 @@
 //! All that is stored, in memory and immutable, and the edits that lead from one snapshot
 //! to the next.
 
+mod budgets;
 mod document;
 mod dropped;
 mod edit;
 mod oddity;
+mod targets;
+mod team;
 mod upload;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
-pub use document::{Document, etag};
+pub use document::{Document, check_gpu_keys, etag};
 pub use edit::{Action, Change, Edit, Writes, to_json};
+pub use team::Team;
 pub use upload::{Part, Upload, UploadSummary};
 
+use crate::arbiter::Budget;
 use crate::base::error::{Error, Kind, Result};
 use crate::catalog::{
     Benchmark, Catalog, Hardware, Measurement, Model, Named, Run, Series, SeriesKey, by_series,
@@ -26,6 +31,9 @@ pub struct Snapshot {
     pub revision: i64,
     pub catalog: Arc<Catalog>,
     pub pipelines: Arc<Named<Entry>>,
+    pub budgets: Arc<Named<Budget>>,
+    /// The same, by the names of their members.
+    memberships: Arc<Named<Budget>>,
 }
 
 /// A pipeline, joined with the catalog when first asked.
@@ -125,6 +133,9 @@ impl Snapshot {
                 Model::KIND => {
                     Model::set(&mut next, name, body.as_deref().map(stored).transpose()?)
                 }
+                Budget::KIND => {
+                    Budget::set(&mut next, name, body.as_deref().map(stored).transpose()?)
+                }
                 _ => PipelineSpec::set(&mut next, name, body.as_deref().map(stored).transpose()?),
             }
         }
@@ -155,23 +166,16 @@ impl Snapshot {
         }
     }
 
-    /// Another pipeline in the same namespace that has the Deployment as a target.
-    pub fn other_owner(&self, beside: &PipelineSpec, deployment: &str) -> Option<&str> {
-        let namespace = &beside.kubernetes.as_ref()?.namespace;
-        let owns_it = |other: &&PipelineSpec| {
-            other.kubernetes.as_ref().is_some_and(|own| own.namespace == *namespace)
-                && other.name != beside.name
-                && other.targets().any(|(_, target)| target.name() == deployment)
-        };
-        self.pipelines.values().map(|entry| &*entry.spec).find(owns_it).map(|other| &*other.name)
-    }
-
     /// Refuses this snapshot if a key of `max_gpus` would count nothing, as a PUT of hardware
     /// without its `gpu_type` could make it.
     pub fn check_gpu_limits_count(&self) -> Result<()> {
         for (name, entry) in self.pipelines.iter() {
-            let checked = document::check_gpu_keys(&entry.spec, &self.catalog);
+            let checked = document::check_gpu_keys(&entry.spec.limits, &self.catalog);
             checked.map_err(|error| error.within(format!("after this, in pipeline `{name}`")))?;
+        }
+        for (name, budget) in self.budgets.iter() {
+            let checked = document::check_gpu_keys(&budget.limits, &self.catalog);
+            checked.map_err(|error| error.within(format!("after this, in budget `{name}`")))?;
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! The controller's state, with the decision log and the history that it adds to.
 
+use sqlx::PgExecutor;
+
 use super::{Store, samples};
 use crate::base::error::Result;
 use crate::controller::Sample;
@@ -59,6 +61,32 @@ const SWAP: &str = "
     )
     table swapped";
 
+pub(super) async fn swap_states(
+    database: impl PgExecutor<'_>,
+    swaps: &[Swap],
+) -> Result<Vec<(String, i64)>> {
+    let changes = || swaps.iter().map(|swap| swap.change.as_ref());
+    let (mut recorded, mut hours, mut bytes) = (Vec::new(), Vec::new(), Vec::new());
+    for swap in swaps {
+        for (hour, encoded) in samples::encode(&swap.samples) {
+            recorded.push(swap.pipeline.as_str());
+            hours.push(hour);
+            bytes.push(encoded);
+        }
+    }
+    let query = sqlx::query_as(SWAP)
+        .bind(swaps.iter().map(|swap| swap.pipeline.as_str()).collect::<Vec<_>>())
+        .bind(swaps.iter().map(|swap| swap.version).collect::<Vec<_>>())
+        .bind(swaps.iter().map(|swap| swap.state.as_str()).collect::<Vec<_>>())
+        .bind(changes().map(|change| Some(change?.0)).collect::<Vec<_>>())
+        .bind(changes().map(|change| Some(change?.1.as_str())).collect::<Vec<_>>())
+        .bind(LOG_LENGTH)
+        .bind(recorded)
+        .bind(hours)
+        .bind(bytes);
+    Ok(query.fetch_all(database).await?)
+}
+
 impl Store {
     /// The versions of the states committed since `bookmark`, or of all, and the next bookmark.
     /// Versions only rise, even for a pipeline made anew.
@@ -85,26 +113,7 @@ impl Store {
 
     /// Returns the new version of each pipeline whose swap came first. None may be listed twice.
     pub async fn swap_control_states(&self, swaps: &[Swap]) -> Result<Vec<(String, i64)>> {
-        let changes = || swaps.iter().map(|swap| swap.change.as_ref());
-        let (mut recorded, mut hours, mut bytes) = (Vec::new(), Vec::new(), Vec::new());
-        for swap in swaps {
-            for (hour, encoded) in samples::encode(&swap.samples) {
-                recorded.push(swap.pipeline.as_str());
-                hours.push(hour);
-                bytes.push(encoded);
-            }
-        }
-        let query = sqlx::query_as(SWAP)
-            .bind(swaps.iter().map(|swap| swap.pipeline.as_str()).collect::<Vec<_>>())
-            .bind(swaps.iter().map(|swap| swap.version).collect::<Vec<_>>())
-            .bind(swaps.iter().map(|swap| swap.state.as_str()).collect::<Vec<_>>())
-            .bind(changes().map(|change| Some(change?.0)).collect::<Vec<_>>())
-            .bind(changes().map(|change| Some(change?.1.as_str())).collect::<Vec<_>>())
-            .bind(LOG_LENGTH)
-            .bind(recorded)
-            .bind(hours)
-            .bind(bytes);
-        Ok(query.fetch_all(&self.pool()).await?)
+        swap_states(&self.pool(), swaps).await
     }
 
     /// The newest first, from the sequence number `newest` down.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// A module may use only those after it.
 const LAYERS: &str = "cli api service store kubernetes sources clients snapshot formats replay \
-                      controller planner simulator pipeline serving catalog engine base";
+                      controller arbiter planner simulator pipeline serving catalog engine base";
 
 /// What is above the core, yet only reads text and computes.
 const ALSO_PURE: [&str; 7] = [

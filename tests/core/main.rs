@@ -3,6 +3,7 @@
 mod benchmark_files;
 mod benchmarks;
 mod brute_force;
+mod budgets;
 mod controller;
 mod engine;
 mod engine_fit;

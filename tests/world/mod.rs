@@ -1,5 +1,6 @@
 //! Catalogs and pipelines for tests and benchmarks: given, or drawn from a seed.
 
+pub mod budgets;
 pub mod llm;
 pub mod wide;
 
@@ -13,6 +14,10 @@ use trimtab::formats::manifest::Manifest;
 use trimtab::pipeline::{Estimates, Pipeline, PipelineSpec};
 use trimtab::planner::Problem;
 use trimtab::simulator::Random;
+
+/// The hardware of drawn catalogs, with its price and its speed.
+pub const KINDS: [(&str, f64, f64); 4] =
+    [("small", 0.5, 1.0), ("medium", 1.2, 1.9), ("large", 2.0, 2.8), ("huge", 3.5, 4.2)];
 
 pub fn seeded(seed: u64) -> Random {
     Random::seed_from_u64(seed)
@@ -99,9 +104,7 @@ impl Shape<'_> {
 
     /// `measure` turns a batch's true time into the one that is stored.
     pub fn draw_with(&self, random: &mut Random, mut measure: impl FnMut(f64) -> f64) -> Catalog {
-        let kinds =
-            &[("small", 0.5, 1.0), ("medium", 1.2, 1.9), ("large", 2.0, 2.8), ("huge", 3.5, 4.2)]
-                [..self.hardware];
+        let kinds = &KINDS[..self.hardware];
         let (mut models, mut runs) = (Vec::new(), Vec::new());
         for task in 0..self.tasks {
             let (base_ms, fixed_share) =

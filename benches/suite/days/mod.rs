@@ -2,6 +2,7 @@
 
 pub mod language_models;
 mod loads;
+pub mod shared;
 pub mod standby_models;
 pub mod tuning;
 

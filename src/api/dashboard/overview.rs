@@ -11,10 +11,12 @@ use super::layout::{
     Health, Page, Shown, figure, model_url, outage_notice, pipeline_url, prose, tile,
 };
 use crate::api::App;
+use crate::api::access::Caller;
 use crate::api::extract::Params;
 use crate::api::problem::Answer;
 use crate::controller::Decision;
 use crate::service::{Lane, Service};
+use crate::snapshot::Team;
 
 const LISTED: usize = 100;
 const LISTED_IN_A_CELL: usize = 6;
@@ -52,21 +54,28 @@ fn count_line(found: usize, if_none: &str) -> Html {
     }
 }
 
-pub async fn pipelines(State(app): State<App>, search: Answer<Params<Search>>) -> Shown {
+pub async fn pipelines(
+    State(app): State<App>,
+    Caller(team): Caller,
+    search: Answer<Params<Search>>,
+) -> Shown {
     let (service, Params(search)) = (Arc::clone(&app), search?);
     let draw = move || {
         Ok(Page {
             title: "Pipelines".to_owned(),
-            body: pipeline_list(&service, &search),
+            body: pipeline_list(&service, team.as_ref(), &search),
             is_live: true,
         })
     };
     Ok(app.executor.run(Lane::Reports, draw).await?)
 }
 
-fn pipeline_list(service: &Service, search: &Search) -> Html {
+fn pipeline_list(service: &Service, team: Option<&Team>, search: &Search) -> Html {
     let snapshot = service.snapshot();
-    let names = snapshot.pipelines.keys().filter(|name| search.finds(name));
+    let names = snapshot
+        .pipelines
+        .keys()
+        .filter(|name| search.finds(name) && team.is_none_or(|team| team.has(name)));
     let states = names.filter_map(|name| Some((name, service.status(name).ok()?)));
     let mut rows: Vec<_> =
         states.map(|(name, status)| (Health::of(&status), name, status.committed)).collect();

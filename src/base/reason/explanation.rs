@@ -63,6 +63,8 @@ pub enum Code {
     ReplicasDoNotHelp,
     BatchFixed,
     CheckFailed,
+    GaveWay,
+    ShortOfBudget,
 }
 
 impl Explanation {

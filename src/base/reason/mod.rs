@@ -1,5 +1,6 @@
 //! Why a plan or a decision is what it is, as data. `wording` alone turns that into sentences.
 
+mod budget;
 mod explanation;
 mod language;
 mod live;
@@ -8,6 +9,7 @@ mod wording;
 
 use chrono::{DateTime, Utc};
 
+pub use budget::{BudgetReason, Precedence};
 pub use explanation::{Code, Explanation};
 pub use language::{LanguageReason, NextBenchmark};
 pub use live::{Basis, LiveReason, SizeCause};
@@ -140,6 +142,7 @@ pub enum Reason {
     // What holds for a decision now.
     Live(LiveReason),
     Mix(MixReason),
+    Budget(BudgetReason),
     Backlog {
         stage: String,
         requests: f64,

@@ -186,6 +186,7 @@ impl From<Reason> for Explanation {
             }
             Reason::Live(reason) => reason.into(),
             Reason::Mix(reason) => reason.into(),
+            Reason::Budget(reason) => reason.into(),
             Reason::Backlog { stage, requests } => {
                 let message =
                     format!("A backlog of {} requests adds to its load.", requests.round());

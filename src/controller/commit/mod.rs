@@ -11,7 +11,7 @@ mod room;
 
 pub use holds::{Holds, Why};
 pub use restart::{Rival, rival_wait_s};
-pub use room::{each_of, replaced_at_a_time, room};
+pub use room::{each_of, replaced_at_a_time, room, working_watts};
 
 use super::Turn;
 use super::fleet::Fleet;
@@ -43,7 +43,8 @@ pub(super) fn commit(
             fleet.holds.add(fleet.wanted, now + own.hold_s, Why::Found);
         }
     }
-    let change = restart::Comparison { needs, fleets, belief, demand, now }.change(rival);
+    let allowed = turn.allowed();
+    let change = restart::Comparison { needs, fleets, belief, demand, allowed, now }.change(rival);
     let mut is_restarted = vec![false; fleets.len()];
     for (index, fleet) in fleets.iter_mut().enumerate() {
         match &change {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::room::can_start_beside;
+use crate::base::limits::Limits;
 use crate::base::reason::Motive;
 use crate::controller::fleet::Fleet;
 use crate::controller::forecast::Demand;
@@ -51,6 +52,7 @@ pub struct Comparison<'a> {
     pub fleets: &'a [Fleet],
     pub belief: &'a Belief,
     pub demand: &'a Demand,
+    pub allowed: Option<&'a Limits>,
     pub now: f64,
 }
 
@@ -120,7 +122,13 @@ impl Comparison<'_> {
     /// The stages that have no room to start their part of `best` while they serve.
     fn stopped(&self, best: &[Allocation]) -> impl Iterator<Item = usize> {
         let lacks_room = |(index, new): &(usize, &Allocation)| {
-            !can_start_beside(&self.needs.problem, self.fleets, *index, &new.main.config)
+            !can_start_beside(
+                self.allowed,
+                &self.needs.problem,
+                self.fleets,
+                *index,
+                &new.main.config,
+            )
         };
         self.restarted(best).filter(lacks_room).map(|(index, _)| index)
     }

@@ -164,6 +164,7 @@ impl<'a, 'b> Rollout<'a, 'b> {
         let pool = &fleets[index].pools[position];
         if wanted > pool.replicas {
             let granted = wanted.min(pool.occupied().saturating_add(room(
+                self.turn,
                 self.problem,
                 fleets,
                 index,
@@ -183,7 +184,7 @@ impl<'a, 'b> Rollout<'a, 'b> {
         let Actuation { delay_s, tolerance, .. } = self.problem.pipeline().actuation;
         let Some(tolerance) = tolerance.filter(|_| !stage.spec.targets.is_empty()) else { return };
         let Some(heeded) = main.size_beyond(tolerance, delay_s, self.turn.now) else { return };
-        if heeded > main.replicas.saturating_add(room(self.problem, fleets, index, 0)) {
+        if heeded > main.replicas.saturating_add(room(self.turn, self.problem, fleets, index, 0)) {
             return;
         }
         self.turn.changes.push(Reason::RiseIgnored {
@@ -202,6 +203,7 @@ impl<'a, 'b> Rollout<'a, 'b> {
         let fleet = &mut fleets[index];
         let main = &fleet.pools[0];
         let is_blocked = main.replicas < goal
+            && !self.turn.waits_for_a_grant()
             && main.ready + main.stuck >= main.replicas
             && (main.ready > 0 || main.stuck == 0);
         let is_old = |&position: &usize| {

@@ -1,6 +1,8 @@
 //! How many more replicas the limits allow. Those that are pending or leaving count.
 
+use crate::base::limits::{Limits, Resource};
 use crate::base::resources::Resources;
+use crate::controller::Turn;
 use crate::controller::fleet::{Fleet, Pool};
 use crate::controller::mix::planned;
 use crate::pipeline::Config;
@@ -13,6 +15,7 @@ pub fn replaced_at_a_time(total: u32) -> u32 {
 
 /// Whether a first replica of `config` could start while most of the stage still serves.
 pub fn can_start_beside(
+    allowed: Option<&Limits>,
     problem: &Problem,
     fleets: &[Fleet],
     index: usize,
@@ -29,7 +32,9 @@ pub fn can_start_beside(
         main.replicas -= replaced_at_a_time(main.replicas);
         main.present = main.replicas;
     }
-    within_limits(problem, &trial, index, &config.offer.resources) > 0
+    let each = &config.offer.resources;
+    within_limits(problem, &trial, index, each).min(within_grant(allowed, problem, &trial, each))
+        > 0
 }
 
 /// What one of the pool's replicas uses. One that was found on unknown hardware counts as one of
@@ -47,27 +52,30 @@ fn occupied(fleet: &Fleet) -> u32 {
 }
 
 /// For one pool of the stage.
-pub fn room(problem: &Problem, fleets: &[Fleet], index: usize, position: usize) -> u32 {
-    let room = within_limits(
-        problem,
-        fleets,
-        index,
-        each_of(problem, index, &fleets[index].pools[position]),
-    );
+pub fn room(
+    turn: &Turn,
+    problem: &Problem,
+    fleets: &[Fleet],
+    index: usize,
+    position: usize,
+) -> u32 {
+    let each = each_of(problem, index, &fleets[index].pools[position]);
+    let room = within_limits(problem, fleets, index, each);
     // Limits that allow not even the minimum are broken rather than leave a stage with nothing, but
-    // not while room is about to be given up.
+    // not while room is about to be given up. A grant is never broken.
     let least = problem.pipeline().stages[index].spec.min_replicas.max(1);
-    match fleets.iter().any(|fleet| fleet.is_leaving() || fleet.is_replacing()) {
+    let room = match fleets.iter().any(|fleet| fleet.is_leaving() || fleet.is_replacing()) {
         true => room,
         false => room.max(least.saturating_sub(occupied(&fleets[index]))),
-    }
+    };
+    room.min(within_grant(turn.allowed(), problem, fleets, each))
 }
 
 /// Whether the stage has more than its bound, or uses something that is over its limit.
 pub fn is_over(problem: &Problem, fleets: &[Fleet], index: usize) -> bool {
     let each = each_of(problem, index, &fleets[index].pools[0]);
     occupied(&fleets[index]) > problem.pipeline().stages[index].spec.max_replicas
-        || in_use(problem, fleets).is_over_in_what(each, problem.limits())
+        || in_use(problem, fleets).is_over_in_what(each, &problem.pipeline().limits)
 }
 
 fn in_use(problem: &Problem, fleets: &[Fleet]) -> Resources {
@@ -78,17 +86,31 @@ fn in_use(problem: &Problem, fleets: &[Fleet]) -> Resources {
 }
 
 fn within_limits(problem: &Problem, fleets: &[Fleet], index: usize, each: &Resources) -> u32 {
-    let mut used = in_use(problem, fleets);
-    if problem.limits().max_power_w.is_some() {
-        used.watts += working_watts(problem, fleets);
-    }
     // A pin sizes the pool to keep. It must not rule out the overlap on the way there.
     let most = problem.pipeline().stages[index].spec.max_replicas;
-    used.room_for(each, problem.limits()).min(most.saturating_sub(occupied(&fleets[index])))
+    let room = room_under(&problem.pipeline().limits, problem, fleets, each);
+    room.min(most.saturating_sub(occupied(&fleets[index])))
+}
+
+fn within_grant(
+    allowed: Option<&Limits>,
+    problem: &Problem,
+    fleets: &[Fleet],
+    each: &Resources,
+) -> u32 {
+    allowed.map_or(u32::MAX, |allowed| room_under(allowed, problem, fleets, each))
+}
+
+fn room_under(limits: &Limits, problem: &Problem, fleets: &[Fleet], each: &Resources) -> u32 {
+    let mut used = in_use(problem, fleets);
+    if limits.on(Resource::Power).is_some() {
+        used.watts += working_watts(problem, fleets);
+    }
+    used.room_for(each, limits)
 }
 
 /// What the load draws on top of idle replicas. An overlap adds to the idle draw only.
-fn working_watts(problem: &Problem, fleets: &[Fleet]) -> f64 {
+pub fn working_watts(problem: &Problem, fleets: &[Fleet]) -> f64 {
     let of_stage = |(index, fleet): (usize, &Fleet)| {
         if fleet.mix.is_some() {
             let mix = planned(&problem.pipeline().stages[index], fleet)?;

@@ -166,6 +166,13 @@ impl Pool {
         self.replicas > 0 && self.lacking_since.is_some_and(|since| now - since > grace_s)
     }
 
+    /// Whether some of its replicas are stuck, lost or not made.
+    pub fn is_troubled(&self) -> bool {
+        self.stuck > 0
+            || self.lacking_since.is_some()
+            || self.ready < self.replicas - self.not_due()
+    }
+
     pub fn is_kept(&self) -> bool {
         self.kept_until.is_some()
     }

@@ -127,7 +127,7 @@ pub(super) fn forecast(
         let is_foreseen = rise.is_some_and(|rise| rule::is_foreseen(highest.0, rise.rate_rps));
         let hold_s = if is_foreseen { FORESEEN_HOLD_S } else { f64::from(rule.hold_s) };
         let reserve = outlook.reserves.get(index).copied().unwrap_or(1.0);
-        let standby = outlook.standbys.get(pipeline.stages[index].name()).cloned();
+        let standby = outlook.standby_of(&pipeline.stages[index]).cloned();
         match scheduled.filter(|&(scheduled_rps, _)| scheduled_rps > rate_rps) {
             Some((rate_rps, until)) => StageDemand {
                 rate_rps,

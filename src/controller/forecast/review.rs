@@ -54,6 +54,12 @@ pub struct Outlook {
     pub(super) standbys: BTreeMap<String, Standby>,
 }
 
+impl Outlook {
+    pub(in crate::controller) fn standby_of(&self, stage: &Stage) -> Option<&Standby> {
+        self.standbys.get(stage.name())
+    }
+}
+
 pub(super) fn basis_of(pipeline: &Pipeline) -> Vec<f64> {
     let in_place = pipeline.stages.iter().map(|stage| stage.spec.switching == Switching::InPlace);
     let times = [pipeline.startup_s(), pipeline.actuation.routing_delay_s];
@@ -105,7 +111,7 @@ pub fn review(
 
     let fleet = |stage: &Stage| state.fleets.get(&stage.key()).cloned().unwrap_or_default();
     let fleets = Vec::from_iter(pipeline.stages.iter().map(fleet));
-    let turn = &mut Turn { tuning, now, changes: Vec::new(), standing: Vec::new() };
+    let turn = &mut Turn::new(tuning, now);
     let typical_rps = typical_rps(&series).or(state.last_rate_rps()).unwrap_or(0.0).max(1e-6);
     let problem =
         state.observed.as_it_behaves(turn, pipeline, &fleets).at_rate(typical_rps).deployed();

@@ -92,6 +92,9 @@ pub(super) fn resize(
         let (fleet, own) = (&mut fleets[index], &demand.stages[index]);
         let stage = &choice.sizing.pipeline().stages[index];
         let (step, cause) = mix.hold(index, belief, demand, turn.now);
+        // In a budget, a rate that is only held must not cost accuracy.
+        let covered_rps = turn.share.as_ref().map_or(f64::MAX, |share| share.covered_rps);
+        let step = step.min(step_for(covered_rps.max(own.rate_rps)));
         let found_until = mix.hold_what_was_found(belief, turn.now + own.hold_s, turn.now);
         let slot = slots.of(index, rate_at(step));
         let least = slot.problem.stages()[index].min_replicas;
@@ -137,6 +140,10 @@ fn step_for(rate_rps: f64) -> u32 {
 }
 
 impl Mix {
+    pub fn look_again(&mut self) {
+        self.looked = Default::default();
+    }
+
     /// Until when. Only rates show that replicas are not needed, so the time starts with the first.
     fn hold_what_was_found(&mut self, belief: &Belief, from_now: f64, now: f64) -> f64 {
         if !belief.is_in_doubt {

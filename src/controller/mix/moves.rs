@@ -51,10 +51,10 @@ pub fn move_to(
     // What is planned comes before the rest.
     for position in 0..wanted.len() {
         let planned = fleets[index].pools[position].planned;
-        grow(slot, fleets, position, wanted[position].min(planned), now);
+        grow(turn, slot, fleets, position, wanted[position].min(planned));
     }
     for (position, &wanted) in wanted.iter().enumerate() {
-        grow(slot, fleets, position, wanted, now);
+        grow(turn, slot, fleets, position, wanted);
     }
     let fleet = &fleets[index];
     let is_starting = |pool: &Pool| pool.ready < pool.replicas && !is_made_up_for(pool);
@@ -65,7 +65,7 @@ pub fn move_to(
 }
 
 /// Within what is free now, and what the other stages have yet to take.
-fn grow(slot: &Slot, fleets: &mut [Fleet], position: usize, wanted: u32, now: f64) {
+fn grow(turn: &Turn, slot: &Slot, fleets: &mut [Fleet], position: usize, wanted: u32) {
     let (problem, index) = (&slot.problem, slot.index);
     let (fleet, pipeline) = (&fleets[index], problem.pipeline());
     if wanted <= fleet.pools[position].replicas {
@@ -75,9 +75,10 @@ fn grow(slot: &Slot, fleets: &mut [Fleet], position: usize, wanted: u32, now: f6
     let least = pipeline.stages[index].spec.min_replicas.max(1);
     let unclaimed =
         goals::room(slot, fleet, &sizes, position).max(least.saturating_sub(sizes.iter().sum()));
-    let free =
-        fleet.pools[position].occupied().saturating_add(room(problem, fleets, index, position));
-    let due = now + pipeline.actuation.delay_s + pipeline.stages[index].spec.startup_s;
+    let free = fleet.pools[position]
+        .occupied()
+        .saturating_add(room(turn, problem, fleets, index, position));
+    let due = turn.now + pipeline.actuation.delay_s + pipeline.stages[index].spec.startup_s;
     let most = free.min(sizes[position].saturating_add(unclaimed));
     fleets[index].pools[position].resize(wanted.min(most), due);
 }
@@ -125,7 +126,7 @@ fn make_room(turn: &mut Turn, slot: &Slot, goals: &[u32], fleets: &mut [Fleet]) 
     let sizes = Vec::from_iter(fleet.pools.iter().map(|pool| pool.replicas));
     let is_in_the_way =
         !(goals::used(slot, fleet, &sizes) + slot.used.clone()).fits_in(slot.problem.limits());
-    if !(is_blocked || is_in_the_way) || is_leaving {
+    if !(is_blocked || is_in_the_way) || is_leaving || turn.waits_for_a_grant() {
         return;
     }
     let total: u32 = fleet.pools.iter().map(|pool| pool.replicas).sum();

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::plan::{config_of, pool_for};
+use crate::base::resources::Resources;
 use crate::controller::fleet::Fleet;
-use crate::pipeline::{AllocatedPool, Config};
+use crate::pipeline::{AllocatedPool, Config, Stage};
 use crate::planner::Slot;
 
 /// A standby must carry this many times as much for the money as the main pool does.
@@ -25,6 +26,10 @@ pub struct Standby {
 impl Standby {
     pub fn without_room() -> Self {
         Self { lacks_room: true, ..Self::default() }
+    }
+
+    pub fn resources(&self, stage: &Stage) -> Option<Resources> {
+        Some(stage.offer(&self.model, &self.hardware)?.resources.times(self.replicas))
     }
 
     /// Its configuration and size, if that is still on the menu.

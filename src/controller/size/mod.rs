@@ -18,7 +18,7 @@ use super::observe::Belief;
 use super::{Event, Override, Turn};
 use crate::base::bounds::MAX_REPLICAS;
 use crate::base::error::Result;
-use crate::base::limits::Limit;
+use crate::base::limits::{Limit, Resource};
 use crate::base::reason::{LiveReason, MixReason, Reason};
 use crate::base::resources::Resources;
 use crate::pipeline::{Allocation, Goal, Menu};
@@ -76,12 +76,12 @@ pub struct Needs {
 
 pub(super) fn choice(
     turn: &mut Turn,
-    belief: &Belief,
+    behaving: &Problem,
     manual: &mut Option<Override>,
     fleets: &mut [Fleet],
     event: &Event,
 ) -> Result<Choice> {
-    let (mut open, pipeline) = (belief.problem.clone(), belief.problem.pipeline());
+    let (mut open, pipeline) = (behaving.clone(), behaving.pipeline());
     for (index, (stage, fleet)) in pipeline.stages.iter().zip(&mut *fleets).enumerate() {
         let running = fleet.pools.first().and_then(|main| stage.offer(&main.model, &main.hardware));
         turn.standing
@@ -105,6 +105,9 @@ pub(super) fn choice(
         if let Some(menu) = stuck::without_what_failed(turn, stage, menu, fleet) {
             choice.sizing.set_menu(index, menu);
         }
+    }
+    if let Some(planned) = turn.share.as_ref().and_then(|share| share.planned.clone()) {
+        choice.sizing = choice.sizing.with_limits(pipeline.limits.within(planned));
     }
     Ok(choice)
 }
@@ -264,7 +267,7 @@ pub fn counts(allocations: &[Allocation]) -> impl Iterator<Item = u32> {
 
 /// With the watts of the work, if they are limited.
 pub fn resources(problem: &Problem, allocations: &[Allocation]) -> Resources {
-    match problem.limits().max_power_w {
+    match problem.limits().on(Resource::Power) {
         Some(_) => Plan::of(problem, allocations).resources,
         None => allocations.iter().map(Allocation::resources).sum(),
     }

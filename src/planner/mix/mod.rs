@@ -55,10 +55,8 @@ pub fn best_with_mixes(problem: &Problem, budget: &mut SearchBudget) -> Vec<Allo
     fitting_mixes(problem, budget).unwrap_or_else(|| carrying_most(problem, budget))
 }
 
-pub(super) fn fitting_mixes(
-    problem: &Problem,
-    budget: &mut SearchBudget,
-) -> Option<Vec<Allocation>> {
+/// The best plan that is found, if any fits.
+pub fn fitting_mixes(problem: &Problem, budget: &mut SearchBudget) -> Option<Vec<Allocation>> {
     let (starts, mut best) = (starts(problem, &mut budget.clone()), None);
     for mut allocations in starts.iter().cloned() {
         let mut last_rank = None;

@@ -6,6 +6,7 @@
 
 use super::kind::Kind;
 use super::slot::{Slot, fill};
+use crate::base::limits::Limits;
 use crate::base::numbers::bisect;
 use crate::pipeline::{AllocatedPool, Config, Goal};
 use crate::planner::budget::SearchBudget;
@@ -51,7 +52,18 @@ impl<'a> Mixer<'a> {
         sizes: &dyn Fn(&Config) -> Sizes,
         budget: &mut SearchBudget,
     ) -> Option<Vec<AllocatedPool>> {
-        let mut search = Search::new(self, load, sizes, budget)?;
+        self.best_within(self.slot.problem.limits(), load, sizes, budget)
+    }
+
+    /// The same under other limits on resources. If they limit power, the slot's must too.
+    pub fn best_within(
+        &self,
+        limits: &Limits,
+        load: f64,
+        sizes: &dyn Fn(&Config) -> Sizes,
+        budget: &mut SearchBudget,
+    ) -> Option<Vec<AllocatedPool>> {
+        let mut search = Search::new(self, limits, load, sizes, budget)?;
         search.visit(0, 1.0, &vec![0.0; search.bounds.len()]);
         let counts = search.best;
 
@@ -146,13 +158,13 @@ struct Search<'a> {
 impl<'a> Search<'a> {
     fn new(
         mixer: &'a Mixer<'a>,
+        limits: &Limits,
         load: f64,
         sizes: &dyn Fn(&Config) -> Sizes,
         budget: &'a mut SearchBudget,
     ) -> Option<Self> {
         let (slot, top) = (mixer.slot, mixer.kinds.first()?.value);
-        let (limits, most) =
-            (slot.problem.limits(), slot.problem.stages()[slot.index].max_replicas);
+        let most = slot.problem.stages()[slot.index].max_replicas;
         let spare = limits.on_resources().map(|(resource, most)| most - slot.used.amount(resource));
         let most_loss = (top - slot.least_value()).min(top.abs() + 1.0);
         let spare = [most_loss, f64::from(most)].into_iter().chain(spare.map(|left| left.max(0.0)));

@@ -23,7 +23,7 @@ const HARDWARE: [&str; 3] = ["small", "medium", "large"];
 const USUAL_RUNS: u64 = 150;
 const USUAL_MIXED_RUNS: u64 = 60;
 
-struct World {
+pub struct World {
     random: Random,
     shape: Shape<'static>,
     catalog: Catalog,
@@ -32,11 +32,18 @@ struct World {
     /// Whether stages may have `mix`.
     mixes: bool,
     /// The last that was drawn.
-    spec: Value,
+    pub spec: Value,
+}
+
+/// What trouble has left for the next report.
+pub struct Trouble {
+    rate_rps: f64,
+    source: u32,
+    pub lateness_s: f64,
 }
 
 impl World {
-    fn new(seed: u64, mixes: bool) -> Self {
+    pub fn new(seed: u64, mixes: bool) -> Self {
         let mut random = seeded(seed);
         let shape = Shape {
             tasks: random.random_range(1..=3),
@@ -50,7 +57,7 @@ impl World {
         Self { random, shape, catalog, slowness, mixes, spec: Value::Null }
     }
 
-    fn pipeline(&mut self) -> Arc<Pipeline> {
+    pub fn pipeline(&mut self) -> Arc<Pipeline> {
         let random = &mut self.random;
         let mut stages = self.shape.chain();
         for stage in &mut stages {
@@ -76,7 +83,7 @@ impl World {
         resolve(self.spec.clone(), &self.catalog)
     }
 
-    fn rate_rps(&mut self) -> f64 {
+    pub fn rate_rps(&mut self) -> f64 {
         between(&mut self.random, 2.0, 600.0) / self.slowness
     }
 
@@ -102,40 +109,41 @@ impl World {
         }
     }
 
-    fn trouble(&mut self, rig: &mut Rig) {
-        let (mut rate_rps, mut source, mut lateness_s) = (self.rate_rps(), 0, 0.0);
+    pub fn first_trouble(&mut self) -> Trouble {
+        Trouble { rate_rps: self.rate_rps(), source: 0, lateness_s: 0.0 }
+    }
+
+    pub fn trouble_once(&mut self, trouble: &mut Trouble, rig: &mut Rig) {
+        let Trouble { rate_rps, source, lateness_s } = trouble;
         rig.step_s = 10.0;
-        for _ in 0..180 {
-            match self.random.random_range(0..150) {
-                0..4 => rate_rps = self.rate_rps(),
-                4 => rate_rps = 0.0,
-                5..7 => rig.pipeline = self.pipeline(),
-                // One that breaks a limit or names what is not there is refused.
-                7..9 => drop(rig.try_pins(between(&mut self.random, 30.0, 900.0), self.pin())),
-                9 => source += 1,
-                10 => lateness_s = pick(&mut self.random, &[0.0, 25.0, 400.0]),
-                11..13 => rig.cluster.lose_pods(self.random.random_range(1..4)),
-                13 => {
-                    rig.cluster.broken = Some(
-                        pick(&mut self.random, &["small", "medium", "t0-v1", "t0-v2"]).to_owned(),
-                    )
-                }
-                14 => rig.cluster.quota = Some((pick(&mut self.random, &HARDWARE).to_owned(), 2)),
-                15 => _ = rig.after(200.0, &Event::Tick),
-                _ => {}
+        match self.random.random_range(0..150) {
+            0..4 => *rate_rps = self.rate_rps(),
+            4 => *rate_rps = 0.0,
+            5..7 => rig.pipeline = self.pipeline(),
+            // One that breaks a limit or names what is not there is refused.
+            7..9 => drop(rig.try_pins(between(&mut self.random, 30.0, 900.0), self.pin())),
+            9 => *source += 1,
+            10 => *lateness_s = pick(&mut self.random, &[0.0, 25.0, 400.0]),
+            11..13 => rig.cluster.lose_pods(self.random.random_range(1..4)),
+            13 => {
+                rig.cluster.broken =
+                    Some(pick(&mut self.random, &["small", "medium", "t0-v1", "t0-v2"]).to_owned())
             }
-            let observed_at = Some(moment(rig.now + rig.step_s - lateness_s));
-            rig.live_with(Observation {
-                source: format!("edge-{source}"),
-                observed_at,
-                ..self.report(rate_rps, 10.0)
-            });
+            14 => rig.cluster.quota = Some((pick(&mut self.random, &HARDWARE).to_owned(), 2)),
+            15 => _ = rig.after(200.0, &Event::Tick),
+            _ => {}
         }
+        let observed_at = Some(moment(rig.now + rig.step_s - *lateness_s));
+        rig.report(Observation {
+            source: format!("edge-{source}"),
+            observed_at,
+            ..self.report(*rate_rps, 10.0)
+        });
     }
 }
 
 /// Where the decision says that only the user can change a batch size, the plan keeps it too.
-fn on_fixed_batches(pipeline: &Arc<Pipeline>, decision: &Decision) -> Problem {
+pub fn on_fixed_batches(pipeline: &Arc<Pipeline>, decision: &Decision) -> Problem {
     let mut problem = Problem::new(pipeline, 0.0);
     for reason in decision.reasons.iter().filter(|reason| reason.code == Code::BatchFixed) {
         let index = pipeline.stage_index(reason.stage.as_ref().unwrap()).unwrap();
@@ -153,7 +161,11 @@ fn on_fixed_batches(pipeline: &Arc<Pipeline>, decision: &Decision) -> Problem {
 fn run(seed: u64, mixes: bool) -> Result<(), String> {
     let mut world = World::new(seed, mixes);
     let mut rig = Rig::of(world.pipeline());
-    world.trouble(&mut rig);
+    let mut trouble = world.first_trouble();
+    for _ in 0..180 {
+        world.trouble_once(&mut trouble, &mut rig);
+        rig.follow();
+    }
     (rig.cluster.broken, rig.cluster.quota, rig.step_s) = (None, None, 30.0);
     let rate_rps = world.rate_rps();
     let steady =
@@ -203,23 +215,20 @@ fn run(seed: u64, mixes: bool) -> Result<(), String> {
 
 #[test]
 fn the_check_never_fails_and_every_run_comes_to_rest_near_the_plan() {
-    run_all(false);
+    run_all(USUAL_RUNS, |seed| run(seed, false));
 }
 
 #[test]
 fn so_it_is_with_stages_that_mix() {
-    run_all(true);
+    run_all(USUAL_MIXED_RUNS, |seed| run(seed, true));
 }
 
-fn run_all(mixes: bool) {
+pub fn run_all(usual_runs: u64, run: fn(u64) -> Result<(), String>) {
     let setting = |name, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
-    let (first, runs) = (
-        setting("CLOSED_LOOP_FROM", 0),
-        setting("CLOSED_LOOP_RUNS", if mixes { USUAL_MIXED_RUNS } else { USUAL_RUNS }),
-    );
+    let (first, runs) = (setting("CLOSED_LOOP_FROM", 0), setting("CLOSED_LOOP_RUNS", usual_runs));
     let failures = on_all_cores(&Vec::from_iter(first..first + runs), |&seed| {
-        let outcome = catch_unwind(AssertUnwindSafe(|| run(seed, mixes)))
-            .unwrap_or(Err("it panicked".to_owned()));
+        let outcome =
+            catch_unwind(AssertUnwindSafe(|| run(seed))).unwrap_or(Err("it panicked".to_owned()));
         outcome.err().map(|failure| format!("seed {seed}: {failure}"))
     });
     let failures = Vec::from_iter(failures.into_iter().flatten());

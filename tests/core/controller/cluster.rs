@@ -1,7 +1,10 @@
 //! Pods that follow decisions, take time to start and to stop, and can be broken.
 
+use trimtab::base::resources::Resources;
 use trimtab::controller::{PoolDecision, RunningPool, StageDecision, StageObservation};
 use trimtab::pipeline::Pipeline;
+
+use crate::world::{KINDS, gpu};
 
 const STOPPING_S: f64 = 8.0;
 
@@ -29,7 +32,22 @@ pub struct Cluster {
     pub is_route_stuck: bool,
 }
 
+/// What a replica uses of what budgets in tests limit.
+pub fn each(hardware: &str) -> Resources {
+    let price = KINDS.iter().find(|kind| kind.0 == hardware).map_or(1.0, |kind| kind.1);
+    gpu(hardware, price).resources().unwrap()
+}
+
 impl Cluster {
+    /// With the pods that are stopping.
+    pub fn used(&self, now: f64) -> Resources {
+        let of = |Deployment { pool, pods, stopping, .. }: &Deployment| {
+            let pods = pods.len() + stopping.iter().filter(|&&gone| gone > now).count();
+            each(&pool.hardware).times(pods as u32)
+        };
+        self.deployments.iter().map(of).sum()
+    }
+
     /// The pods of the first decision are ready at once.
     pub fn follow(&mut self, pipeline: &Pipeline, decided: &[StageDecision], now: f64) {
         let is_first = self.deployments.is_empty();

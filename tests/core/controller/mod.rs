@@ -1,5 +1,6 @@
 //! The controller, in situations that break autoscalers. All use the default queueing.
 
+mod budgets;
 mod closed_loop;
 mod cluster;
 mod edits;
@@ -10,8 +11,10 @@ mod mixes;
 mod overrides;
 mod reasons;
 mod reports;
-mod rig;
+pub mod rig;
 mod rollouts;
+mod shared_loop;
+mod shared_rig;
 mod sizes;
 mod stored;
 mod targets;

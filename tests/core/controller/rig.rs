@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use trimtab::base::error::Result;
 use trimtab::base::reason::{Code, Explanation};
+use trimtab::base::resources::Resources;
 use trimtab::catalog::{Catalog, Hardware};
 use trimtab::controller::{
     Decision, Event, History, Observation, Override, State, Tuning, moment, review, step,
@@ -12,7 +13,7 @@ use trimtab::controller::{
 use trimtab::pipeline::Pipeline;
 use trimtab::planner::{self, Problem};
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, each};
 use crate::world::{catalog, gpu, model, resolve, run};
 
 /// A Monday, at midnight UTC.
@@ -119,14 +120,21 @@ impl Rig {
     }
 
     /// One report with the cluster's pods, after which the cluster follows the decision.
-    pub fn live_with(&mut self, mut observation: Observation) -> &mut Self {
+    pub fn live_with(&mut self, observation: Observation) -> &mut Self {
+        self.report(observation).follow()
+    }
+
+    pub fn report(&mut self, mut observation: Observation) -> &mut Self {
         for pods in self.cluster.report(&self.pipeline, self.now + self.step_s) {
             match observation.stages.iter_mut().find(|given| given.name == pods.name) {
                 Some(given) => given.pools = pods.pools,
                 None => observation.stages.push(pods),
             }
         }
-        self.after(self.step_s, &Event::Observation(observation));
+        self.after(self.step_s, &Event::Observation(observation))
+    }
+
+    pub fn follow(&mut self) -> &mut Self {
         if let Some(decision) = &self.state.decision {
             self.cluster.follow(&self.pipeline, &decision.stages, self.now);
         }
@@ -160,6 +168,15 @@ impl Rig {
 
     pub fn decision(&self) -> &Decision {
         self.state.decision.as_ref().unwrap()
+    }
+
+    /// What the decision's replicas use.
+    pub fn asked(&self) -> Resources {
+        let stages = self.state.decision.iter().flat_map(|decision| &decision.stages);
+        stages
+            .flat_map(|stage| &stage.pools)
+            .map(|pool| each(&pool.hardware).times(pool.replicas))
+            .sum()
     }
 
     pub fn sizes(&self) -> Vec<u32> {
