@@ -14,11 +14,11 @@ use trimtab::planner::{self, Plan, Problem};
 
 use crate::solver::ask_python;
 use crate::verdict;
-use crate::world::budgets::{budget, loss, member};
+use crate::world::budgets::{budget, loss, member, size};
 use crate::world::{Shape, between, pick, seeded};
 
 /// Squared losses are scaled up to where HiGHS's tolerances do not matter.
-const LOSS_SCALE: f64 = 1e4;
+const LOSS_SCALE: f64 = 1e6;
 
 struct Case {
     budget: Budget,
@@ -66,8 +66,9 @@ impl Case {
     fn costs(&self, member: usize, plan: &Plan, best: &Plan) -> Vec<f64> {
         let priorities = self.budget.pipelines.iter().map(|it| it.priority).max().unwrap_or(0);
         let lost = loss(&self.problems[member], (plan.accuracy.unwrap(), plan.cost_per_hour), best);
+        let weight = LOSS_SCALE * size(&self.budget, &best.resources);
         let is_own = |priority: i32| f64::from(priority == self.budget.pipelines[member].priority);
-        let losses = (0..=priorities).rev().map(|it| is_own(it) * LOSS_SCALE * lost * lost);
+        let losses = (0..=priorities).rev().map(|it| is_own(it) * weight * lost * lost);
         losses.chain([plan.cost_per_hour]).collect()
     }
 

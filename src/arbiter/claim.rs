@@ -42,6 +42,8 @@ pub struct Claim {
     pub is_stuck: bool,
     /// Its ready replicas do not carry its load.
     pub is_overloaded: bool,
+    /// Every stage can move traffic to a lighter variant at once, so it needs no time to give way.
+    pub is_elastic: bool,
     /// It is replacing replicas, and could use room for both the old and the new.
     pub wants_an_overlap: bool,
 }
@@ -55,7 +57,23 @@ pub struct Need {
     /// The same on what it runs now, if that is still allowed.
     pub running: Option<Problem>,
     pub load_rps: f64,
-    pub standby: Resources,
+    pub standbys: Standbys,
+}
+
+/// What the standbys of a member's mixes use.
+#[derive(Debug, Default)]
+pub struct Standbys {
+    /// Those that its SLO needs, where the budget is ample and where it is scarce.
+    pub if_ample: Resources,
+    pub if_scarce: Resources,
+    /// Those that it keeps beyond the first only because its history is short.
+    pub cautious: Resources,
+}
+
+impl Standbys {
+    fn needed(&self, is_scarce: bool) -> &Resources {
+        if is_scarce { &self.if_scarce } else { &self.if_ample }
+    }
 }
 
 /// The bid that a member is to have.
@@ -87,18 +105,22 @@ enum Depth {
 }
 
 impl Arbiter {
-    /// No member gets less than it `keeps`.
+    /// No member gets less than it `keeps`. Also whether the budget is too small for all to have their best.
     pub(super) fn awards(
         &self,
         budget: &Budget,
         claims: &[Claim],
         keeps: &[Amounts],
-    ) -> Vec<Award> {
-        let before = Vec::from_iter(claims.iter().map(|claim| claim.grant.as_ref()?.standing));
+    ) -> (Vec<Award>, bool) {
+        let grants = || claims.iter().map(|claim| claim.grant.as_ref());
+        let before = Vec::from_iter(grants().map(|grant| grant?.standing));
+        // It stays scarce until there is room for all with the standbys that that brings.
+        let was_scarce = grants().flatten().any(|grant| grant.is_scarce);
         let members = Vec::from_iter(zip(claims, keeps));
         let at_depth = |depth: Depth| {
             let list = |&(claim, keeps): &(&Claim, &Amounts)| {
-                let mut awards = self.possible(budget, claim, depth);
+                let mut awards =
+                    self.possible(budget, claim, depth, was_scarce || depth > Depth::Best);
                 awards.iter_mut().for_each(|it| it.bid.amounts = it.bid.amounts.most(keeps));
                 awards
             };
@@ -118,11 +140,19 @@ impl Arbiter {
         };
         let is_full = |award: &Award| award.bid.standing == Standing::FULL;
         let best = at_depth(Depth::Best).filter(|awards| awards.iter().all(is_full));
-        best.or_else(|| at_depth(Depth::Ready)).or_else(|| at_depth(Depth::All)).unwrap_or_default()
+        let is_scarce = best.is_none();
+        let awards = best.or_else(|| at_depth(Depth::Ready)).or_else(|| at_depth(Depth::All));
+        (awards.unwrap_or_default(), is_scarce)
     }
 
     /// The last is nothing at all.
-    fn possible(&self, budget: &Budget, claim: &Claim, depth: Depth) -> Vec<Award> {
+    fn possible(
+        &self,
+        budget: &Budget,
+        claim: &Claim,
+        depth: Depth,
+        is_scarce: bool,
+    ) -> Vec<Award> {
         let mut nothing = Award { bid: Bid::nothing(budget), is_a_move: false };
         let Some(need) = &claim.need else {
             nothing.bid.standing = Standing::FULL;
@@ -138,17 +168,20 @@ impl Arbiter {
         for (all, is_a_move) in [(&running, false), (&open, true)] {
             let Some(all) = all else { continue };
             let others = if depth == Depth::Best { &[] } else { all.others().0 };
-            ready.extend(others.iter().chain([&all.best]).map(|own| (own, is_a_move)));
+            ready.extend([&all.best].into_iter().chain(others).map(|own| (own, is_a_move)));
         }
         let beside = |own: &Alternative, best: &Alternative| {
             Standing::beside(need.open.objective(), own.figures(), best.figures())
         };
         let bests = running.iter().chain(&open).map(|all| &all.best);
         let best = bests.reduce(|a, b| if beside(a, b).loss > 0.0 { b } else { a });
+        let standby = Amounts::used_by(need.standbys.needed(is_scarce), &budget.limits);
         let award = |&(own, is_a_move): &(&Alternative, bool)| {
-            Some(Award { bid: own.bid(beside(own, best?)), is_a_move })
+            let bid = Bid { amounts: &own.amounts + &standby, ..own.bid(beside(own, best?)) };
+            Some(Award { bid, is_a_move })
         };
         let mut awards = Vec::from_iter(ready.iter().filter_map(award));
+        awards.sort_by_key(|award| award.bid.standing != Standing::FULL);
         if depth == Depth::All {
             for problem in need.running.iter().chain([&need.open]) {
                 let at_the_load = of(&problem.at_rate(need.load_rps));

@@ -20,6 +20,8 @@ pub struct Grant {
     /// The highest forecast that `planned` was made for, or leaves room for. None if it had none.
     pub covered_rps: Option<f64>,
     pub standing: Option<Standing>,
+    /// Whether the budget is too small for every member to have its best.
+    pub is_scarce: bool,
     /// Whether the budget keeps it from holding its SLO at its present load.
     pub is_short: bool,
     /// Since when it has used more than is planned, and released none of that.
@@ -39,6 +41,7 @@ impl Grant {
             is_provisional: true,
             covered_rps: None,
             standing: None,
+            is_scarce: false,
             is_short: false,
             owing_since: None,
             spared_until: None,

@@ -31,7 +31,9 @@ struct Account<'a> {
     grant: Grant,
     asked: Amounts,
     used: Amounts,
-    /// Infinite in what its grant does not limit yet.
+    /// What its grant allows. In what that does not limit yet, it is what it uses.
+    entitled: Amounts,
+    /// In what its grant does not limit yet, all that there is.
     reserved: Amounts,
     /// What it uses within its grant.
     held: Amounts,
@@ -56,8 +58,11 @@ impl<'a> Account<'a> {
                 grant.spared_until = Some(now + SPARED_S);
             }
         }
-        let held = if grant.is_provisional { used.clone() } else { used.least(&allowed) };
-        Self { claim, grant, asked, reserved: allowed.most(&used), used, held }
+        let known =
+            allowed.with(&used, |allowed, used| if allowed.is_finite() { allowed } else { used });
+        let entitled = if grant.is_provisional { known.most(&used) } else { known };
+        let reserved = allowed.least(&Amounts::whole(limits)).most(&entitled).most(&used);
+        Self { claim, grant, asked, held: used.least(&entitled), entitled, reserved, used }
     }
 
     fn is_protected(&self) -> bool {
@@ -79,12 +84,13 @@ impl Arbiter {
         ranking.sort_by_key(|&member| Reverse(budget.pipelines[member].priority));
         let accounts = claims.iter().map(|claim| Account::new(budget, claim, now)).collect();
         let round = Round { budget, accounts, ranking };
-        let awards = self.awards(budget, claims, &round.kept_by_the_protected());
+        let (awards, is_scarce) = self.awards(budget, claims, &round.kept_by_the_protected());
         let roomy = round.with_headroom(&awards);
         let allowed = round.as_far_as_released(&round.with_time_to_move(&awards, &roomy), &awards);
         let grant = |member: usize| {
             let (account, award) = (&round.accounts[member], &awards[member]);
             let grant = round.grant(account, award, &roomy[member], &allowed[member], now);
+            let grant = Grant { is_scarce, ..grant };
             let must_cut = !account.asked.fits_in(&allowed[member]);
             (must_cut || account.claim.grant.as_ref() != Some(&grant)).then_some(grant)
         };
@@ -130,6 +136,14 @@ impl Round<'_> {
         kept
     }
 
+    fn with_an_overlap(&self, member: usize, award: &Award) -> Amounts {
+        let Account { claim, asked, .. } = &self.accounts[member];
+        match claim.wants_an_overlap || award.is_a_move {
+            true => asked + &award.bid.amounts,
+            false => Amounts::none(&self.budget.limits),
+        }
+    }
+
     /// Lends what the awards leave: for replicas that are only held, then standbys, then overlaps, and
     /// then as room to grow into without asking.
     fn with_headroom(&self, awards: &[Award]) -> Vec<Amounts> {
@@ -137,21 +151,20 @@ impl Round<'_> {
         let mut parts = Vec::from_iter(awards.iter().map(|award| award.bid.amounts.clone()));
         let mut left = self.left_by(&parts);
         let with_a_standby = |at: usize| match &self.accounts[at].claim.need {
-            Some(need) => &awards[at].bid.amounts + &Amounts::used_by(&need.standby, limits),
+            Some(need) => {
+                &awards[at].bid.amounts + &Amounts::used_by(&need.standbys.cautious, limits)
+            }
             None => Amounts::none(limits),
         };
-        let with_an_overlap = |at: usize| {
-            let Account { claim, asked, .. } = &self.accounts[at];
-            match claim.wants_an_overlap || awards[at].is_a_move {
-                true => asked + &awards[at].bid.amounts,
-                false => Amounts::none(limits),
-            }
-        };
-        let goals: [&dyn Fn(usize) -> Amounts; 3] =
-            [&|at| self.accounts[at].used.clone(), &with_a_standby, &with_an_overlap];
+        let goals: [&dyn Fn(usize) -> Amounts; 2] =
+            [&|at| self.accounts[at].used.clone(), &with_a_standby];
         for goal in goals {
             self.classes().for_each(|class| share_out(class, goal, &mut parts, &mut left));
         }
+        let mut overlapping = parts.clone();
+        self.ranking.iter().for_each(|&at| {
+            overlapping[at].top_up(&self.with_an_overlap(at, &awards[at]), &mut left)
+        });
         // Half stays free, and the rest goes in powers of two, so that few grants change when one does.
         let even = |left: f64| (left / (2 * parts.len()) as f64).log2().floor().exp2().floor();
         let room = left.map(even);
@@ -167,7 +180,8 @@ impl Round<'_> {
     }
 
     /// What each may occupy, if all that is released had gone. A member that is moving to a smaller plan
-    /// keeps its replicas meanwhile, unless one that ranks above it is overloaded for lack of them.
+    /// keeps its replicas meanwhile, unless one that ranks above it is overloaded for lack of them. An
+    /// elastic one lets go for an equal too.
     fn with_time_to_move(&self, awards: &[Award], roomy: &[Amounts]) -> Vec<Amounts> {
         let held = zip(&self.accounts, roomy).map(|(account, roomy)| account.used.least(roomy));
         let mut parts = Vec::from_iter(held);
@@ -179,27 +193,43 @@ impl Round<'_> {
                 parts[at].top_up(needed(at), &mut left);
             }
         }
+        let held = |at: usize| &self.accounts[at].held;
         for class in self.classes() {
-            class.iter().for_each(|&at| parts[at].top_up(&self.accounts[at].held, &mut left));
+            let slow = class.iter().filter(|&&at| !self.accounts[at].claim.is_elastic);
+            slow.for_each(|&at| parts[at].top_up(held(at), &mut left));
             class.iter().filter(is_urgent).for_each(|&at| parts[at].top_up(needed(at), &mut left));
+            class.iter().for_each(|&at| parts[at].top_up(held(at), &mut left));
         }
-        self.ranking.iter().for_each(|&at| parts[at].top_up(needed(at), &mut left));
-        self.ranking.iter().for_each(|&at| parts[at].top_up(&roomy[at], &mut left));
+        let goals: [&dyn Fn(usize) -> Amounts; 3] =
+            [&|at| needed(at).clone(), &|at| roomy[at].clone(), &|at| {
+                self.with_an_overlap(at, &awards[at])
+            }];
+        for goal in goals {
+            self.ranking.iter().for_each(|&at| parts[at].top_up(&goal(at), &mut left));
+        }
         parts
     }
 
     fn as_far_as_released(&self, goals: &[Amounts], awards: &[Award]) -> Vec<Amounts> {
-        let reserved = Vec::from_iter(self.accounts.iter().map(|account| account.reserved.clone()));
-        let mut free = self.left_by(&reserved);
-        let own = |(account, goal): (&Account, &Amounts)| {
-            let known = |reserved: f64, used| if reserved.is_finite() { reserved } else { used };
-            account.reserved.with(&account.used, known).least(goal)
-        };
+        let mut reserved =
+            Vec::from_iter(self.accounts.iter().map(|account| account.reserved.clone()));
+        let mut total = Amounts::total(&reserved, &self.budget.limits);
+        let own = |(account, goal): (&Account, &Amounts)| account.entitled.least(goal);
         let mut parts = Vec::from_iter(zip(&self.accounts, goals).map(own));
-        for &at in &self.ranking {
-            parts[at].top_up(&awards[at].bid.amounts.least(&goals[at]), &mut free);
+        for is_for_the_award in [true, false] {
+            for &at in &self.ranking {
+                let goal = if is_for_the_award {
+                    awards[at].bid.amounts.least(&goals[at])
+                } else {
+                    goals[at].clone()
+                };
+                // What it uses beyond its grant is its own again only if the budget has room for that too.
+                let mut free = &(&self.whole() + &reserved[at]) - &(&total + &parts[at]);
+                parts[at].top_up(&goal, &mut free);
+                let more = &parts[at] - &reserved[at];
+                (reserved[at], total) = (&reserved[at] + &more, &total + &more);
+            }
         }
-        self.ranking.iter().for_each(|&at| parts[at].top_up(&goals[at], &mut free));
         parts
     }
 

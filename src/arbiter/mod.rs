@@ -20,7 +20,7 @@ mod walk;
 
 pub use amounts::Amounts;
 pub use budget::{Budget, Member};
-pub use claim::{Arbiter, Claim, Need};
+pub use claim::{Arbiter, Claim, Need, Standbys};
 pub use grant::Grant;
 pub use grants::ROUNDS_AT_ONCE;
 pub use order::{Bid, Order, Standing};

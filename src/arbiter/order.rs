@@ -16,6 +16,8 @@ const RESOURCE_UNITS: f64 = 1e6;
 const LOSS_UNITS: f64 = 1e12;
 /// Taking something from a member counts this share more than giving it, so that it stays given.
 const STICKINESS: f64 = 0.25;
+/// A member that wants nothing of the budget may still have alternatives that do.
+const LEAST_SIZE: f64 = 1e-3;
 /// Added to costs and watts, so that a loss has a size even where the best plan is free.
 const NEXT_TO_NOTHING: f64 = 0.01;
 
@@ -84,23 +86,31 @@ impl Bid {
     }
 }
 
-/// What a standing costs in one level. Squares make two small losses better than one of their sum,
-/// which is how equals share.
-type Cost = fn(Standing) -> f64;
+/// The largest share of any limit that a member's own plan would take.
+fn size(alone: &Amounts, budget: &Budget) -> f64 {
+    let shares = alone.with(&Amounts::whole(&budget.limits), |own, whole| own / whole.max(own));
+    shares.iter().copied().fold(LEAST_SIZE, f64::max)
+}
+
+/// What a standing costs in one level, for a member of some size.
+type Cost = fn(Standing, f64) -> f64;
 
 /// Each is settled for every priority, from the highest, before the next one is for any.
+///
+/// Equals share by squares, which make two small losses better than one of their sum. A large member frees
+/// more by the same loss, so without its size as a weight it would be made to lose more.
 const TIERS: [&[Cost]; 4] = [
-    &[|it| f64::from(it.served == 0.0)],
-    &[|it| f64::from(!it.is_held()), |it| (1.0 - it.served).powi(2)],
-    &[|it| f64::from(!it.is_ready)],
-    &[|it| it.loss.powi(2)],
+    &[|it, _| f64::from(it.served == 0.0)],
+    &[|it, _| f64::from(!it.is_held()), |it, _| (1.0 - it.served).powi(2)],
+    &[|it, _| f64::from(!it.is_ready)],
+    &[|it, size| size * it.loss.powi(2)],
 ];
 
 pub struct Order<'a> {
     pub budget: &'a Budget,
-    /// For each member. The last ones of all must fit together.
+    /// For each member. The first is its own plan, and the last ones of all must fit together.
     pub bids: &'a [Vec<Bid>],
-    /// How each member stands now, where that is to count.
+    /// How each member stands now, if they are live.
     pub before: &'a [Option<Standing>],
     /// The partial choices that the search may try.
     pub work: usize,
@@ -114,12 +124,13 @@ impl Order<'_> {
         (knapsack.picks, knapsack.is_proven)
     }
 
-    /// The same, if a quick look finds room for every member to have its SLO and its forecast.
+    /// The same, if a quick look finds room for every member to have its guarantee, its SLO and its forecast.
     pub fn choose_if_all_are_ready(&self) -> Option<(Vec<usize>, bool)> {
         let has_one = |own: &Vec<Bid>| own.iter().any(|bid| bid.standing.is_ready);
-        let unready = self.table(|_, bid| Some(i64::from(!bid.standing.is_ready)));
+        let mut first = self.guarantees();
+        first.push(self.table(|_, bid| Some(i64::from(!bid.standing.is_ready))));
         let mut knapsack = self.knapsack();
-        (self.bids.iter().all(has_one) && knapsack.give_each_its_best(&[unready])).then(|| {
+        (self.bids.iter().all(has_one) && knapsack.give_each_its_best(&first)).then(|| {
             knapsack.settle(&self.levels());
             (knapsack.picks, knapsack.is_proven)
         })
@@ -145,22 +156,33 @@ impl Order<'_> {
         Knapsack::new(rows, &Vec::from_iter(self.bids.iter().map(Vec::len)), self.work)
     }
 
-    fn levels(&self) -> Vec<Table> {
-        let members = &self.budget.pipelines;
-        let mut priorities = Vec::from_iter(members.iter().map(|member| member.priority));
+    fn priorities(&self) -> Vec<i32> {
+        let mut priorities =
+            Vec::from_iter(self.budget.pipelines.iter().map(|member| member.priority));
         priorities.sort_by_key(|&priority| Reverse(priority));
         priorities.dedup();
-        let mut levels = Vec::new();
+        priorities
+    }
+
+    /// Guarantees of different kinds may not all fit, so they too have a level for each priority.
+    fn guarantees(&self) -> Vec<Table> {
+        let members = &self.budget.pipelines;
         let due = Vec::from_iter(zip(members, self.bids).map(|(it, own)| self.due(it, own)));
-        for &priority in &priorities {
-            levels.push(self.table(|index, bid| {
+        let level = |priority: i32| {
+            self.table(|index, bid| {
                 let due = due[index].filter(|_| members[index].priority == priority)?;
                 Some(i64::from(bid.standing.is_worse_than(due)))
-            }));
-        }
+            })
+        };
+        self.priorities().into_iter().map(level).collect()
+    }
+
+    fn levels(&self) -> Vec<Table> {
+        let (mut levels, priorities) = (self.guarantees(), self.priorities());
+        let sizes = Vec::from_iter(self.bids.iter().map(|own| size(&own[0].amounts, self.budget)));
         for tier in TIERS {
             for &priority in &priorities {
-                levels.extend(tier.iter().map(|&cost| self.level(priority, cost)));
+                levels.extend(tier.iter().map(|&cost| self.level(priority, cost, &sizes)));
             }
         }
         let in_units = |figure: f64| Some((figure * RESOURCE_UNITS).round().min(1e15) as i64);
@@ -170,9 +192,10 @@ impl Order<'_> {
         levels
     }
 
-    fn level(&self, priority: i32, cost: Cost) -> Table {
+    fn level(&self, priority: i32, cost: Cost, sizes: &[f64]) -> Table {
         self.table(|index, bid| {
             (self.budget.pipelines[index].priority == priority).then(|| {
+                let cost = |standing| cost(standing, sizes[index]);
                 let own = cost(bid.standing);
                 let before = self.before.get(index).copied().flatten().map_or(own, cost);
                 (LOSS_UNITS * (own + STICKINESS * (own - before).max(0.0))).ceil() as i64

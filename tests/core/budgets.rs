@@ -13,7 +13,7 @@ use trimtab::pipeline::Allocation;
 use trimtab::planner::{self, Plan, Problem};
 
 use crate::controller::rig::pipeline;
-use crate::world::budgets::{budget, loss, member};
+use crate::world::budgets::{budget, loss, member, size};
 use crate::world::{Shape, pick, seeded};
 
 /// A plan that holds a member's SLO: what it uses, its loss and its cost.
@@ -57,9 +57,9 @@ fn figures(problem: &Problem, plan: &Plan, best: &Plan) -> Held {
 }
 
 /// Guarantees that are broken, then squared losses, each by falling priority, and then the cost.
-fn rank(budget: &Budget, options: &[Vec<Held>], choice: &[&Held]) -> Vec<f64> {
+fn rank(budget: &Budget, options: &[(Plan, Vec<Held>)], choice: &[&Held]) -> Vec<f64> {
     let mut rank = vec![0.0; 7];
-    for ((member, own), (_, lost, cost)) in
+    for ((member, (best, own)), (_, lost, cost)) in
         zip(zip(&budget.pipelines, options), choice.iter().copied())
     {
         let class = 2 - member.priority as usize;
@@ -67,7 +67,7 @@ fn rank(budget: &Budget, options: &[Vec<Held>], choice: &[&Held]) -> Vec<f64> {
             .iter()
             .filter(|it| member.guaranteed.as_ref().is_some_and(|most| it.0.fits_in(most)));
         rank[class] += f64::from(within.into_iter().any(|due| due.1 < lost - 1e-9));
-        rank[3 + class] += lost * lost;
+        rank[3 + class] += size(budget, &best.resources) * lost * lost;
         rank[6] += cost;
     }
     rank
@@ -77,9 +77,9 @@ fn is_before(a: &[f64], b: &[f64]) -> bool {
     zip(a, b).find(|(a, b)| (*a - *b).abs() > 1e-10).is_some_and(|(a, b)| a < b)
 }
 
-fn best_rank(budget: &Budget, options: &[Vec<Held>]) -> Option<Vec<f64>> {
+fn best_rank(budget: &Budget, options: &[(Plan, Vec<Held>)]) -> Option<Vec<f64>> {
     let mut choices = vec![(Resources::default(), Vec::new())];
-    for own in options {
+    for (_, own) in options {
         let longer = |(used, start): &(Resources, Vec<_>)| {
             Vec::from_iter(
                 own.iter().map(|one| (used.clone() + one.0.clone(), [start, &[one][..]].concat())),
@@ -129,7 +129,8 @@ fn compare_with_brute_force(seed: u64) -> bool {
         plans().map(|it| it.resources.clone()).sum::<Resources>().fits_in(&budget.limits),
         "seed {seed}"
     );
-    let options = Vec::from_iter(problems.iter().map(|problem| all_that_hold(problem, &budget)));
+    let options =
+        Vec::from_iter(problems.iter().map(|it| (planner::plan(it), all_that_hold(it, &budget))));
     let best = best_rank(&budget, &options).filter(|rank| rank[..3] == [0.0; 3]);
     assert_eq!(plan.feasible, best.is_some(), "seed {seed}");
     let Some(best) = best else { return false };
@@ -219,6 +220,16 @@ fn equals_that_mix_lose_about_the_same() {
     let mixed = at(95.0, json!({"variants": ["heavy", "light"], "hardware": ["h"], "mix": true}));
     let plan = joint_plan(&gpus(24, json!([{}, {}, {}])), &[mixed.clone(), mixed.clone(), mixed]);
     assert!(plan.pipelines.iter().all(|member| member.plan.gpus == 8.0), "{:?}", pools(&plan));
+}
+
+#[test]
+fn a_large_member_loses_no_more_than_a_small_one() {
+    let mixed = |rate_rps| {
+        at(rate_rps, json!({"variants": ["heavy", "light"], "hardware": ["h"], "mix": true}))
+    };
+    let plan = joint_plan(&gpus(45, json!([{}, {}])), &[mixed(525.0), mixed(105.0)]);
+    let [large, small] = [0, 1].map(|at| plan.pipelines[at].gave_up.as_ref().unwrap().accuracy);
+    assert!((large - small).abs() < 0.015, "{large} and {small}");
 }
 
 #[test]

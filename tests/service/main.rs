@@ -2,6 +2,7 @@
 //! otherwise.
 
 mod benchmarks;
+mod budgets;
 mod catalog;
 mod decisions;
 mod gateway;
@@ -17,4 +18,5 @@ mod readings;
 mod server;
 mod stalls;
 mod stored;
+mod teams;
 mod telemetry;

@@ -3,6 +3,7 @@
 use rand::RngExt;
 use serde_json::{Value, json};
 use trimtab::arbiter::Budget;
+use trimtab::base::resources::Resources;
 use trimtab::pipeline::Goal;
 use trimtab::planner::{Plan, Problem};
 use trimtab::simulator::Random;
@@ -46,4 +47,10 @@ pub fn loss(problem: &Problem, (accuracy, cost): (f64, f64), best: &Plan) -> f64
         Goal::Cost => (cost - best.cost_per_hour) / (cost + 0.01),
         _ => 1.0 - accuracy / best.accuracy.unwrap(),
     }
+}
+
+/// The weight of a member's loss: the largest share of a limit that its own plan would take.
+pub fn size(budget: &Budget, alone: &Resources) -> f64 {
+    let shares = budget.limits.on_resources().map(|(resource, most)| alone.amount(resource) / most);
+    shares.fold(0.001, f64::max).min(1.0)
 }

@@ -49,7 +49,7 @@ pub struct Outlook {
     /// By stage: a batch size that would carry much more than the one that is fixed in place.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) better_batches: BTreeMap<String, u32>,
-    /// By stage.
+    /// By stage, for each that could have one. It may have no replicas.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) standbys: BTreeMap<String, Standby>,
 }
@@ -177,6 +177,7 @@ pub fn review(
         let replica_rps = carried_rps / f64::from(main.replicas);
         let (load, caution) = (recent_rps / replica_rps, caution(tuning, outlook.known_s));
         let mut replicas = standby::fewest(&candidate, load, spec.burst_factor, caution);
+        let for_caution = if spec.burst_factor.is_some() { 0 } else { replicas };
         if let Some(mut backtest) = backtest(Terms { replica_rps, ..terms })
             && let Some(best) = standby::best(&mut backtest, &candidate, load, replicas)
         {
@@ -184,7 +185,7 @@ pub fn review(
         }
         outlook
             .standbys
-            .extend((replicas > 0).then(|| (spec.name.clone(), candidate.of_size(replicas))));
+            .insert(spec.name.clone(), candidate.of_size(replicas, replicas - for_caution));
     }
     outlook
 }

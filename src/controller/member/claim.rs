@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::{LOWEST_RPS, Membership, rate_at};
-use crate::arbiter::{Claim, Need};
+use crate::arbiter::{Claim, Need, Standbys};
 use crate::controller::fleet::{Fleet, Pool};
 use crate::controller::forecast::at_rates;
+use crate::controller::mix::Standby;
 use crate::controller::size::{self, current, if_on_menu};
 use crate::controller::{Event, State, Tuning, Turn};
-use crate::pipeline::{Config, Menu, Pipeline, Stage};
+use crate::pipeline::{Config, Menu, Pipeline, Stage, Switching};
 use crate::planner::Problem;
 
 impl State {
@@ -34,6 +35,12 @@ impl State {
         claim.is_stuck = fleets.iter().any(|it| it.is_replacing() && it.pools.iter().any(is_late));
         claim.wants_an_overlap = fleets.iter().any(Fleet::is_replacing)
             || fleets.iter().flat_map(|fleet| &fleet.pools).any(Pool::is_troubled);
+        let is_elastic = |stage: &Stage| {
+            let can_switch =
+                stage.spec.switching == Switching::InPlace && stage.spec.variants.len() > 1;
+            can_switch || self.outlook.standby_of(stage).is_some()
+        };
+        claim.is_elastic = pipeline.stages.iter().all(is_elastic);
         claim.need = self.need(member, pipeline, &mut fleets, now);
         claim
     }
@@ -73,14 +80,28 @@ impl State {
                 running
             });
         }
-        let standby = |stage: &Stage| self.outlook.standby_of(stage)?.resources(stage);
         Some(Need {
             pipeline: Arc::clone(pipeline),
             load_rps: rate_at(member.loads.replicas()).min(open.rate_rps()),
             open,
             running,
-            standby: pipeline.stages.iter().filter_map(standby).sum(),
+            standbys: self.standbys(pipeline),
         })
+    }
+
+    fn standbys(&self, pipeline: &Pipeline) -> Standbys {
+        let total = |count: fn(&Standby) -> u32| {
+            let of_stage = |stage: &Stage| {
+                let standby = self.outlook.standby_of(stage)?;
+                Some(standby.each(stage)?.times(count(standby)))
+            };
+            pipeline.stages.iter().filter_map(of_stage).sum()
+        };
+        Standbys {
+            if_ample: total(|standby| standby.needed),
+            if_scarce: total(|standby| standby.in_a_budget(true).needed),
+            cautious: total(|standby| standby.replicas - standby.needed),
+        }
     }
 }
 

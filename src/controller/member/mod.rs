@@ -53,6 +53,10 @@ pub struct Share {
     /// Nothing is given up for a move that cannot begin.
     pub is_waiting: bool,
     pub covered_rps: f64,
+    /// Whether `planned` has room for the standbys that the SLO needs.
+    pub has_standbys: bool,
+    /// Whether it has had a start-up time to release what it owes without misses.
+    pub is_pressed: bool,
 }
 
 fn rate_at(step: u32) -> f64 {
@@ -124,6 +128,9 @@ impl Membership {
         if self.uncovered_since.is_some_and(|since| now - since < ANSWER_S) {
             demand.stages.iter_mut().for_each(|own| own.rate_rps = own.rate_rps.min(covered_rps));
         }
+        for standby in demand.stages.iter_mut().flat_map(|own| &mut own.standby) {
+            *standby = standby.in_a_budget(self.grant.is_scarce);
+        }
         let is_waiting = self.grant.is_waiting();
         let with_what_it_has =
             || Amounts::whole(planned).most(&Amounts::whole(allowed)).as_part_of(planned);
@@ -133,6 +140,8 @@ impl Membership {
             allowed: allowed.clone(),
             is_waiting: is_waiting || *is_provisional,
             covered_rps,
+            is_pressed: self.grant.owing_since.is_some_and(|since| now - since > belief.lead_s()),
+            has_standbys: !is_provisional && self.grant.standing.is_some_and(|it| it.is_ready),
         }
     }
 

@@ -12,6 +12,8 @@ mod shares;
 mod slots;
 mod standby;
 
+use std::ops::Add;
+
 use serde::{Deserialize, Serialize};
 
 pub(super) use shares::share_out;
@@ -102,7 +104,14 @@ pub(super) fn resize(
         if sleeps {
             fleet.clear_plan();
         } else if demand.is_known {
-            plan::plan(turn, &slot, step, belief, &mut mix, fleet);
+            let granted = own
+                .standby
+                .iter()
+                .filter(|_| turn.share.as_ref().is_some_and(|it| it.has_standbys));
+            let standing_by = granted.filter_map(|it| Some(it.each(stage)?.times(it.needed)));
+            let beside_it =
+                Slot { used: standing_by.fold(slot.used.clone(), Add::add), ..slot.clone() };
+            plan::plan(turn, &beside_it, step, belief, &mut mix, fleet);
         }
         let (mut goals, is_covered) = match demand.is_known {
             _ if sleeps => (vec![0; fleet.pools.len()], true),

@@ -3,6 +3,7 @@
 
 use super::goals;
 use super::plan::config_of;
+use crate::base::limits::Limits;
 use crate::base::reason::{MixReason, Reason};
 use crate::controller::Turn;
 use crate::controller::commit::{replaced_at_a_time, room};
@@ -73,8 +74,14 @@ fn grow(turn: &Turn, slot: &Slot, fleets: &mut [Fleet], position: usize, wanted:
     }
     let sizes = Vec::from_iter(fleet.pools.iter().map(|pool| pool.replicas));
     let least = pipeline.stages[index].spec.min_replicas.max(1);
-    let unclaimed =
-        goals::room(slot, fleet, &sizes, position).max(least.saturating_sub(sizes.iter().sum()));
+    // A grant may allow more than is planned, for new replicas to start before old ones go.
+    let within = |allowed: &Limits| Slot {
+        problem: problem.with_limits(pipeline.limits.within(allowed.clone())),
+        ..slot.clone()
+    };
+    let granted = turn.allowed().map(within);
+    let unclaimed = goals::room(granted.as_ref().unwrap_or(slot), fleet, &sizes, position)
+        .max(least.saturating_sub(sizes.iter().sum()));
     let free = fleet.pools[position]
         .occupied()
         .saturating_add(room(turn, problem, fleets, index, position));
@@ -138,7 +145,8 @@ fn make_room(turn: &mut Turn, slot: &Slot, goals: &[u32], fleets: &mut [Fleet]) 
     let surplus = |(pool, goal): &(&mut Pool, &u32)| pool.replicas.saturating_sub(**goal);
     let Some((pool, &goal)) = fleet.pools.iter_mut().zip(goals).max_by_key(surplus) else { return };
     // Neither headroom nor a saving is worth misses now.
-    let must_go = config_of(slot, pool).is_none() || (is_in_the_way && total > 1);
+    let has_time = turn.share.as_ref().is_some_and(|share| !share.is_pressed);
+    let must_go = config_of(slot, pool).is_none() || (is_in_the_way && total > 1 && !has_time);
     if pool.replicas <= goal {
         return;
     }

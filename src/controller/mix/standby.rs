@@ -19,6 +19,10 @@ pub struct Standby {
     hardware: String,
     batch: u32,
     pub replicas: u32,
+    /// Those of them that are not there only because the history is short. A budget counts them as needed
+    /// for the SLO.
+    #[serde(default)]
+    pub needed: u32,
     /// Whether the limits leave less room than a `burst_factor` needs.
     pub lacks_room: bool,
 }
@@ -28,14 +32,22 @@ impl Standby {
         Self { lacks_room: true, ..Self::default() }
     }
 
-    pub fn resources(&self, stage: &Stage) -> Option<Resources> {
-        Some(stage.offer(&self.model, &self.hardware)?.resources.times(self.replicas))
+    /// What one of its replicas uses.
+    pub fn each<'a>(&self, stage: &'a Stage) -> Option<&'a Resources> {
+        Some(&stage.offer(&self.model, &self.hardware)?.resources)
+    }
+
+    /// Where GPUs are scarce, new ones take two start-ups to come, and some may be taken at any time. One
+    /// warm replica covers both.
+    pub fn in_a_budget(&self, is_scarce: bool) -> Self {
+        let least = u32::from(is_scarce);
+        Self { replicas: self.replicas.max(least), needed: self.needed.max(least), ..self.clone() }
     }
 
     /// Its configuration and size, if that is still on the menu.
     pub(super) fn among(&self, slot: &Slot, fleet: &Fleet) -> Option<(Config, u32)> {
         let mut own = slot.problem.stages()[slot.index].menu.of(&self.model, &self.hardware);
-        let first = own.next()?;
+        let first = own.next().filter(|_| self.replicas > 0)?;
         let running = pool_for(fleet, first).and_then(|pool| config_of(slot, pool));
         let chosen = || own.find(|config| config.batch == self.batch).unwrap_or(first).clone();
         Some((running.unwrap_or_else(chosen), self.replicas))
@@ -94,13 +106,14 @@ impl Candidate {
         usable.max_by(|a, b| worth(a).total_cmp(&worth(b)))
     }
 
-    pub fn of_size(&self, replicas: u32) -> Standby {
+    pub fn of_size(&self, replicas: u32, needed: u32) -> Standby {
         let (model, hardware) = (self.config.model().to_owned(), self.config.hardware().to_owned());
         Standby {
             model,
             hardware,
             batch: self.config.batch,
             replicas: replicas.min(self.most),
+            needed: needed.min(replicas).min(self.most),
             lacks_room: replicas > self.most,
         }
     }

@@ -108,7 +108,7 @@ fn lowering_takes_effect_at_once_and_in_priority_order_even_from_a_stale_member(
     let mut rig = SharedRig::new(json!(40), &[rigid(0), rigid(2), rigid(1)]);
     rig.live(300, &[85.0; 3]);
     rig.live(600, &[None, Some(85.0), Some(85.0)]);
-    for (gpus, sizes) in [(24, [4, 10, 10]), (15, [1, 10, 4]), (2, [0, 1, 1])] {
+    for (gpus, sizes) in [(24, [4, 10, 10]), (15, [1, 9, 5]), (2, [0, 1, 1])] {
         rig.set_gpus(json!(gpus));
         assert_eq!(rig.live(5, &[None, Some(85.0), Some(85.0)]), [sizes]);
         rig.live(60, &[None, Some(85.0), Some(85.0)]);

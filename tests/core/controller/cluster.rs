@@ -61,7 +61,8 @@ impl Cluster {
                         && own.pool.key(spec) == pool.key(spec)
                         && own.pool.replicas == 0
                 };
-                match self.deployments.iter_mut().find(is_it) {
+                match self.deployments.iter_mut().filter(is_it).rev().max_by_key(|it| it.pods.len())
+                {
                     Some(deployment) => deployment.pool = pool.clone(),
                     None => self.deployments.push(Deployment {
                         stage: name.clone(),

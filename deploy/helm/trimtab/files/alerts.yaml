@@ -40,6 +40,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }} cannot hold its SLO within its limits."
+      - alert: TrimtabBudgetShort
+        expr: max by (namespace, budget, pipeline) (trimtab_budget_short) == 1
+        # The gauge is also 1 while a member waits for another to make way.
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Budget {{ $labels.budget }} leaves {{ $labels.pipeline }} too little to hold its SLO."
       - alert: TrimtabAdviceNotApplied
         expr: max by (namespace, pipeline) (trimtab_advice_not_applied) == 1
         # The gauge is also 1 during any start-up or rollout.
