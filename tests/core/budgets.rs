@@ -7,6 +7,7 @@ use rand::RngExt;
 use serde_json::{Value, json};
 use trimtab::arbiter::{Budget, JointPlan, Load, joint_plan, plan_for_peaks};
 use trimtab::base::cores::on_all_cores;
+use trimtab::base::limits::Resource;
 use trimtab::base::reason::{Code, Precedence};
 use trimtab::base::resources::Resources;
 use trimtab::pipeline::Allocation;
@@ -103,17 +104,18 @@ fn compare_with_brute_force(seed: u64) -> bool {
             Shape { tasks, variants: 4 - tasks, hardware: 2, batches: &[1, 4], spread: false };
         let terms = json!({"queueing": pick(random, &["per_replica", "shared", "none"])});
         let drawn =
-            member(random, shape, terms, &json!({"max_replicas": 6, "batches": [1, 4]}), 1.2);
+            member(random, shape, terms, &json!({"max_replicas": 8, "batches": [1, 4]}), 2.0);
         problems.extend(planner::plan(&drawn).feasible.then_some(drawn));
     }
-    let stages: usize = problems.iter().map(|problem| problem.stages().len()).sum();
-    let mut about = |each: f64| (stages as f64 * each * random.random_range(0.7..1.4)).round();
+    let wanted: Resources = problems.iter().map(|problem| planner::plan(problem).resources).sum();
+    let mut some = |resource| (wanted.amount(resource) * random.random_range(0.55..1.0)).round();
+    let (all, small) = (Resource::Gpus(None), Resource::Gpus(Some("small")));
     let limits = [
-        json!({"max_gpus": about(1.8)}),
-        json!({"max_gpus": {"small": about(1.2), "medium": about(0.8)}}),
-        json!({"max_gpus": {"medium": about(0.6)}, "max_cpus": about(5.0)}),
-        json!({"max_gpus": about(2.0), "max_cost_per_hour": about(1.6)}),
-        json!({"max_power_w": about(190.0)}),
+        json!({"max_gpus": some(all)}),
+        json!({"max_gpus": {"small": some(small), "medium": (some(all) / 2.0).ceil()}}),
+        json!({"max_gpus": {"small": some(small)}, "max_cpus": some(Resource::Cpus)}),
+        json!({"max_gpus": some(all), "max_cost_per_hour": 1.3 * some(Resource::Cost)}),
+        json!({"max_power_w": some(Resource::Power)}),
     ];
     let limits = pick(random, &limits);
     let mut members =
@@ -227,9 +229,9 @@ fn a_large_member_loses_no_more_than_a_small_one() {
     let mixed = |rate_rps| {
         at(rate_rps, json!({"variants": ["heavy", "light"], "hardware": ["h"], "mix": true}))
     };
-    let plan = joint_plan(&gpus(45, json!([{}, {}])), &[mixed(525.0), mixed(105.0)]);
+    let plan = joint_plan(&gpus(95, json!([{}, {}])), &[mixed(1000.0), mixed(300.0)]);
     let [large, small] = [0, 1].map(|at| plan.pipelines[at].gave_up.as_ref().unwrap().accuracy);
-    assert!((large - small).abs() < 0.015, "{large} and {small}");
+    assert!((large - small).abs() < 0.01, "{large} and {small}");
 }
 
 #[test]

@@ -50,6 +50,19 @@ tests:
             exp_annotations: {summary: search cannot hold its SLO within its limits.}
       - {alertname: TrimtabInfeasible, eval_time: 14m, exp_alerts: []}
 
+  - name: a member that stays short of its budget
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_budget_short{budget="cluster", pipeline="search"}', values: 1x12 0x5}
+      - {series: 'trimtab_budget_short{budget="cluster", pipeline="chat"}', values: 1x6 0x11}
+    alert_rule_test:
+      - alertname: TrimtabBudgetShort
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {budget: cluster, pipeline: search, severity: critical}
+            exp_annotations: {summary: Budget cluster leaves search too little to hold its SLO.}
+      - {alertname: TrimtabBudgetShort, eval_time: 14m, exp_alerts: []}
+
   - name: slow start-ups are not advice ignored
     interval: 1m
     input_series:

@@ -48,3 +48,20 @@ def test_the_examples_lead_from_a_csv_to_a_plan_a_replay_and_manifests(
     assert yaml.safe_load(replicas)["replicas"] > 1
     names = [manifest["metadata"]["name"] for manifest in yaml.safe_load_all(manifests)]
     assert names == ["rank-l4"]
+
+
+def test_the_guide_to_budgets_leads_to_a_joint_plan_grants_and_a_replay(
+    start_service: StartService, tmp_path: Path
+) -> None:
+    service = start_service("--demo")
+    run_examples("README.md", service, tmp_path)
+    output = run_examples("docs/budgets.md", service, tmp_path)
+    *_, plan, _, _, grants, replay = map(json.loads, output.split("\f")[:-1])
+
+    assert (plan["gpus"], plan["wanted_gpus"]) == ({"l4": 10}, {"l4": 12})
+    shop, feed = plan["pipelines"]
+    assert shop["gave_up"] is None
+    assert feed["gave_up"]["to"] == [{"pipeline": "shop", "for": "slo"}]
+    assert grants["used"]["gpus.l4"] <= 10
+    assert replay["most_used"]["gpus.l4"] <= 10
+    assert replay["fixed_split"]["pipelines"][0]["name"] == "shop"

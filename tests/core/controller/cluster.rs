@@ -39,6 +39,19 @@ pub fn each(hardware: &str) -> Resources {
 }
 
 impl Cluster {
+    /// Each Deployment's pods, and after a `+` those that are stopping.
+    pub fn pods(&self) -> Vec<String> {
+        let describe = |Deployment { stage, pool, pods, stopping, .. }: &Deployment| {
+            let PoolDecision { model, hardware, batch, .. } = pool;
+            format!("{stage}: {}+{} {model}/{hardware}/{batch}", pods.len(), stopping.len())
+        };
+        self.deployments
+            .iter()
+            .filter(|it| it.pods.len() + it.stopping.len() > 0)
+            .map(describe)
+            .collect()
+    }
+
     /// With the pods that are stopping.
     pub fn used(&self, now: f64) -> Resources {
         let of = |Deployment { pool, pods, stopping, .. }: &Deployment| {

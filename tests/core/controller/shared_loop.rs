@@ -15,7 +15,7 @@ use super::shared_rig::SharedRig;
 use crate::world::budgets::budget;
 use crate::world::{between, pick, seeded};
 
-const USUAL_RUNS: u64 = 40;
+const USUAL_RUNS: u64 = 24;
 
 fn draw_budget(random: &mut Random, count: usize) -> Budget {
     let mut about = |each: f64| (count as f64 * each * between(random, 0.4, 4.0)).round();

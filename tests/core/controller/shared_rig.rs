@@ -69,6 +69,10 @@ impl SharedRig {
     /// After each member has had its report. The pods then follow.
     pub fn arbitrate(&mut self) {
         let now = self.members.iter().map(|rig| rig.now).fold(0.0, f64::max);
+        if self.members.iter().any(|rig| rig.now < now) {
+            // One has skipped ahead, so the others' reports are too old.
+            self.excuse_the_pods();
+        }
         self.members.iter_mut().for_each(|rig| rig.now = now);
         let mut are_all_stored = true;
         for _ in 0..ROUNDS_AT_ONCE {
@@ -108,7 +112,7 @@ impl SharedRig {
     }
 
     pub fn account(&self) -> Value {
-        let of = |rig: &Rig| json!([rig.state.grant(), rig.state.decision]);
+        let of = |rig: &Rig| json!([rig.state.grant(), rig.state.decision, rig.cluster.pods()]);
         json!([self.budget, Vec::from_iter(self.members.iter().map(of))])
     }
 
