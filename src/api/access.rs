@@ -75,7 +75,7 @@ fn barred_to(
         return (!is_own).then(|| "read a budget that has none of those".to_owned());
     }
     let is_open = route == "/v1/apply" || (needed == Role::Read && route != "/metrics");
-    (!is_open).then(|| format!("{} {route}", request.method()))
+    (!is_open).then(|| format!("{} {:.200}", request.method(), request.uri().path()))
 }
 
 /// If the request may go on, it is told the caller's team.

@@ -8,6 +8,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use chrono::Utc;
 use serde::Deserialize;
+use tokio::sync::Semaphore;
 use utoipa::ToSchema;
 
 use super::App;
@@ -24,6 +25,10 @@ use crate::service::Lane;
 use crate::snapshot::{Snapshot, check_gpu_keys};
 
 const USUAL_DAYS: f64 = 14.0;
+/// Members times days. That is ten million minutes, or about 100 MB.
+const MOST_RECORDED_DAYS: f64 = 7000.0;
+/// The plans that hold histories at once.
+static ROOM_FOR_HISTORIES: Semaphore = Semaphore::const_new(2);
 
 /// A member with no rate here is planned for its history.
 #[derive(Debug, Deserialize, ToSchema)]
@@ -104,11 +109,13 @@ pub async fn plan_jointly(
         checked.map_err(|error| error.within(format!("pipeline `{name}`")))?;
     }
     let given = Vec::from_iter(budget.names().map(|name| Some(factor * rates_rps.get(name)?)));
-    let recorded = match given.contains(&None) {
-        true => Some(recorded(&app, &budget, &given, days.unwrap_or(USUAL_DAYS), factor).await?),
-        false => None,
-    };
+    let (mut room, mut history) = (None, None);
+    if given.contains(&None) {
+        room = ROOM_FOR_HISTORIES.acquire().await.ok();
+        history = Some(recorded(&app, &budget, &given, days.unwrap_or(USUAL_DAYS), factor).await?);
+    }
     let job = move || {
+        let _room = room;
         let resolve = |name: &str| {
             if deployed { snapshot.resolved_for_decisions(name) } else { snapshot.resolved(name) }
         };
@@ -117,7 +124,7 @@ pub async fn plan_jointly(
             if deployed { problem.deployed() } else { problem }
         };
         let problems = Vec::from_iter(zip(&members(&budget, resolve)?, &given).map(problem));
-        let Some((start, peaks)) = recorded else { return Ok(joint_plan(&budget, &problems)) };
+        let Some((start, peaks)) = history else { return Ok(joint_plan(&budget, &problems)) };
         let loads = zip(problems, peaks).map(|(problem, rates_rps)| Load { problem, rates_rps });
         Ok(plan_for_peaks(&budget, &Vec::from_iter(loads), moment(start as f64)))
     };
@@ -132,6 +139,8 @@ async fn recorded(
     days: f64,
     factor: f64,
 ) -> Result<(i64, Vec<Vec<Option<f32>>>)> {
+    check_range("days", days, 0.0..=MOST_RECORDED_DAYS / given.len() as f64)
+        .map_err(|error| error.within("with so many members"))?;
     let minutes = (days * 1440.0).ceil() as usize;
     let (start, mut all) = (60 * (Utc::now().timestamp() / 60 + 1 - minutes as i64), Vec::new());
     for (name, given) in zip(budget.names(), given) {

@@ -16,11 +16,11 @@ use super::problem::Answer;
 use super::replays::settings;
 use crate::base::bounds::{MAX_REPLAYED_MEMBERS, check_list, check_moment};
 use crate::base::cancel::Cancel;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::limits::Limits;
 use crate::formats::json;
-use crate::formats::trace::{self, RowsAre, TraceReading};
-use crate::replay::{Experiment, Settings, SharedReplay, Sharing, Trace};
+use crate::formats::trace::{self, Load, RowsAre, TraceReading};
+use crate::replay::{Experiment, Settings, SharedReplay, Sharing};
 
 /// A trace for each member, and how to replay them. With a file, the settings go in the query.
 #[derive(Debug, Default, Deserialize, ToSchema, IntoParams)]
@@ -39,13 +39,13 @@ pub struct SharedReplayRequest {
     #[param(ignore = true)]
     #[serde(default)]
     rates_rps: BTreeMap<String, Vec<f64>>,
-    /// In place of the budget's own.
+    /// In place of the budget's own. It cannot be given with a file.
     #[param(ignore = true)]
     limits: Option<Limits>,
     /// The length of a step: by default 1, or what a CSV's time column says.
     step_s: Option<f64>,
-    /// What a file's rows hold.
-    #[param(inline)]
+    /// Whether a CSV's columns hold `rates` or `counts`.
+    #[param(inline, example = "rates")]
     rows_are: Option<RowsAre>,
     /// How often the load is reported: by default every 2 s.
     interval_s: Option<u32>,
@@ -83,30 +83,20 @@ impl SharedReplayRequest {
         }
     }
 
-    /// A file has a column or a series for each member.
-    fn trace(&self, file: Option<&str>, name: &str, seed: u64) -> Result<(Trace, TraceReading)> {
-        let options = trace::Options {
-            step_s: self.step_s,
-            rows_are: self.rows_are,
-            seed,
-            ..Default::default()
+    fn loads(&self, file: Option<&str>, names: &[&str]) -> Result<Vec<(Load, TraceReading)>> {
+        let options = trace::Options { step_s: self.step_s, ..Default::default() };
+        let listed = |name: &&str| {
+            let [requests, rates_rps] =
+                [&self.requests, &self.rates_rps].map(|all| all.get(*name).map(Vec::as_slice));
+            let load = trace::load_of_lists(requests, rates_rps, options);
+            load.map_err(|error| error.within(format!("the trace of `{name}`")))
         };
-        let (mut trace, reading) = match file {
-            Some(text) => trace::read(text, trace::Options { series: Some(name), ..options })?,
-            None => {
-                let [requests, rates_rps] =
-                    [&self.requests, &self.rates_rps].map(|all| all.get(name).map(Vec::as_slice));
-                let (load, reading) = trace::load_of_lists(requests, rates_rps, options)?;
-                load.into_trace(reading, seed)?
+        match file {
+            Some(text) => {
+                trace::read_each(text, names, trace::Options { rows_are: self.rows_are, ..options })
             }
-        };
-        if file.is_some() && (reading.rows_are == RowsAre::Requests || reading.series.len() != 1) {
-            return Err(Error::invalid(
-                "the file needs a column for each member, named as the pipeline is",
-            ));
+            None => names.iter().map(listed).collect(),
         }
-        trace.start_s = self.start.map_or(trace.start_s, |start| start.timestamp() as f64);
-        Ok((trace, reading))
     }
 }
 
@@ -151,12 +141,16 @@ pub async fn replay_jointly(
         // With one seed, the members' bursts would be drawn alike.
         let own =
             |index: usize| Settings { seed: settings.seed.wrapping_add(index as u64), ..settings };
-        let read = |(index, name): (usize, &str)| {
-            let read = cancel.check().and_then(|()| request.trace(file, name, own(index).seed));
-            read.map_err(|error| error.within(format!("the trace of `{name}`")))
+        let names = Vec::from_iter(budget.names());
+        let draw = |(index, (load, reading)): (usize, (Load, TraceReading))| {
+            let drawn = load.into_trace(reading, own(index).seed);
+            let (mut trace, reading) =
+                drawn.map_err(|error| error.within(format!("the trace of `{}`", names[index])))?;
+            trace.start_s = request.start.map_or(trace.start_s, |start| start.timestamp() as f64);
+            Ok((trace, reading))
         };
-        let (traces, readings): (Vec<_>, Vec<_>) =
-            budget.names().enumerate().map(read).collect::<Result<_>>()?;
+        let loads = request.loads(file, &names)?.into_iter().enumerate();
+        let (traces, readings): (Vec<_>, Vec<_>) = loads.map(draw).collect::<Result<_>>()?;
         let experiment = |(index, (pipeline, trace))| Experiment {
             pipeline,
             trace,

@@ -99,7 +99,7 @@ impl Alternatives {
     }
 
     /// Of the plans that hold the SLO, the cheapest that use least of each thing.
-    fn leanest(&self) -> Vec<Alternative> {
+    pub fn leanest(&self) -> Vec<Alternative> {
         let slot = Slot::widest(&self.problem.with_goal(Goal::Cost), 0);
         let mut walk = Walk::new(&slot, &self.limits);
         let lean = Vec::from_iter((0..self.best.amounts.len()).filter_map(|at| walk.least_of(at)));

@@ -1,5 +1,6 @@
 //! A budget as users write it.
 
+use std::cmp::Reverse;
 use std::iter::zip;
 
 use serde::{Deserialize, Serialize};
@@ -44,6 +45,14 @@ pub struct Member {
 impl Budget {
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.pipelines.iter().map(|member| member.name.as_str())
+    }
+
+    /// The places of the members of each priority, from the highest.
+    pub(super) fn classes(&self) -> Vec<Vec<usize>> {
+        let priority = |member: &usize| Reverse(self.pipelines[*member].priority);
+        let mut ranking = Vec::from_iter(0..self.pipelines.len());
+        ranking.sort_by_key(priority);
+        ranking.chunk_by(|a, b| priority(a) == priority(b)).map(<[usize]>::to_vec).collect()
     }
 
     pub fn has_limits(&self) -> bool {
@@ -121,7 +130,7 @@ fn amount_of(wanted: Resource, amounts: &Amounts, limits: &Limits) -> Option<f64
 }
 
 impl Member {
-    /// Whether its guarantee covers these amounts. One of some types of GPU is of none of the others.
+    /// Whether its guarantee covers these amounts. If it names types of GPU, it covers no others.
     pub fn is_guaranteed(&self, amounts: &Amounts, limits: &Limits) -> bool {
         let Some(guaranteed) = &self.guaranteed else { return false };
         let is_kept = |(resource, most)| Some(at_most(amount_of(resource, amounts, limits)?, most));

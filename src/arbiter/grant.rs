@@ -26,8 +26,14 @@ pub struct Grant {
     pub is_short: bool,
     /// Since when it has used more than is planned, and released none of that.
     pub owing_since: Option<f64>,
-    /// It failed to release, so until then the others are planned around what it uses.
-    pub spared_until: Option<f64>,
+    pub reprieve: Option<Reprieve>,
+}
+
+/// The member failed to release, so for a time the others are planned around what it then used.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Reprieve {
+    pub until: f64,
+    pub kept: Limits,
 }
 
 impl Grant {
@@ -44,8 +50,18 @@ impl Grant {
             is_scarce: false,
             is_short: false,
             owing_since: None,
-            spared_until: None,
+            reprieve: None,
         }
+    }
+
+    /// What it allows of the budget's `limits`. Where the arbiter has had no say yet, that is what is used.
+    pub fn entitles_to(&self, used: &Amounts, limits: &Limits) -> Amounts {
+        let known = |allowed: f64, used: f64| match allowed.is_finite() {
+            true if self.is_provisional => allowed.max(used),
+            true => allowed,
+            false => used,
+        };
+        Amounts::allowed_by(&self.allowed, limits).with(used, known)
     }
 
     pub fn is_waiting(&self) -> bool {

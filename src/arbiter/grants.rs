@@ -3,90 +3,45 @@
 //! A member has reserved what it is allowed or what it uses, whichever is more. A grant rises only into
 //! what nobody has reserved, so any of a round's grants may be stored without the others.
 
-use std::cmp::Reverse;
 use std::iter::zip;
 
+use super::account::Account;
 use super::amounts::Amounts;
+use super::awards::{Arbiter, Award};
 use super::budget::Budget;
-use super::claim::{Arbiter, Award, Claim};
+use super::claim::Claim;
 use super::grant::Grant;
+use crate::base::numbers::bisect;
 
-/// Rounds that follow each other at once while grants change. One learns what a newcomer runs, one takes
-/// back what was lent, and one hands that on.
-pub const ROUNDS_AT_ONCE: usize = 4;
-/// Replicas that are no longer asked for must have gone after this long, and the actuation delay.
-const LEAVING_S: f64 = 120.0;
-/// A move to a smaller plan replaces a quarter at a time, and may take this many start-ups more.
-const MOVING_STARTUPS: f64 = 5.0;
-/// A member that failed to release is asked again after this long.
-const SPARED_S: f64 = 1800.0;
+/// Rounds that follow each other at once while grants change. A newcomer may take two to be heard. One
+/// then takes back what was lent, one hands that on, and one lends the rest.
+pub const ROUNDS_AT_ONCE: usize = 5;
 /// A grant that covers this many times the forecast is not written again for that figure alone.
 const AMPLE: f64 = 1.5;
 /// Stands for any rate, for a member that uses nothing that is limited.
 const ANY_RPS: f64 = 1e12;
 
-/// One member's figures in a round.
-struct Account<'a> {
-    claim: &'a Claim,
-    grant: Grant,
-    asked: Amounts,
-    used: Amounts,
-    /// What its grant allows. In what that does not limit yet, it is what it uses.
-    entitled: Amounts,
-    /// In what its grant does not limit yet, all that there is.
-    reserved: Amounts,
-    /// What it uses within its grant.
-    held: Amounts,
-}
-
-impl<'a> Account<'a> {
-    fn new(budget: &Budget, claim: &'a Claim, now: f64) -> Self {
-        let own = claim.grant.clone().filter(|grant| grant.budget == budget.name);
-        let (mut grant, limits) =
-            (own.unwrap_or_else(|| Grant::provisional(budget)), &budget.limits);
-        let [asked, used] = [&claim.asked, &claim.used].map(|it| Amounts::used_by(it, limits));
-        let [planned, allowed] =
-            [&grant.planned, &grant.allowed].map(|it| Amounts::allowed_by(it, limits));
-        grant.spared_until.take_if(|until| now >= *until);
-        if let Some(since) = grant.owing_since.filter(|_| !used.fits_in(&planned)) {
-            let pipeline = claim.need.as_ref().map(|need| &need.pipeline);
-            let patience_s = match asked.fits_in(&planned) {
-                true => pipeline.map_or(0.0, |it| it.actuation.delay_s),
-                false => pipeline.map_or(0.0, |it| MOVING_STARTUPS * it.startup_s()),
-            };
-            if claim.is_stuck || now - since > LEAVING_S + patience_s {
-                grant.spared_until = Some(now + SPARED_S);
-            }
-        }
-        let known =
-            allowed.with(&used, |allowed, used| if allowed.is_finite() { allowed } else { used });
-        let entitled = if grant.is_provisional { known.most(&used) } else { known };
-        let reserved = allowed.least(&Amounts::whole(limits)).most(&entitled).most(&used);
-        Self { claim, grant, asked, held: used.least(&entitled), entitled, reserved, used }
-    }
-
-    fn is_protected(&self) -> bool {
-        self.claim.is_stale || self.grant.spared_until.is_some()
-    }
-}
-
 struct Round<'a> {
     budget: &'a Budget,
     accounts: Vec<Account<'a>>,
-    /// The members by falling priority.
+    /// The members by falling priority, in classes and all together.
+    classes: Vec<Vec<usize>>,
     ranking: Vec<usize>,
 }
 
 impl Arbiter {
     /// `claims` has one for each member. A grant is None if the member's own is to stand as it is.
     pub fn grants(&self, budget: &Budget, claims: &[Claim], now: f64) -> Vec<Option<Grant>> {
-        let mut ranking = Vec::from_iter(0..claims.len());
-        ranking.sort_by_key(|&member| Reverse(budget.pipelines[member].priority));
+        let classes = budget.classes();
         let accounts = claims.iter().map(|claim| Account::new(budget, claim, now)).collect();
-        let round = Round { budget, accounts, ranking };
+        let round = Round { budget, accounts, ranking: classes.concat(), classes };
         let (awards, is_scarce) = self.awards(budget, claims, &round.kept_by_the_protected());
         let roomy = round.with_headroom(&awards);
         let allowed = round.as_far_as_released(&round.with_time_to_move(&awards, &roomy), &awards);
+        debug_assert!(
+            Amounts::total(&allowed, &budget.limits)
+                .fits_in(&round.whole().map(|most| most + 1e-3))
+        );
         let grant = |member: usize| {
             let (account, award) = (&round.accounts[member], &awards[member]);
             let grant = round.grant(account, award, &roomy[member], &allowed[member], now);
@@ -111,34 +66,40 @@ impl Round<'_> {
         &self.whole() - &Amounts::total(parts, &self.budget.limits)
     }
 
-    fn classes(&self) -> impl Iterator<Item = &[usize]> {
-        let priority = |member: &usize| self.budget.pipelines[*member].priority;
-        self.ranking.chunk_by(move |a, b| priority(a) == priority(b))
-    }
-
-    /// A stale or stuck member keeps what it uses. Only if the budget is smaller than what all use does
-    /// it lose some, in its turn.
+    /// A stale or stuck member keeps what it uses, unless all together use more than the budget has. What
+    /// the others hold under a guarantee then comes first, then last replicas, then what was granted, and
+    /// then what was found, each by priority.
     fn kept_by_the_protected(&self) -> Vec<Amounts> {
-        let (mut kept, mut left, mut order) =
-            (self.nothing_for_each(), self.whole(), self.ranking.clone());
-        order.sort_by_key(|&at| {
-            let (member, account) = (&self.budget.pipelines[at], &self.accounts[at]);
-            let is_guaranteed = member.is_guaranteed(&account.held, &self.budget.limits);
-            (!is_guaranteed, Reverse(member.priority), !account.is_protected())
-        });
-        order.iter().for_each(|&at| kept[at].top_up(&self.accounts[at].held, &mut left));
-        for at in order {
-            match self.accounts[at].is_protected() {
-                true => kept[at].top_up(&self.accounts[at].used, &mut left),
-                false => kept[at].fill(0.0),
-            }
+        let (limits, accounts) = (&self.budget.limits, &self.accounts);
+        let (mut kept, mut left) = (self.nothing_for_each(), self.whole());
+        let protected =
+            Vec::from_iter(accounts.iter().map(|account| account.protected(self.budget)));
+        if protected == kept {
+            return kept;
         }
-        kept
+        let guaranteed = |at: usize| {
+            let part = |share: f64| accounts[at].held.map(|held| (share * held).floor());
+            let is_within =
+                |share: f64| self.budget.pipelines[at].is_guaranteed(&part(share), limits);
+            if is_within(0.0) { part(bisect(0.0, 1.001, 1e-4, is_within)) } else { part(0.0) }
+        };
+        let goals: [&dyn Fn(usize) -> Amounts; 4] = [
+            &guaranteed,
+            &|at| Amounts::used_by(&accounts[at].claim.last_replicas, limits),
+            &|at| {
+                Amounts::allowed_by(&accounts[at].grant.allowed, limits).least(&accounts[at].held)
+            },
+            &|at| accounts[at].held.most(&protected[at]),
+        ];
+        for goal in goals {
+            self.classes.iter().for_each(|class| share_out(class, goal, &mut kept, &mut left));
+        }
+        zip(kept, protected).map(|(kept, protected)| kept.least(&protected)).collect()
     }
 
     fn with_an_overlap(&self, member: usize, award: &Award) -> Amounts {
         let Account { claim, asked, .. } = &self.accounts[member];
-        match claim.wants_an_overlap || award.is_a_move {
+        match claim.is_replacing || claim.is_troubled || award.is_a_move {
             true => asked + &award.bid.amounts,
             false => Amounts::none(&self.budget.limits),
         }
@@ -159,7 +120,7 @@ impl Round<'_> {
         let goals: [&dyn Fn(usize) -> Amounts; 2] =
             [&|at| self.accounts[at].used.clone(), &with_a_standby];
         for goal in goals {
-            self.classes().for_each(|class| share_out(class, goal, &mut parts, &mut left));
+            self.classes.iter().for_each(|class| share_out(class, goal, &mut parts, &mut left));
         }
         let mut overlapping = parts.clone();
         self.ranking.iter().for_each(|&at| {
@@ -194,11 +155,12 @@ impl Round<'_> {
             }
         }
         let held = |at: usize| &self.accounts[at].held;
-        for class in self.classes() {
-            let slow = class.iter().filter(|&&at| !self.accounts[at].claim.is_elastic);
+        for class in &self.classes {
+            let moving = || class.iter().filter(|&&at| self.accounts[at].is_moving);
+            let slow = moving().filter(|&&at| !self.accounts[at].claim.is_elastic);
             slow.for_each(|&at| parts[at].top_up(held(at), &mut left));
             class.iter().filter(is_urgent).for_each(|&at| parts[at].top_up(needed(at), &mut left));
-            class.iter().for_each(|&at| parts[at].top_up(held(at), &mut left));
+            moving().for_each(|&at| parts[at].top_up(held(at), &mut left));
         }
         let goals: [&dyn Fn(usize) -> Amounts; 3] =
             [&|at| needed(at).clone(), &|at| roomy[at].clone(), &|at| {
@@ -246,7 +208,9 @@ impl Round<'_> {
         let planned = roomy.least(allowed).most(&bid.amounts);
         let is_waiting = !planned.fits_in(allowed);
         let has_released = !Amounts::allowed_by(&old.allowed, limits).fits_in(allowed);
-        let owing_since = old.owing_since.filter(|_| !has_released).unwrap_or(now);
+        // A move that has freed something starts its time again.
+        let owing_since =
+            old.owing_since.filter(|_| !(has_released && account.is_moving)).unwrap_or(now);
 
         let forecast_rps = claim.need.as_ref().map_or(0.0, |need| need.open.rate_rps());
         let used = zip(planned.iter(), bid.amounts.iter()).filter(|(_, needed)| **needed > 0.0);
@@ -265,7 +229,7 @@ impl Round<'_> {
             is_provisional: false,
             covered_rps: claim.has_a_forecast.then_some(covered_rps),
             standing: Some(bid.standing),
-            is_short: !bid.standing.is_held() || (is_waiting && claim.is_overloaded),
+            is_short: claim.is_overloaded && (is_waiting || !bid.standing.is_held()),
             owing_since: (!account.used.fits_in(&planned)).then_some(owing_since),
             ..old.clone()
         }

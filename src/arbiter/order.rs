@@ -1,13 +1,12 @@
 //! What comes first when a budget is too small for all.
 
-use std::cmp::Reverse;
 use std::iter::zip;
 
 use serde::{Deserialize, Serialize};
 
 use super::amounts::Amounts;
 use super::budget::{Budget, Member};
-use super::knapsack::{Knapsack, Row, Table};
+use super::knapsack::{Knapsack, Level, Row};
 use crate::base::reason::Totals;
 use crate::pipeline::{Goal, Objective};
 
@@ -26,17 +25,19 @@ const NEXT_TO_NOTHING: f64 = 0.01;
 pub struct Standing {
     /// The share of its load that it holds the SLO for.
     pub served: f64,
-    /// Whether it also holds it for the forecast.
+    /// The same for its forecast, once it holds it for all its load.
+    pub covered: f64,
+    /// Whether it holds it for all of that, and has the standbys that it needs.
     pub is_ready: bool,
     /// The share of its own goal that it gives up, from 0 to 1.
     pub loss: f64,
 }
 
 impl Standing {
-    pub const FULL: Self = Self { served: 1.0, is_ready: true, loss: 0.0 };
+    pub const FULL: Self = Self { served: 1.0, covered: 1.0, is_ready: true, loss: 0.0 };
 
     pub fn serving(served: f64) -> Self {
-        Self { served, is_ready: false, loss: 0.0 }
+        Self { served, covered: 0.0, is_ready: false, loss: 0.0 }
     }
 
     /// Against the plan that the member would have on its own. The last of each is its batch sizes' sum.
@@ -67,7 +68,8 @@ impl Standing {
     }
 
     pub fn is_worse_than(self, other: Self) -> bool {
-        (self.served, self.is_ready, -self.loss) < (other.served, other.is_ready, -other.loss)
+        let rank = |it: Self| (it.served, it.covered, it.is_ready, -it.loss);
+        rank(self) < rank(other)
     }
 }
 
@@ -102,7 +104,7 @@ type Cost = fn(Standing, f64) -> f64;
 const TIERS: [&[Cost]; 4] = [
     &[|it, _| f64::from(it.served == 0.0)],
     &[|it, _| f64::from(!it.is_held()), |it, _| (1.0 - it.served).powi(2)],
-    &[|it, _| f64::from(!it.is_ready)],
+    &[|it, _| f64::from(!it.is_ready), |it, _| (1.0 - it.covered).powi(2)],
     &[|it, size| size * it.loss.powi(2)],
 ];
 
@@ -128,7 +130,7 @@ impl Order<'_> {
     pub fn choose_if_all_are_ready(&self) -> Option<(Vec<usize>, bool)> {
         let has_one = |own: &Vec<Bid>| own.iter().any(|bid| bid.standing.is_ready);
         let mut first = self.guarantees();
-        first.push(self.table(|_, bid| Some(i64::from(!bid.standing.is_ready))));
+        first.push(self.level(&self.all(), |_, bid| i64::from(!bid.standing.is_ready)));
         let mut knapsack = self.knapsack();
         (self.bids.iter().all(has_one) && knapsack.give_each_its_best(&first)).then(|| {
             knapsack.settle(&self.levels());
@@ -136,12 +138,20 @@ impl Order<'_> {
         })
     }
 
-    /// Leaves out the members for which `cost` gives None.
-    fn table(&self, cost: impl Fn(usize, &Bid) -> Option<i64>) -> Table {
-        let of_member = |(index, own): (usize, &Vec<Bid>)| {
-            own.iter().map_while(|bid| cost(index, bid)).collect()
+    /// Leaves out the members to whom it makes no difference.
+    fn level(&self, members: &[usize], cost: impl Fn(usize, &Bid) -> i64) -> Level {
+        let costs = |&member: &usize| {
+            (member, Vec::from_iter(self.bids[member].iter().map(|bid| cost(member, bid))))
         };
-        self.bids.iter().enumerate().map(of_member).collect()
+        members
+            .iter()
+            .map(costs)
+            .filter(|(_, own)| own.iter().any(|&cost| cost != own[0]))
+            .collect()
+    }
+
+    fn all(&self) -> Vec<usize> {
+        (0..self.bids.len()).collect()
     }
 
     fn knapsack(&self) -> Knapsack {
@@ -149,58 +159,52 @@ impl Order<'_> {
         let units = |amount: f64| (amount * RESOURCE_UNITS + 1e-3) as i64;
         let row = |(at, &most): (usize, &f64)| {
             // What is over the limit anyway must not make a sum overflow.
-            let amounts = self.table(|_, bid| Some(units(bid.amounts[at]).min(units(most) + 1)));
-            Row::new(amounts, units(most))
+            let amount = |bid: &Bid| units(bid.amounts[at]).min(units(most) + 1);
+            Row::new(
+                self.bids.iter().map(|own| own.iter().map(amount).collect()).collect(),
+                units(most),
+            )
         };
         let rows = Amounts::whole(&self.budget.limits).iter().enumerate().map(row).collect();
         Knapsack::new(rows, &Vec::from_iter(self.bids.iter().map(Vec::len)), self.work)
     }
 
-    fn priorities(&self) -> Vec<i32> {
-        let mut priorities =
-            Vec::from_iter(self.budget.pipelines.iter().map(|member| member.priority));
-        priorities.sort_by_key(|&priority| Reverse(priority));
-        priorities.dedup();
-        priorities
-    }
-
     /// Guarantees of different kinds may not all fit, so they too have a level for each priority.
-    fn guarantees(&self) -> Vec<Table> {
-        let members = &self.budget.pipelines;
-        let due = Vec::from_iter(zip(members, self.bids).map(|(it, own)| self.due(it, own)));
-        let level = |priority: i32| {
-            self.table(|index, bid| {
-                let due = due[index].filter(|_| members[index].priority == priority)?;
-                Some(i64::from(bid.standing.is_worse_than(due)))
-            })
+    fn guarantees(&self) -> Vec<Level> {
+        let due = Vec::from_iter(
+            zip(&self.budget.pipelines, self.bids).map(|(it, own)| self.due(it, own)),
+        );
+        let is_broken = |member: usize, bid: &Bid| {
+            due[member].is_some_and(|due| bid.standing.is_worse_than(due))
         };
-        self.priorities().into_iter().map(level).collect()
+        let level =
+            |class: &Vec<usize>| self.level(class, |member, bid| is_broken(member, bid).into());
+        self.budget.classes().iter().map(level).collect()
     }
 
-    fn levels(&self) -> Vec<Table> {
-        let (mut levels, priorities) = (self.guarantees(), self.priorities());
+    fn levels(&self) -> Vec<Level> {
+        let (mut levels, classes) = (self.guarantees(), self.budget.classes());
         let sizes = Vec::from_iter(self.bids.iter().map(|own| size(&own[0].amounts, self.budget)));
+        let in_loss_units = |cost: Cost, member: usize, bid: &Bid| {
+            let cost = |standing| cost(standing, sizes[member]);
+            let own = cost(bid.standing);
+            let before = self.before.get(member).copied().flatten().map_or(own, cost);
+            (LOSS_UNITS * (own + STICKINESS * (own - before).max(0.0))).ceil() as i64
+        };
         for tier in TIERS {
-            for &priority in &priorities {
-                levels.extend(tier.iter().map(|&cost| self.level(priority, cost, &sizes)));
+            for class in &classes {
+                let level = |&cost: &Cost| {
+                    self.level(class, |member, bid| in_loss_units(cost, member, bid))
+                };
+                levels.extend(tier.iter().map(level));
             }
         }
-        let in_units = |figure: f64| Some((figure * RESOURCE_UNITS).round().min(1e15) as i64);
-        levels.push(self.table(|_, bid| in_units(bid.totals.cost_per_hour)));
-        levels.push(self.table(|_, bid| in_units(-bid.totals.accuracy.unwrap_or(0.0))));
-        levels.retain(|level| level.iter().any(|own| own.iter().any(|&cost| cost != own[0])));
+        let in_units = |figure: f64| (figure * RESOURCE_UNITS).round().min(1e15) as i64;
+        levels.push(self.level(&self.all(), |_, bid| in_units(bid.totals.cost_per_hour)));
         levels
-    }
-
-    fn level(&self, priority: i32, cost: Cost, sizes: &[f64]) -> Table {
-        self.table(|index, bid| {
-            (self.budget.pipelines[index].priority == priority).then(|| {
-                let cost = |standing| cost(standing, sizes[index]);
-                let own = cost(bid.standing);
-                let before = self.before.get(index).copied().flatten().map_or(own, cost);
-                (LOSS_UNITS * (own + STICKINESS * (own - before).max(0.0))).ceil() as i64
-            })
-        })
+            .push(self.level(&self.all(), |_, bid| in_units(-bid.totals.accuracy.unwrap_or(0.0))));
+        levels.retain(|level| !level.is_empty());
+        levels
     }
 
     /// The best that the member could do within its guarantee.

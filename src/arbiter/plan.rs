@@ -53,8 +53,6 @@ pub struct MemberPlan {
     pub gave_up: Option<GaveUp>,
     #[serde(flatten)]
     pub plan: Plan,
-    #[serde(skip)]
-    pub standing: Standing,
 }
 
 /// A bid for each member.
@@ -112,12 +110,25 @@ pub fn joint_plan(budget: &Budget, problems: &[Problem]) -> JointPlan {
         wanted_gpus: by_type(&wanted, problems),
         cost_per_hour: tidy(used.cost_per_hour),
         cpus: tidy(used.cpus),
-        power_w: plans().map(|plan| plan.power_w).sum::<Option<f64>>().map(tidy),
+        power_w: plans().try_fold(0.0, |total, plan| Some(tidy(total + plan.power_w?))),
         peaks: None,
         one_more_gpu,
         reasons: reasons.into_iter().map(Explanation::from).collect(),
         pipelines,
     }
+}
+
+/// The load that members are short of, their losses and the cost: more is harder.
+pub fn hardship(budget: &Budget, problems: &[Problem]) -> [f64; 3] {
+    let members =
+        on_all_cores(problems, |it| Alternatives::new(it, &budget.limits, problems.len()));
+    let choice = choose(budget, problems, &members, WORK / 4);
+    let total = |figure: &dyn Fn(usize) -> f64| (0..members.len()).map(figure).sum();
+    [
+        total(&|at| 1.0 - choice.of(at).standing.served + f64::from(!members[at].is_feasible)),
+        total(&|at| choice.of(at).standing.loss),
+        total(&|at| choice.of(at).totals.cost_per_hour),
+    ]
 }
 
 /// Usually all have room for their best, and failing that for their SLO. Each spares many solves.
@@ -182,8 +193,7 @@ fn member_plan(
         plan.reasons.insert(0, Reason::Budget(verdict).into());
         plan.add_reasons(problem.pipeline().notes.iter().cloned());
     }
-    let (name, standing) = (budget.pipelines[index].name.clone(), choice.of(index).standing);
-    MemberPlan { name, gave_up, plan, standing }
+    MemberPlan { name: budget.pipelines[index].name.clone(), gave_up, plan }
 }
 
 /// With every type that a member could use.

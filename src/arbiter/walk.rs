@@ -120,7 +120,7 @@ impl<'a> Walk<'a> {
             let amount = least.amounts[at];
             let is_near =
                 |too_little: f64| amount - too_little <= self.steps[at].max(0.01 * amount);
-            if amount == 0.0 || too_little.is_some_and(is_near) {
+            if amount < LEAST_STEP || too_little.is_some_and(is_near) {
                 return Some(least);
             }
             most[at] = too_little.map_or(0.0, |too_little| amount.midpoint(too_little));
@@ -174,7 +174,7 @@ impl<'a> Walk<'a> {
         while let Some(used) = self.sweep(at + 1, most.clone(), stride) {
             let amount = used[at].min(most[at]);
             all = Some(all.map_or_else(|| used.clone(), |all| all.most(&used)));
-            if amount == 0.0 {
+            if amount < LEAST_STEP {
                 break;
             }
             most[at] = (amount - self.steps[at].max(stride * amount)).max(0.0);

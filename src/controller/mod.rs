@@ -124,11 +124,6 @@ pub fn step_with(
     }
     let mut advised = fleets.clone();
     let choice = size::choice(turn, &belief.problem, &mut state.manual, &mut advised, event)?;
-    if state.awaits_its_first_grant() {
-        // An autoscaler holds while there is no decision, and would follow one of no replicas.
-        state.keep(&belief.problem, fleets);
-        return Ok(Some(state));
-    }
     if before.manual.is_some() && state.manual.is_none() {
         // What the override asked for must not pass for what the load needs.
         state.sizing = size::Sizing::default();
@@ -140,7 +135,21 @@ pub fn step_with(
     if let Event::Granted(grant) = event {
         member::cut_to_the_grant(turn, grant, &belief.problem, &mut advised);
     }
-    if before.decision.is_none() && belief.load.is_some() {
+    let lacks_a_stage =
+        advised.iter().any(|fleet| fleet.pools.iter().all(|pool| pool.replicas == 0));
+    if state.awaits_its_first_grant()
+        || (before.decision.is_none() && turn.waits_for_a_grant() && lacks_a_stage)
+    {
+        // An autoscaler holds while there is no decision, and would follow one of no replicas.
+        state.keep(&belief.problem, fleets);
+        return Ok(Some(state));
+    }
+    let mut is_first = before.decision.is_none();
+    if let Some(member) = &mut state.member {
+        is_first |= member.is_new && matches!(event, Event::Granted(_));
+        member.is_new = is_first;
+    }
+    if is_first && belief.load.is_some() {
         // The load is being served by something, so the first advice is taken to be running.
         advised.iter_mut().for_each(fleet::Fleet::assume_started);
     }

@@ -41,7 +41,7 @@ pub(super) fn publish(turn: &mut Turn, state: &mut State, outcome: Outcome) {
     let health = assess(turn, state, &belief, &fleets);
     let is_idle = fleets.iter().all(|fleet| fleet.wanted == 0);
     state.keep(&needs.problem, fleets);
-    state.member.iter().for_each(|member| member.explain(turn, pipeline));
+    state.member.iter().for_each(|member| member.explain(turn, pipeline, &stages));
     if stages.iter().all(|stage| stage.pools.is_empty()) {
         state.decision = last;
         return;

@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use super::decision::replicas_in;
 use super::fleet::Fleet;
 use super::{PoolFilter, RunningPool, StageDecision};
+use crate::base::resources::Resources;
 use crate::pipeline::{Pipeline, Stage, StageSpec, Target};
 
 /// The newest that are remembered.
@@ -104,6 +105,16 @@ impl Targets {
             report.iter().any(|pool| pool.hardware == target.hardware && target.serves(&pool.model))
         };
         !lately.iter().filter(|target| target.role == role).all(is_reported)
+    }
+
+    /// What renamed targets use. Their pods are in no pool and in no report.
+    pub fn beside_the_pools(&self, pipeline: &Pipeline) -> Resources {
+        let used = |removed: &RemovedTarget| {
+            let stage = &pipeline.stages[pipeline.stage_index(&removed.stage).ok()?];
+            let each = &pipeline.offer_on(&removed.target.hardware)?.resources;
+            removed.is_replaced_in(&stage.spec).then(|| each.times(removed.replicas))
+        };
+        self.removed.iter().filter_map(|removal| used(&removal.removed)).sum()
     }
 
     pub fn draining(&self, now: f64) -> Vec<RemovedTarget> {

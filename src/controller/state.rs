@@ -104,7 +104,12 @@ impl State {
     /// Puts the fleets back. `problem` is at the rate that they are sized for, if there is one.
     pub(super) fn keep(&mut self, problem: &Problem, fleets: Vec<Fleet>) {
         if let Some(member) = &mut self.member {
-            member.count(problem, &fleets, self.stepped_at);
+            member.count(
+                problem,
+                &fleets,
+                self.targets.beside_the_pools(problem.pipeline()),
+                self.stepped_at,
+            );
         }
         self.fleets = problem.pipeline().stages.iter().map(Stage::key).zip(fleets).collect();
     }
@@ -122,12 +127,16 @@ impl State {
         self.decision.is_none() && self.grant().is_some_and(|grant| grant.is_provisional)
     }
 
+    /// With None: whether it is in no budget.
+    pub fn is_in(&self, budget: Option<&Budget>) -> bool {
+        self.grant().map(|grant| &grant.budget) == budget.map(|budget| &budget.name)
+    }
+
     /// The state once it has joined this budget, or left any. None if that is so already.
     pub fn moved_to(&self, budget: Option<&Budget>) -> Option<Self> {
-        let is_moved = self.grant().map(|grant| &grant.budget) != budget.map(|it| &it.name);
         let pools = self.fleets.values().flat_map(|fleet| &fleet.pools);
         let member = || Some(Membership::new(Grant::provisional(budget?), pools));
-        is_moved.then(|| Self { member: member(), ..self.clone() })
+        (!self.is_in(budget)).then(|| Self { member: member(), ..self.clone() })
     }
 
     /// Plans that were made under another grant are looked at again.
@@ -150,7 +159,11 @@ impl State {
         };
         is_same_advice
             && self.new_samples.is_empty()
-            && (self.grant(), self.used()) == (before.grant(), before.used())
+            && self
+                .member
+                .as_ref()
+                .zip(before.member.as_ref())
+                .is_none_or(|(new, old)| new.claims_the_same_as(old))
             && (&self.manual, &self.targets) == (&before.manual, &before.targets)
     }
 

@@ -39,11 +39,6 @@ impl Pipeline {
         Arc::new(Self { actuation, ..self.clone() })
     }
 
-    /// The pipeline with a fixed part of a budget.
-    pub fn within(&self, part: Limits) -> Arc<Self> {
-        Arc::new(Self { limits: Arc::new(self.limits.within(part)), ..self.clone() })
-    }
-
     /// The pipeline as it is if one stage's prompts and outputs are so many times as long.
     pub fn with_lengths(&self, stage: usize, factors: [f64; 2]) -> Arc<Self> {
         let mut changed = self.clone();

@@ -71,15 +71,6 @@ impl<'a> Run<'a> {
         })
     }
 
-    pub(super) fn under(mut self, policy: &mut impl Policy) -> Result<(Summary, Resources)> {
-        for second in self.first_s..self.experiment.trace.counts.len() {
-            self.cluster.start_due_replicas(second as f64);
-            let decision = policy.decide(second, &self.cluster, &self.record)?;
-            self.pass(second, decision)?;
-        }
-        self.finish()
-    }
-
     /// The second that begins with this decision, if there is a new one.
     pub fn pass(&mut self, second: usize, decision: Option<Vec<StageDecision>>) -> Result<()> {
         let Experiment { pipeline, trace, cancel, .. } = self.experiment;
@@ -141,7 +132,13 @@ impl<'a> Run<'a> {
 
 impl Experiment<'_> {
     pub(super) fn score(self, policy: &mut impl Policy) -> Result<Summary> {
-        Ok(Run::new(self)?.under(policy)?.0)
+        let mut run = Run::new(self)?;
+        for second in run.first_s..self.trace.counts.len() {
+            run.cluster.start_due_replicas(second as f64);
+            let decision = policy.decide(second, &run.cluster, &run.record)?;
+            run.pass(second, decision)?;
+        }
+        Ok(run.finish()?.0)
     }
 
     fn summary(self, tally: &Tally, joules: Option<f64>, starts: u64) -> Summary {

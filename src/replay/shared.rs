@@ -114,12 +114,7 @@ impl Sharing<'_> {
         Ok(())
     }
 
-    pub(super) fn summary(
-        self,
-        index: usize,
-        summary: Summary,
-        most_used: &Resources,
-    ) -> MemberSummary {
+    fn summary(self, index: usize, summary: Summary, most_used: &Resources) -> MemberSummary {
         MemberSummary {
             name: self.budget.pipelines[index].name.clone(),
             holds: summary.missed_pct <= 100.0 * self.members[index].pipeline.slo.tail() + 1e-9,

@@ -11,15 +11,12 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Experiment;
-use super::ours::Trimtab;
-use super::run::Run;
 use super::shared::{MemberSummary, Sharing, in_all};
-use crate::arbiter::{Amounts, Bid, Order, Standing, joint_plan};
+use crate::arbiter::{Amounts, Bid, Budget, Member, Order, Standing, joint_plan};
 use crate::base::cores::on_all_cores;
 use crate::base::error::Result;
 use crate::base::numbers::quantile;
 use crate::base::reason::Totals;
-use crate::controller::Event;
 use crate::planner::Problem;
 
 /// Each takes up to two replays of each member for each thing that is limited.
@@ -47,8 +44,7 @@ pub struct FixedPart {
 /// One member, replayed within one part.
 struct Trial {
     part: Amounts,
-    /// More than the part, if that leaves no room for its minimum.
-    taken: Amounts,
+
     outcome: MemberSummary,
 }
 
@@ -77,6 +73,11 @@ pub fn best_split(sharing: Sharing) -> Result<FixedSplit> {
             trials[*member].push(trial?);
         }
         let before = std::mem::replace(&mut picks, choose(sharing, &trials));
+        for (member, &pick) in picks.iter().enumerate() {
+            if pick == trials[member].len() {
+                trials[member].push(trial(sharing, member, &Amounts::none(limits))?);
+            }
+        }
         parts = zip(&trials, &picks).map(|(own, &pick)| own[pick].part.clone()).collect();
         is_settled = picks == before && steps == least_steps;
         if is_settled {
@@ -87,8 +88,7 @@ pub fn best_split(sharing: Sharing) -> Result<FixedSplit> {
     let chosen = Vec::from_iter(zip(trials, picks).map(|(mut own, pick)| own.swap_remove(pick)));
     let (holds, cost_per_hour) =
         in_all(&Vec::from_iter(chosen.iter().map(|it| it.outcome.clone())));
-    let part =
-        |trial: Trial| FixedPart { member: trial.outcome, limits: trial.taken.named(limits) };
+    let part = |trial: Trial| FixedPart { member: trial.outcome, limits: trial.part.named(limits) };
     Ok(FixedSplit {
         holds,
         cost_per_hour,
@@ -148,16 +148,18 @@ fn neighbours(part: &Amounts, steps: &Amounts, whole: &Amounts) -> Vec<Amounts> 
     all
 }
 
+/// As the only member of a budget of that part, it has all that sharing gives but the others' GPUs.
 fn trial(sharing: Sharing, member: usize, part: &Amounts) -> Result<Trial> {
-    let (limits, own) = (&sharing.budget.limits, sharing.members[member]);
-    let alone = Experiment { pipeline: &own.pipeline.within(part.as_part_of(limits)), ..own };
-    let (summary, most_used) =
-        Run::new(alone)?.under(&mut Trimtab::new(alone, |_, _: &Event| {}))?;
-    let taken = part.most(&Amounts::used_by(&most_used, limits));
-    Ok(Trial { part: part.clone(), taken, outcome: sharing.summary(member, summary, &most_used) })
+    let Budget { name, limits, pipelines } = sharing.budget;
+    let own = Member { guaranteed: None, ..pipelines[member].clone() };
+    let budget =
+        &Budget { name: name.clone(), limits: part.as_part_of(limits), pipelines: vec![own] };
+    let mut replay =
+        Sharing { budget, members: &sharing.members[member..=member] }.replay(false)?;
+    Ok(Trial { part: part.clone(), outcome: replay.pipelines.swap_remove(0) })
 }
 
-/// For each member, one of its trials. One for which none is left room keeps its first.
+/// For each member, one of its trials. One for which none is left room has the place after them.
 fn choose(sharing: Sharing, trials: &[Vec<Trial>]) -> Vec<usize> {
     let bids_of = |(member, trials): (&Experiment, &Vec<Trial>)| {
         let totals = |trial: &Trial| {
@@ -176,16 +178,14 @@ fn choose(sharing: Sharing, trials: &[Vec<Trial>]) -> Vec<usize> {
         let bid = |trial: &Trial| {
             let standing = match best.filter(|_| trial.outcome.holds) {
                 Some(best) => beside(trial, best),
-                None => {
-                    Standing::serving((1.0 - trial.outcome.summary.missed_pct / 100.0).max(1e-6))
-                }
+                None => Standing::serving(1.0 - trial.outcome.summary.missed_pct / 100.0),
             };
-            Bid { amounts: trial.taken.clone(), standing, totals: totals(trial) }
+            Bid { amounts: trial.part.clone(), standing, totals: totals(trial) }
         };
         trials.iter().map(bid).chain([Bid::nothing(sharing.budget)]).collect()
     };
     let bids = Vec::from_iter(zip(sharing.members, trials).map(bids_of));
     let (picks, _) =
         Order { budget: sharing.budget, bids: &bids, before: &[], work: WORK }.choose();
-    zip(picks, trials).map(|(pick, own)| if pick < own.len() { pick } else { 0 }).collect()
+    picks
 }

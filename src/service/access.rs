@@ -64,7 +64,7 @@ impl Access {
                     role.name()
                 )));
             }
-            add(&mut from_settings, role, tokens.split(','))?;
+            add(&mut from_settings, role, false, tokens.split(','))?;
         }
         let access = Self { from_settings, folder, from_files: ArcSwap::default() };
         access.read_files()?;
@@ -109,20 +109,27 @@ fn add_file(roles: &mut Roles, role: Role, file: &Path) -> Result<()> {
     let outcome = match std::fs::read(file) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
         Err(error) => Err(Error::invalid(error.to_string())),
-        Ok(bytes) => crate::formats::text(&bytes).and_then(|text| {
-            add(roles, role, text.lines().filter(|line| !line.trim_start().starts_with('#')))
-        }),
+        Ok(bytes) => {
+            crate::formats::text(&bytes).and_then(|text| add(roles, role, true, text.lines()))
+        }
     };
     outcome.map_err(|error| error.within(file.display()))
 }
 
-fn add<'a>(roles: &mut Roles, role: Role, listings: impl Iterator<Item = &'a str>) -> Result<()> {
+fn add<'a>(
+    roles: &mut Roles,
+    role: Role,
+    is_a_file: bool,
+    listings: impl Iterator<Item = &'a str>,
+) -> Result<()> {
     let mut outcome = Ok(());
-    for listing in listings {
-        let mut words = listing.split_whitespace();
+    for (line, listing) in (1..).zip(listings) {
+        let mut words =
+            listing.split_whitespace().take_while(|word| !is_a_file || !word.starts_with('#'));
         let Some(token) = words.next() else { continue };
         match check_token(token, role).and_then(|()| team_of(words, role)) {
             Ok(team) => roles.entry(digest(token)).or_default().push(Permit { role, team }),
+            Err(error) if is_a_file => outcome = Err(error.within(format!("line {line}"))),
             Err(error) => outcome = Err(error),
         }
     }

@@ -31,7 +31,7 @@ pub struct MemberGrant {
     pub used: BTreeMap<String, f64>,
     /// What it is to get once other members have released it.
     pub awaited: BTreeMap<String, f64>,
-    /// The share of its load for which the budget holds its SLO.
+    /// The share of its load for which it holds its SLO, once it has what is awaited.
     pub served_share: f64,
     /// The share of its own goal that it gives up.
     pub goal_given_up: f64,
@@ -69,11 +69,9 @@ impl Service {
             let state = joined.as_ref().unwrap_or(&committed.state);
             let Some((grant, used)) = state.grant().zip(state.used()) else { continue };
             let used = Amounts::used_by(used, limits);
-            let known = |most: f64, used: f64| {
-                if most.is_finite() && !grant.is_provisional { most } else { used }
-            };
-            let [allowed, planned] = [&grant.allowed, &grant.planned]
-                .map(|part| Amounts::allowed_by(part, limits).with(&used, known));
+            let allowed = grant.entitles_to(&used, limits);
+            let awaited = &Amounts::allowed_by(&grant.planned, limits)
+                - &Amounts::allowed_by(&grant.allowed, limits);
             let standing = grant.standing.unwrap_or(Standing::FULL);
             total = &total + &used;
             pipelines.push(MemberGrant {
@@ -88,10 +86,10 @@ impl Service {
                 },
                 granted: allowed.named(limits),
                 used: used.named(limits),
-                awaited: (&planned - &allowed).named(limits),
+                awaited: awaited.named(limits),
                 served_share: brief(standing.served),
                 goal_given_up: brief(standing.loss),
-                stuck_until: grant.spared_until.map(|until| moment(until.ceil())),
+                stuck_until: grant.reprieve.as_ref().map(|it| moment(it.until.ceil())),
             });
         }
         Grants {

@@ -91,8 +91,7 @@ impl Service {
         for _ in 0..MOST_ATTEMPTS {
             let before = slot.current();
             before.check_readable()?;
-            let budget = self.snapshot().budget_of(name).map(|budget| budget.name.clone());
-            if before.state.grant().map(|grant| &grant.budget) != budget.as_ref() {
+            if !before.state.is_in(self.snapshot().budget_of(name).map(Arc::as_ref)) {
                 // Another instance may know of a newer budget.
                 self.refresh().await?;
             }
@@ -142,7 +141,11 @@ impl Service {
             let Some(entry) = snapshot.pipelines.get(name) else { return false };
             let ticked = &mut slot.local().ticked;
             let is_edited = ticked.1.as_ptr() != Arc::as_ptr(entry);
-            let is_due = slot.current().state.wants_tick(now, (!is_edited).then_some(ticked.0));
+            let state = &slot.current().state;
+            // A grant must not outlive its budget, or it could count again if the pipeline came back.
+            let has_left =
+                state.grant().is_some() && !state.is_in(snapshot.budget_of(name).map(Arc::as_ref));
+            let is_due = has_left || state.wants_tick(now, (!is_edited).then_some(ticked.0));
             if is_due {
                 *ticked = (now, Arc::downgrade(entry));
             }

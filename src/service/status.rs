@@ -146,7 +146,14 @@ impl Status {
 
     fn stored_decision(&self) -> Result<&Decision> {
         self.committed.check_readable()?;
-        self.committed.state.decision.as_ref().ok_or_else(undecided)
+        let state = &self.committed.state;
+        state.decision.as_ref().ok_or_else(|| match state.grant().filter(|grant| grant.is_waiting()) {
+            Some(grant) => Error::conflict(format!(
+                "the report is stored, but there is no decision until other members of budget `{}` have made room",
+                grant.budget
+            )),
+            None => undecided(),
+        })
     }
 }
 

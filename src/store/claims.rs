@@ -6,10 +6,16 @@ use super::control::swap_states;
 use super::{Store, Swap};
 use crate::base::error::Result;
 
-/// Tells one round of a budget's arbiter from any other, on any instance.
-pub struct Fence {
+/// After this long, a turn may be taken from an instance that has died or is slow.
+const TURN_S: f64 = 5.0;
+
+/// The sole right to change a budget's grants.
+pub struct Turn {
     budget: String,
-    taken_at: DateTime<Utc>,
+    /// It tells this turn from any other.
+    until: DateTime<Utc>,
+    /// The store's, when it was taken.
+    pub revision: i64,
 }
 
 impl Store {
@@ -28,26 +34,36 @@ impl Store {
         Ok(query.fetch_all(&self.pool()).await?)
     }
 
-    /// Makes the grants of every earlier round of this budget's arbiter fail, unless they are stored
-    /// already. Also returns the revision.
-    pub async fn begin_round(&self, budget: &str) -> Result<(Fence, i64)> {
+    /// None while another instance has a turn at this budget. Once that has run out, its grants fail.
+    pub async fn take_turn(&self, budget: &str) -> Result<Option<Turn>> {
         let take = "
-            insert into claims values ('round', $1, now()) on conflict (kind, name)
-            do update set until = greatest(now(), claims.until + interval '1 microsecond')
+            insert into claims values ('turn', $1, now() + make_interval(secs => $2))
+            on conflict (kind, name) do update set until = excluded.until where claims.until <= now()
             returning until, (select number from revision)";
-        let (taken_at, revision) =
-            sqlx::query_as(take).bind(budget).fetch_one(&self.pool()).await?;
-        Ok((Fence { budget: budget.to_owned(), taken_at }, revision))
+        let taken =
+            sqlx::query_as(take).bind(budget).bind(TURN_S).fetch_optional(&self.pool()).await?;
+        Ok(taken.map(|(until, revision)| Turn { budget: budget.to_owned(), until, revision }))
     }
 
-    /// As `swap_control_states`, but stores nothing if a later round has begun.
-    pub async fn swap_in_round(&self, fence: &Fence, swaps: &[Swap]) -> Result<Vec<(String, i64)>> {
+    pub async fn end_turn(&self, turn: Turn) -> Result<()> {
+        let end =
+            "update claims set until = now() where kind = 'turn' and name = $1 and until = $2";
+        sqlx::query(end).bind(turn.budget).bind(turn.until).execute(&self.pool()).await?;
+        Ok(())
+    }
+
+    /// As `swap_control_states`, but None if the turn has been taken away.
+    pub async fn swap_in_turn(
+        &self,
+        turn: &Turn,
+        swaps: &[Swap],
+    ) -> Result<Option<Vec<(String, i64)>>> {
         let mut transaction = self.pool().begin().await?;
-        let hold = "select from claims where kind = 'round' and name = $1 and until = $2 for share";
-        let hold = sqlx::query(hold).bind(&fence.budget).bind(fence.taken_at);
+        let hold = "select from claims where kind = 'turn' and name = $1 and until = $2 for share";
+        let hold = sqlx::query(hold).bind(&turn.budget).bind(turn.until);
         let versions = match hold.fetch_optional(&mut *transaction).await? {
-            Some(_) => swap_states(&mut *transaction, swaps).await?,
-            None => Vec::new(),
+            Some(_) => Some(swap_states(&mut *transaction, swaps).await?),
+            None => None,
         };
         transaction.commit().await?;
         Ok(versions)

@@ -22,6 +22,7 @@ use arc_swap::ArcSwap;
 use sqlx::{PgConnection, PgPool};
 use tokio::sync::{Mutex, watch};
 
+pub use claims::Turn;
 pub use control::Swap;
 pub use history::KEPT_S;
 pub use kernels::NewTimings;

@@ -274,3 +274,13 @@ fn peaks_that_do_not_coincide_are_not_added_up_and_a_gap_is_not_taken_for_zero()
     assert_eq!(unknown.gpus["h"], 20.0);
     assert!(unknown.reasons.iter().any(|reason| reason.code == Code::NoData));
 }
+
+#[test]
+fn the_hardest_minute_is_the_one_whose_load_cannot_go_lighter() {
+    let loads = [
+        Load { problem: rigid(0.0), rates_rps: vec![Some(115.0), Some(5.0)] },
+        Load { problem: flexible(0.0), rates_rps: vec![Some(5.0), Some(150.0)] },
+    ];
+    let plan = plan_for_peaks(&gpus(10, json!([{}, {}])), &loads, DateTime::UNIX_EPOCH);
+    assert!(!plan.feasible && plan.peaks.unwrap().at == DateTime::UNIX_EPOCH);
+}

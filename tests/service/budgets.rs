@@ -202,3 +202,49 @@ async fn a_replay_shares_what_no_fixed_split_can() {
         .await
         .refused(422, "lasts 2 s");
 }
+
+#[tokio::test]
+async fn a_file_needs_a_whole_column_for_each_member_and_no_split_passes_the_limits() {
+    let (server, path) = (start(), format!("{BUDGET}/replays?step_s=60&rows_are=rates"));
+    let replay = server.post(&path, "Loads\n\nChat;VIDEO\n5;9\n6;8\n").await.ok();
+    assert_eq!(
+        (&replay["traces"]["video"]["seconds"], &replay["traces"]["video"]["notes"]),
+        (&json!(120), &json!([]))
+    );
+    server
+        .post(&path, "t_s,chat\n0,5\n60,5\n")
+        .await
+        .refused(422, "no column of its own for `video`");
+    server
+        .post(&path, "t_s,chat,video\n0,,5\n60,5,5\n120,5,5\n180,5,\n")
+        .await
+        .refused(422, "do not begin and end together");
+    server
+        .post(&format!("{BUDGET}/replays"), "chat,video\n5,5\n")
+        .await
+        .refused(422, "`rates` or `counts`");
+
+    let tiny =
+        json!({"limits": {"max_gpus": 1}, "step_s": 60, "rates_rps": {"chat": [5], "video": [5]}});
+    let parts =
+        &server.post(&format!("{BUDGET}/replays"), tiny).await.ok()["fixed_split"]["pipelines"];
+    assert_eq!([0, 1].map(|at| parts[at]["most_used"]["gpus"].as_f64()), [Some(1.0), Some(0.0)]);
+}
+
+#[tokio::test]
+async fn a_new_budget_takes_only_spare_replicas_from_running_pipelines() {
+    let server = start();
+    let mut budget = server.get(BUDGET).await.ok();
+    server.delete(BUDGET).await.ok();
+    let pools = json!([{"model": "heavy", "hardware": "h100", "batch": 8, "ready": 16}]);
+    for name in ["chat", "video"] {
+        let report = json!({"rate_rps": 65, "stages": [{"name": "a", "pools": pools}]});
+        server.post(&format!("/v1/pipelines/{name}/observations"), report).await.ok();
+    }
+    budget["pipelines"][0]["priority"] = json!(0);
+    server.put(BUDGET, budget).await.ok();
+    for name in ["chat", "video"] {
+        let log = server.all(&format!("/v1/pipelines/{name}/decisions")).await;
+        assert_eq!(Vec::from_iter(log.iter().map(replicas)), [8, 16]);
+    }
+}

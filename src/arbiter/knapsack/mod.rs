@@ -11,8 +11,8 @@ mod row;
 
 use beam::Beam;
 use prices::Priced;
+pub use row::Row;
 use row::{Open, narrow};
-pub use row::{Row, Table};
 
 /// The partial choices that a search keeps at most. One that drops none is exact.
 const WIDEST: usize = 16_384;
@@ -21,6 +21,9 @@ const NARROW: usize = 16;
 const WIDENING: usize = 4;
 /// Older ones have mostly ruled out all that they can.
 const MOST_IMPLIED_ROWS: usize = 4;
+
+/// Some members, each with what its options cost.
+pub type Level = Vec<(usize, Vec<i64>)>;
 
 pub struct Knapsack {
     rows: Vec<Row>,
@@ -46,7 +49,7 @@ impl Knapsack {
     }
 
     /// Most levels can give each member its best, so as many as possible are tried at once.
-    pub fn settle(&mut self, mut levels: &[Table]) {
+    pub fn settle(&mut self, mut levels: &[Level]) {
         let mut span = levels.len();
         while !levels.is_empty() {
             span = span.min(levels.len());
@@ -62,13 +65,11 @@ impl Knapsack {
     }
 
     /// Settles the levels if a quick look finds a choice in which no member loses anything by them.
-    pub fn give_each_its_best(&mut self, levels: &[Table]) -> bool {
+    pub fn give_each_its_best(&mut self, levels: &[Level]) -> bool {
         let mut open = self.open.clone();
-        for level in levels {
-            for (own, costs) in open.iter_mut().zip(level).filter(|(_, costs)| !costs.is_empty()) {
-                let least = own.iter().map(|&option| costs[option]).min();
-                own.retain(|&option| Some(costs[option]) == least);
-            }
+        for (member, costs) in levels.iter().flatten() {
+            let least = open[*member].iter().map(|&option| costs[option]).min();
+            open[*member].retain(|&option| Some(costs[option]) == least);
         }
         if !open.iter().zip(&self.picks).all(|(own, pick)| own.contains(pick)) {
             let Some(priced) = Priced::new(&self.rows, open.clone(), false) else { return false };
@@ -81,15 +82,18 @@ impl Knapsack {
         true
     }
 
-    fn minimize(&mut self, level: &Table) {
-        self.rows.push(Row::new(level.clone(), 0));
+    fn minimize(&mut self, level: &Level) {
+        let mut costs = vec![Vec::new(); self.picks.len()];
+        level.iter().for_each(|(member, own)| costs[*member].clone_from(own));
+        self.rows.push(Row::new(costs, 0));
         let (own, mut width) = (self.rows.len() - 1, 1);
         loop {
             self.rows[own].most = self.rows[own].total(&self.picks) - 1;
             let Some(priced) = Priced::new(&self.rows, self.open.clone(), true) else { break };
             let found = Beam::new(&priced).search(width, &mut self.work_left);
             let widest = if self.work_left > 0 { WIDEST } else { NARROW };
-            let is_last = found.is_exact || (width >= widest && found.picks.is_none());
+            let is_last = found.is_exact
+                || (width >= widest && (found.picks.is_none() || self.work_left == 0));
             self.picks = found.picks.unwrap_or(std::mem::take(&mut self.picks));
             if is_last {
                 self.is_proven &= found.is_exact;

@@ -1,7 +1,7 @@
 //! A limit on a sum over the members, and the options that it rules out on its own.
 
 /// By member and option. A member that adds nothing may have an empty list.
-pub type Table = Vec<Vec<i64>>;
+type Table = Vec<Vec<i64>>;
 
 /// For each member, the options that it may still take.
 pub type Open = Vec<Vec<usize>>;

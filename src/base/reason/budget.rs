@@ -3,7 +3,7 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Code, Explanation};
+use super::{Code, Explanation, live};
 use crate::base::numbers::brief;
 
 const MOST_NAMED: usize = 5;
@@ -137,7 +137,7 @@ impl From<BudgetReason> for Explanation {
             }
             BudgetReason::NoHeadroom(budget) => {
                 let message = format!(
-                    "Budget `{budget}` leaves it enough for its load, but not for its forecast."
+                    "Budget `{budget}` leaves it enough for its load, but not for its forecast, minimum or override."
                 );
                 Self::new(Code::GaveWay, message)
             }
@@ -155,8 +155,10 @@ impl From<BudgetReason> for Explanation {
                 Self::new(Code::Pending, message)
             }
             BudgetReason::Cut { budget, stage, replicas } => {
-                let message =
-                    format!("Down to {replicas} replicas, to keep within budget `{budget}`.");
+                let message = format!(
+                    "Down to {}, to keep within budget `{budget}`.",
+                    live::replicas(replicas, None)
+                );
                 Self::new(Code::ScaledDown, message).at(stage)
             }
         }

@@ -19,10 +19,13 @@ impl State {
         let has_a_forecast = pipeline.is_some() && !member.forecasts.is_empty();
         let is_stale = !has_a_forecast || !self.has_fresh_rate(now);
         let load_rps = self.last_rate_rps().filter(|_| !is_stale).unwrap_or(0.0);
+        let one_replica =
+            |fleet: &Fleet| fleet.pools.iter().find(|pool| pool.replicas > 0)?.each.clone();
         let mut claim = Claim {
             grant: Some(member.grant.clone()),
             asked: member.asked.clone(),
             used: member.used.clone(),
+            last_replicas: self.fleets.values().filter_map(one_replica).sum(),
             has_a_forecast,
             is_stale,
             is_overloaded: load_rps > self.observed.capacity_rps.unwrap_or(0.0),
@@ -33,8 +36,8 @@ impl State {
         let mut fleets = Vec::from_iter(pipeline.stages.iter().map(fleet));
         let is_late = |pool: &Pool| pool.is_overdue(pipeline.startup_s(), now);
         claim.is_stuck = fleets.iter().any(|it| it.is_replacing() && it.pools.iter().any(is_late));
-        claim.wants_an_overlap = fleets.iter().any(Fleet::is_replacing)
-            || fleets.iter().flat_map(|fleet| &fleet.pools).any(Pool::is_troubled);
+        claim.is_replacing = fleets.iter().any(Fleet::is_replacing);
+        claim.is_troubled = fleets.iter().flat_map(|fleet| &fleet.pools).any(Pool::is_troubled);
         let is_elastic = |stage: &Stage| {
             let can_switch =
                 stage.spec.switching == Switching::InPlace && stage.spec.variants.len() > 1;

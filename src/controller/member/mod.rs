@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use cut::cut_to_the_grant;
 
-use super::Turn;
 use super::commit::{Holds, Why, each_of, rival_wait_s, working_watts};
 use super::fleet::{Fleet, Pool};
 use super::forecast::Demand;
 use super::observe::Belief;
+use super::{StageDecision, Turn, pools_in};
 use crate::arbiter::{Amounts, Grant};
 use crate::base::limits::{Limits, Resource};
 use crate::base::reason::{BudgetReason, LiveReason, Reason};
@@ -43,6 +43,8 @@ pub struct Membership {
     used: Resources,
     /// When the last fall in what is asked for has been acted on.
     acted_at: f64,
+    /// Whether it has had only grants since its first decision, which are then part of that.
+    pub(super) is_new: bool,
 }
 
 /// The grant, as one step keeps to it.
@@ -87,7 +89,17 @@ impl Membership {
         };
         let (asked, used) = (total(|pool| pool.replicas), total(Pool::occupied));
         let (loads, forecasts, steps_below, uncovered_since) = Default::default();
-        Self { grant, loads, forecasts, steps_below, uncovered_since, asked, used, acted_at: 0.0 }
+        Self {
+            grant,
+            loads,
+            forecasts,
+            steps_below,
+            uncovered_since,
+            asked,
+            used,
+            acted_at: 0.0,
+            is_new: false,
+        }
     }
 
     pub fn take(&mut self, grant: &Grant) {
@@ -96,6 +108,12 @@ impl Membership {
 
     pub fn used(&self) -> &Resources {
         &self.used
+    }
+
+    pub(super) fn claims_the_same_as(&self, other: &Self) -> bool {
+        let rates =
+            |it: &Self| (it.loads.replicas(), it.forecasts.replicas(), it.forecasts.is_empty());
+        (&self.grant, &self.used, rates(self)) == (&other.grant, &other.used, rates(other))
     }
 
     /// Pods that were found beyond the grant may be serving, so the arbiter must see them first.
@@ -146,13 +164,20 @@ impl Membership {
     }
 
     /// A release counts once it has been acted on, and where pods are reported, once it has been seen.
-    pub(super) fn count(&mut self, problem: &Problem, fleets: &[Fleet], now: f64) {
+    /// `renamed` is what runs beside the pools, under a target's old name.
+    pub(super) fn count(
+        &mut self,
+        problem: &Problem,
+        fleets: &[Fleet],
+        renamed: Resources,
+        now: f64,
+    ) {
         let actuation = problem.pipeline().actuation;
         let asked = total(problem, fleets, |_, pool| pool.replicas);
         if !self.asked.is_within(&asked) {
             self.acted_at = now + actuation.delay_s;
         }
-        let mut used = total(problem, fleets, occupied);
+        let mut used = total(problem, fleets, occupied) + renamed;
         if self.grant.allowed.on(Resource::Power).is_some() {
             used.watts += working_watts(problem, fleets);
         }
@@ -166,7 +191,9 @@ impl Membership {
     }
 
     /// Says what the budget holds back, in place of blaming a limit that the pipeline does not have.
-    pub(super) fn explain(&self, turn: &mut Turn, pipeline: &Pipeline) {
+    pub(super) fn explain(&self, turn: &mut Turn, pipeline: &Pipeline, decided: &[StageDecision]) {
+        let is_held_back =
+            self.grant.is_waiting() || self.grant.standing.is_some_and(|it| !it.is_ready);
         turn.standing.retain(|reason| match reason {
             Reason::Live(LiveReason::LimitInTheWay { limit, .. }) => {
                 let mut granted = self.grant.allowed.on_resources();
@@ -176,11 +203,16 @@ impl Membership {
                         .on_resources()
                         .any(|(resource, _)| resource.limit() == *limit)
             }
+            // It would name a size that the grant does not allow.
+            Reason::Live(LiveReason::Size { pool: (stage, _), replicas, .. }) => {
+                let pools = pools_in(decided, stage).unwrap_or_default();
+                !is_held_back || *replicas <= pools.iter().map(|pool| pool.replicas).sum()
+            }
             _ => true,
         });
         let budget = || self.grant.budget.clone();
         let held_back = self.grant.standing.and_then(|standing| match standing {
-            _ if !standing.is_held() => {
+            _ if !standing.is_held() && self.grant.is_short => {
                 Some(BudgetReason::Short { budget: budget(), served: standing.served })
             }
             _ if !standing.is_ready => Some(BudgetReason::NoHeadroom(budget())),

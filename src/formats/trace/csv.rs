@@ -80,6 +80,40 @@ pub fn read(text: &str, mut options: Options) -> Result<(Load, TraceReading)> {
     Ok((load, reading))
 }
 
+/// Each of the named columns, as a load of its own.
+pub fn read_each(
+    text: &str,
+    names: &[&str],
+    options: Options,
+) -> Result<Vec<(Load, TraceReading)>> {
+    let plain = Vec::from_iter(names.iter().map(|name| column_name(name)));
+    let known = Vec::from_iter(plain.iter().map(String::as_str).chain(TIMES.iter().copied()));
+    let table = Table::find(text, &[&known])?;
+    if !matches!(options.rows_are, Some(RowsAre::Rates | RowsAre::Counts)) {
+        return Err(Error::field(
+            "rows_are",
+            "must say whether the columns hold `rates` or `counts`",
+        ));
+    }
+    let file = File { time: table.column(TIMES), table, is_locust: false, options };
+    let read = |(at, name): (usize, &&str)| {
+        let column =
+            file.table.column(&[&plain[at]]).filter(|column| file.others().contains(column));
+        let column = column.filter(|_| !plain[..at].contains(&plain[at])).ok_or_else(|| {
+            Error::invalid(format!(
+                "the file has no column of its own for `{name}`; it has {}",
+                file.names(&file.others())
+            ))
+        })?;
+        let (load, mut reading) =
+            file.of_columns(&[column]).map_err(|error| error.within(format!("column `{name}`")))?;
+        reading.time_column = file.time.map(|column| file.name(column).to_owned());
+        reading.notes.extend(file.table.note_on_totals());
+        Ok((load, reading))
+    };
+    names.iter().enumerate().map(read).collect()
+}
+
 fn kind_of(name: &str) -> Option<RowsAre> {
     let counts = COUNTS.contains(&name).then_some(RowsAre::Counts);
     counts.or(RATES.contains(&name).then_some(RowsAre::Rates))

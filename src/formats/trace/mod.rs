@@ -146,6 +146,27 @@ pub fn read_load(text: &str, options: Options) -> Result<(Load, TraceReading)> {
     }
 }
 
+/// One load for each name, from a file with a column or a series for each. All cover the same time.
+pub fn read_each(
+    text: &str,
+    names: &[&str],
+    options: Options,
+) -> Result<Vec<(Load, TraceReading)>> {
+    let of_series = |&name| range::read(text, Options { series: Some(name), ..options });
+    let all = match json::starts_as_json(text) {
+        true => names.iter().map(of_series).collect::<Result<_>>()?,
+        false => csv::read_each(text, names, options)?,
+    };
+    let span = |(load, reading): &(Load, TraceReading)| (load.start_s, reading.seconds);
+    match all.iter().position(|own| span(own) != span(&all[0])) {
+        Some(other) => Err(Error::invalid(format!(
+            "`{}` and `{}` do not begin and end together; fill in or remove the rows in which one has no value",
+            names[0], names[other]
+        ))),
+        None => Ok(all),
+    }
+}
+
 pub fn read(text: &str, options: Options) -> Result<(Trace, TraceReading)> {
     let (load, reading) = read_load(text, options)?;
     load.into_trace(reading, options.seed)

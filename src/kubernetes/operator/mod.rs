@@ -49,7 +49,8 @@ pub struct Operator {
 
 /// What one round has read.
 struct Round<'a> {
-    pipelines: &'a [PipelineSpec],
+    /// By kind and name.
+    claims: HashMap<(&'a str, &'a str), usize>,
     cluster: Cluster,
     /// Whether the service answers.
     is_served: bool,
@@ -58,8 +59,7 @@ struct Round<'a> {
 impl Round<'_> {
     /// How many pipelines have it as a target.
     fn claims(&self, target: &Target) -> usize {
-        let all = self.pipelines.iter().flat_map(PipelineSpec::targets);
-        all.filter(|(_, other)| other.is_same_object(target)).count()
+        self.claims.get(&(target.kind_name(), target.name())).copied().unwrap_or(0)
     }
 }
 
@@ -81,12 +81,10 @@ fn refused(error: kube::Error, right: &str) -> anyhow::Error {
 }
 
 /// False if the object has changed since it was read. The next round looks again.
-fn unless_changed<T>(patched: kube::Result<T>, name: &str) -> anyhow::Result<bool> {
+fn unless_changed<T>(patched: kube::Result<T>, name: &str, right: &str) -> anyhow::Result<bool> {
     match patched {
         Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
-        Err(error) => {
-            Err(refused(error, "setsReplicas").context(format!("cannot change `{name}`")))
-        }
+        Err(error) => Err(refused(error, right).context(format!("cannot change `{name}`"))),
         Ok(_) => Ok(true),
     }
 }
@@ -130,7 +128,11 @@ impl Operator {
             pipelines.iter().any(|pipeline| pipeline.scaled_by(Scaler::Operator).is_some());
         let cluster =
             self.read_cluster(&targets, scales).await.context("cannot read the cluster")?;
-        let round = Round { pipelines: &pipelines, cluster, is_served: problems.is_empty() };
+        let mut claims = HashMap::new();
+        for (_, target) in pipelines.iter().flat_map(PipelineSpec::targets) {
+            *claims.entry((target.kind_name(), target.name())).or_default() += 1;
+        }
+        let round = Round { claims, cluster, is_served: problems.is_empty() };
         let mut readings = self.loads.read(&pipelines, &earlier).await;
         for pipeline in &pipelines {
             let reading = readings.remove(&pipeline.name).unwrap_or_default();

@@ -113,7 +113,11 @@ impl Operator {
             let metadata = json!({"resourceVersion": routed.object.metadata.resource_version});
             let patch = Patch::Merge(json!({"metadata": metadata, "spec": {"rules": rules.rules}}));
             let is_written = self.dry_run
-                || unless_changed(self.routes().patch(name, &patch_options(), &patch).await, name)?;
+                || unless_changed(
+                    self.routes().patch(name, &patch_options(), &patch).await,
+                    name,
+                    "routes",
+                )?;
             if is_written {
                 let weights = backends.iter().zip(rules.weights(&backends));
                 let weights = weights

@@ -227,6 +227,7 @@ impl Operator {
         let is_written = unless_changed(
             api.patch(name, &patch_options(), &Patch::Strategic(patch)).await,
             name,
+            "setsReplicas",
         )?;
         Ok(if is_written { change.notes } else { Vec::new() })
     }
@@ -242,7 +243,11 @@ impl Operator {
             json!({"metadata": {"resourceVersion": version}, "spec": {"replicas": replicas}}),
         );
         let is_written = self.dry_run
-            || unless_changed(api.patch_scale(&name, &patch_options(), &patch).await, &name)?;
+            || unless_changed(
+                api.patch_scale(&name, &patch_options(), &patch).await,
+                &name,
+                "setsReplicas",
+            )?;
         Ok(Vec::from_iter(is_written.then(|| Note::scaled(found.replicas, replicas))))
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use trimtab::base::reason::Code;
 use trimtab::controller::Event;
 
-use super::rig::Rig;
+use super::rig::{Rig, pool, seen};
 use super::shared_rig::SharedRig;
 use crate::world::seeded;
 
@@ -123,7 +123,7 @@ fn pods_that_never_leave_are_counted_and_the_others_are_planned_around_them() {
     rig.live(600, &[10.0, 20.0]);
     rig.live(900, &[10.0, 138.0]);
     assert_eq!(rig.members[1].pools(), ["8 light on h at 1"], "{}", rig.account());
-    assert!(rig.grant(0).spared_until.is_some() && !rig.grant(1).is_short);
+    assert!(rig.grant(0).reprieve.is_some() && !rig.grant(1).is_short);
 }
 
 #[test]
@@ -149,8 +149,60 @@ fn a_pipeline_that_joins_with_its_pods_running_loses_none_while_there_is_room() 
 fn a_minimum_or_an_override_cannot_take_what_a_higher_priority_needs() {
     let mut rig = SharedRig::new(json!(16), &[rigid(1), (json!({}), json!({"min_replicas": 12}))]);
     rig.live(300, &[85.0, 5.0]);
-    assert!(rig.sizes()[0] == 9 && rig.grant(1).is_short, "{:?}", rig.sizes());
+    assert!(rig.sizes()[0] == 9 && !rig.grant(1).is_short, "{:?}", rig.sizes());
     rig.members[1].pin(json!({"name": "a", "replicas": 16}));
     rig.live(300, &[85.0, 5.0]);
     assert_eq!(rig.sizes(), [9, 7]);
+}
+
+#[test]
+fn a_minimum_gives_way_to_anothers_first_replica_and_no_reason_names_it() {
+    let least = (json!({}), json!({"min_replicas": 4}));
+    let mut rig = SharedRig::new(json!(6), &[least.clone(), least, rigid(0)]);
+    rig.live(60, &[Some(1.0), Some(1.0), None]);
+    rig.live(30, &[1.0, 1.0, 8.0]);
+    assert_eq!(rig.sizes(), [4, 1, 1]);
+    assert!(
+        rig.members[1].decision().reasons.iter().all(|it| !it.message.starts_with("4 replicas"))
+    );
+}
+
+#[test]
+fn a_newcomer_has_no_decision_until_there_is_room_for_one() {
+    let mut rig = SharedRig::new(json!(10), &[rigid(0), rigid(1)]);
+    rig.live(60, &[Some(85.0), None]);
+    rig.live(5, &[85.0, 30.0]);
+    assert!(rig.grant(1).is_waiting() && rig.members[1].state.decision.is_none());
+    rig.live(30, &[85.0, 30.0]);
+    assert_eq!(rig.sizes(), [7, 3]);
+}
+
+#[test]
+fn pods_that_are_found_take_nothing_that_was_granted() {
+    let mut rig = SharedRig::new(json!(16), &[rigid(0), rigid(0)]);
+    rig.live(60, &[Some(85.0), None]);
+    rig.members[1].observe(seen(None, &[pool("heavy", 16, 0)]));
+    rig.excuse_the_pods();
+    rig.arbitrate();
+    assert_eq!(rig.sizes(), [10, 6]);
+}
+
+#[test]
+fn a_stale_member_gives_way_to_a_guarantee_when_the_budget_is_lowered() {
+    let mut rig =
+        SharedRig::new(json!(20), &[rigid(1), (json!({"guaranteed": {"max_gpus": 4}}), json!({}))]);
+    rig.live(60, &[85.0, 85.0]);
+    rig.live(600, &[None, Some(85.0)]);
+    rig.set_gpus(json!(10));
+    assert_eq!(rig.live(5, &[None, Some(85.0)]), [[6, 4]]);
+}
+
+#[test]
+fn a_guarantee_that_covers_part_of_the_forecast_is_not_lent_as_anothers_headroom() {
+    let mut rig = SharedRig::new(
+        json!(40),
+        &[rigid(1), (json!({"guaranteed": {"max_gpus": 19}}), json!({}))],
+    );
+    rig.live(120, &[200.0, 180.0]);
+    assert_eq!(rig.sizes(), [21, 19]);
 }

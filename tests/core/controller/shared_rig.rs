@@ -51,7 +51,10 @@ impl SharedRig {
 
     pub fn set_budget(&mut self, budget: Budget) {
         for rig in &mut self.members {
-            rig.state = rig.state.moved_to(Some(&budget)).unwrap_or_else(|| rig.state.clone());
+            if let Some(joined) = rig.state.moved_to(Some(&budget)) {
+                rig.state = joined;
+                rig.attempt(&Event::Tick).unwrap();
+            }
         }
         (self.budget, self.pods) = (budget, None);
     }
