@@ -12,6 +12,9 @@ use crate::base::resources::Resources;
 use crate::pipeline::{AllocatedPool, Allocation, Goal};
 use crate::planner::{Problem, SearchBudget, Slot, best_with_mixes};
 
+/// No alternative has more replicas in a stage than its slowest configuration needs to keep up, or its own
+/// plan has, plus the first and times the second. Proving that such idle fleets do not help is slow.
+const SPARE: (u32, u32) = (2, 3);
 /// The most sizes at which one plan is offered for a part of the load.
 const MOST_PARTS: u32 = 32;
 
@@ -64,12 +67,19 @@ pub struct Alternatives {
 
 impl Alternatives {
     pub fn new(problem: &Problem, limits: &Limits, members: usize) -> Self {
-        let (found, is_proven) = best_of(problem, mixes(problem));
+        let (found, is_proven) = best_of(problem, mixes(problem), &mut SearchBudget::live());
         let is_feasible = found.is_some();
         let best = found.unwrap_or_else(|| best_with_mixes(problem, &mut SearchBudget::live()));
         // A limit on power is what makes the watts of the work count.
         let counted = Amounts::none(limits).map(|_| f64::MAX).as_part_of(limits);
-        let problem = problem.with_limits(problem.limits().within(counted));
+        let mut problem = problem.with_limits(problem.limits().within(counted));
+        for (index, own) in best.iter().enumerate() {
+            let (menu, workload) = (&problem.stages()[index].menu, problem.workload(index));
+            let saturated = menu.iter().map(|config| config.server.fewest_replicas(&workload));
+            let usual = saturated.fold(own.replicas(), u32::max);
+            problem
+                .lower_max_replicas(index, usual.saturating_add(SPARE.0).saturating_mul(SPARE.1));
+        }
         Self {
             best: Alternative::new(&problem, best, limits),
             problem,
@@ -88,7 +98,7 @@ impl Alternatives {
         let (all, is_complete) = self.others.get_or_init(|| {
             let slot = Slot::widest(&self.problem, 0);
             let best = self.is_feasible.then(|| self.best.clone());
-            let (mut found, is_complete) = Walk::new(&slot, &self.limits).all(best, self.members);
+            let (mut found, is_complete) = Walk::new(&slot, &self.limits, self.members).all(best);
             found.retain(|other| other.amounts != self.best.amounts);
             if !is_complete {
                 found.extend(self.leanest());
@@ -101,7 +111,7 @@ impl Alternatives {
     /// Of the plans that hold the SLO, the cheapest that use least of each thing.
     pub fn leanest(&self) -> Vec<Alternative> {
         let slot = Slot::widest(&self.problem.with_goal(Goal::Cost), 0);
-        let mut walk = Walk::new(&slot, &self.limits);
+        let mut walk = Walk::new(&slot, &self.limits, self.members);
         let lean = Vec::from_iter((0..self.best.amounts.len()).filter_map(|at| walk.least_of(at)));
         let is_beaten = |at: usize| {
             let beats_it = |(other, its): (usize, &Alternative)| {

@@ -27,8 +27,11 @@ pub fn mixes(problem: &Problem) -> bool {
 }
 
 /// The best plan if any fits, and whether that is proven.
-pub fn best_of(problem: &Problem, with_mixes: bool) -> (Option<Vec<Allocation>>, bool) {
-    let work = &mut SearchBudget::live();
+pub fn best_of(
+    problem: &Problem,
+    with_mixes: bool,
+    work: &mut SearchBudget,
+) -> (Option<Vec<Allocation>>, bool) {
     if with_mixes {
         let found = fitting_mixes(problem, work);
         return (found, !work.exhausted && problem.stages().len() == 1 && !problem.needs_power());
@@ -51,6 +54,8 @@ pub struct Walk<'a> {
     problem: &'a Problem,
     /// The budget's.
     limits: &'a Limits,
+    /// With how many it shares the time for solves.
+    members: usize,
     solver: Solver<'a>,
     /// How much less is less, for each thing.
     steps: Amounts,
@@ -62,7 +67,7 @@ pub struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     /// `slot` is that of the problem's first stage.
-    pub fn new(slot: &'a Slot, limits: &'a Limits) -> Self {
+    pub fn new(slot: &'a Slot, limits: &'a Limits, members: usize) -> Self {
         let problem = &slot.problem;
         let step = |(resource, _)| {
             let mut offers = problem.pipeline().stages.iter().flat_map(|stage| stage.offers.iter());
@@ -73,6 +78,7 @@ impl<'a> Walk<'a> {
         Self {
             problem,
             limits,
+            members,
             solver: if is_one_mix { Solver::OneMix(Mixer::new(slot)) } else { Solver::SinglePools },
             steps: limits.on_resources().map(step).collect(),
             known: Vec::new(),
@@ -86,13 +92,13 @@ impl<'a> Walk<'a> {
     }
 
     /// Those within the budget, and whether they are surely all. `best` is the plan with no budget.
-    pub fn all(mut self, best: Option<Alternative>, members: usize) -> (Vec<Alternative>, bool) {
+    pub fn all(mut self, best: Option<Alternative>) -> (Vec<Alternative>, bool) {
         let (whole, mut found) = (Amounts::whole(self.limits), Vec::new());
         let mut solves = SOLVES;
         self.known.push((self.unlimited(), best));
         match self.solver {
             Solver::OneMix(_) => {
-                solves = (MIXED_SOLVES / members).clamp(FEWEST_MIXED_SOLVES, SOLVES)
+                solves = (MIXED_SOLVES / self.members).clamp(FEWEST_MIXED_SOLVES, SOLVES)
             }
             _ if mixes(self.problem) => {
                 (self.solver, self.solves_left) = (Solver::SeveralMixes, SOLVES_OF_SEVERAL_MIXES);
@@ -150,16 +156,16 @@ impl<'a> Walk<'a> {
     }
 
     fn solve(&self, limits: Limits) -> (Option<Vec<Allocation>>, bool) {
+        let work = &mut SearchBudget::one_of(self.members);
         let Solver::OneMix(mixer) = &self.solver else {
             let with_mixes = matches!(self.solver, Solver::SeveralMixes);
-            return best_of(&self.problem.with_limits(limits), with_mixes);
+            return best_of(&self.problem.with_limits(limits), with_mixes, work);
         };
-        let work = &mut SearchBudget::live();
         let pools = mixer.best_within(&limits, 1.0, &|_| Sizes::ANY, work);
         match pools.and_then(Allocation::of_pools).map(|mix| vec![mix]) {
             // The search takes a pool to hold at any load below its most, which a batch wait can undo.
             Some(mix) if !holds(self.problem, &mix) => {
-                (best_of(&self.problem.with_limits(limits), false).0, false)
+                (best_of(&self.problem.with_limits(limits), false, work).0, false)
             }
             found => (found, !work.exhausted),
         }

@@ -21,6 +21,12 @@ impl SearchBudget {
         Self { nodes: 1_000_000, ..Self::full() }
     }
 
+    /// That of `live`, down to a tenth of it for one of very many solves.
+    pub fn one_of(solves: usize) -> Self {
+        let live = Self::live();
+        Self { nodes: (20 * live.nodes / solves as u64).clamp(live.nodes / 10, live.nodes), ..live }
+    }
+
     /// About a second.
     pub fn full() -> Self {
         Self { nodes: 30_000_000, exhausted: false, needs_an_answer: true }
