@@ -190,6 +190,7 @@ impl Collector for Decisions {
 #[derive(Debug)]
 struct Budgets(Vec<(String, Grants)>);
 
+type MemberFigure = fn(&MemberGrant) -> f64;
 type Amounts = fn(&MemberGrant) -> &BTreeMap<String, f64>;
 
 const BY_RESOURCE: [(&str, &str, Amounts); 2] = [
@@ -197,7 +198,7 @@ const BY_RESOURCE: [(&str, &str, Amounts); 2] = [
     ("budget_used", "What a member's replicas use, starting and leaving ones too", |it| &it.used),
 ];
 
-const BY_MEMBER: [(&str, &str, fn(&MemberGrant) -> f64); 3] = [
+const BY_MEMBER: [(&str, &str, MemberFigure); 3] = [
     ("budget_short", "1 while the budget keeps a member from holding its SLO", |member| {
         member.is_short().into()
     }),
