@@ -66,7 +66,7 @@ fn meets_the_terms<'a>(
     is_met
 }
 
-/// `SHARED_GPUS` lists the budgets to replay, and `SHARED_SPLIT` adds the best fixed split of each. With
+/// `SHARED_GPUS` lists the budgets to replay, from the smallest, and `SHARED_SPLIT` adds the best fixed split of each. With
 /// `SHARED_EARLIER` the day before the last is scored, which is the one to try changes on.
 pub fn run(folder: Option<&Path>, seed: u64) -> bool {
     let is_tuning = std::env::var("SHARED_EARLIER").is_ok();
@@ -95,6 +95,7 @@ pub fn run(folder: Option<&Path>, seed: u64) -> bool {
         println!("{set_up:?}: each member's misses and accuracy");
         let replays =
             with_progress(&budgets, |&gpus| replay(set_up, &traces, gpus, seed, is_split));
+        let mut enough = None;
         for (gpus, shared) in zip(&budgets, replays) {
             assert!(
                 shared.most_used["gpus"] <= f64::from(*gpus),
@@ -102,13 +103,19 @@ pub fn run(folder: Option<&Path>, seed: u64) -> bool {
                 shared.most_used
             );
             let share = f64::from(*gpus) / f64::from(fixed);
-            meets_the_terms(&format!("{gpus} GPUs, {share:.2}"), shared.pipelines.iter());
+            let is_met =
+                meets_the_terms(&format!("{gpus} GPUs, {share:.2}"), shared.pipelines.iter());
+            enough = is_met.then(|| enough.unwrap_or(*gpus));
             if let Some(split) = &shared.fixed_split {
                 meets_the_terms(
                     "  its best split",
                     split.pipelines.iter().map(|part| &part.member),
                 );
             }
+        }
+        match enough {
+            Some(gpus) => println!("Enough from {gpus} GPUs on, where the aim is {}\n", fixed / 2),
+            None => println!("None of these is enough\n"),
         }
     }
     true
