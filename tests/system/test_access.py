@@ -30,6 +30,8 @@ UNUSUAL_ROLES = {
     "GET /readyz": None,
     "GET /v1/export": "write",
     "POST /v1/benchmarks/predictions": "read",
+    "POST /v1/budgets/{name}/plan": "read",
+    "POST /v1/budgets/{name}/replays": "read",
     "POST /v1/measurements/gaps": "read",
     "POST /v1/operators/lookups": "read",
     "POST /v1/pipelines/{name}/evaluations": "read",
