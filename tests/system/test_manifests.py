@@ -108,14 +108,17 @@ def test_the_cooldown_outlasts_the_failures_before_the_fallback(service: Service
 
 
 def test_a_deployment_that_moves_to_another_pipeline_is_not_drained(service: Service) -> None:
-    def put(name: str, *variants: str) -> Pipeline:
-        targets = [target(variant) for variant in variants]
-        return Pipeline(service, targets, name, kubernetes={"namespace": "ml"})
+    def put(name: str, *targets: Json) -> Pipeline:
+        return Pipeline(service, list(targets), name, kubernetes={"namespace": "ml"})
 
-    report(put("search", "large", "small"), large=4)
-    chat = put("chat", "small")
+    search = put("search", target("large"), target("small"))
+    chat = put("chat", target("small", deployment="placeholder"))
+    report(search, large=4)
+    giver, taker = (service.get(each.path).ok().json() for each in (search, chat))
+    taker["stages"][0].update(variants=["small"], targets=[giver["stages"][0]["targets"].pop()])
+    giver["stages"][0]["variants"] = ["large"]
+    assert service.put(chat.path, taker).status == 409
+    service.post("/v1/apply", {"pipelines": [taker, giver]}).ok()
     report(chat, small=2)
-    assert "`search` has the target" in service.get(f"{chat.path}/{KEDA}&ready=true").text
-    search = put("search", "large")
     assert service.get(f"{search.path}/stages/rank/replicas?deployment=small").status == 404
     service.get(f"{chat.path}/{KEDA}&ready=true").ok()

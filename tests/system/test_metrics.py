@@ -22,6 +22,10 @@ def test_prometheus_scrapes_with_a_token_whatever_the_names(
         pipeline = Pipeline(service, [target("large")], name)
         pipeline.observe(100)
         pipeline.pin(replicas=replicas)
+    members = [{"name": name} for name in NAMES]
+    service.put(
+        "/v1/budgets/all", {"limits": {"max_cost_per_hour": 1000}, "pipelines": members}
+    ).ok()
     jobs = [
         scrape_job("trimtab", service.url, authorization={"credentials": READ_TOKEN}),
         scrape_job("anonymous", service.url),
@@ -36,6 +40,7 @@ def test_prometheus_scrapes_with_a_token_whatever_the_names(
     becomes(lambda: by("job", "up"), {"trimtab": 1, "anonymous": 0})
     assert by("pipeline", 'trimtab_target_replicas{stage="rank",deployment="large"}') == expected
     assert by("pipeline", 'trimtab_stage_replicas{stage="rank"}') == expected
+    assert by("pipeline", 'trimtab_budget_used{budget="all",resource="cost_per_hour"}') == expected
     assert by("pipeline", "trimtab_cost_per_hour") == expected
     assert by("pipeline", "trimtab_rate_rps") == dict.fromkeys(NAMES, 100)
     becomes(lambda: "401" in by("status", "trimtab_http_requests_total"), True)

@@ -158,7 +158,11 @@ def test_what_is_not_ours_is_left_alone(operator: Operator, namespace: Namespace
     namespace.cluster.kubectl("-n", namespace.name, "autoscale", "deployment/autoscaled", "--max=9")
     others = ["owned", "annotated", "autoscaled", "paused", "shared"]
     for index, name in enumerate([*others, "shared", "ours"]):
-        operator.pipeline(target("large", deployment=name), name=f"p{index}").pin(replicas=5)
+        # Only pipelines that claim to be in different clusters can name the same Deployment.
+        kubernetes = {"namespace": namespace.name, "scaler": "operator"}
+        own = {**kubernetes, "matchers": {"cluster": f"c{index}"}}
+        targets = [target("large", deployment=name)]
+        Pipeline(operator.service, targets, f"p{index}", kubernetes=own).pin(replicas=5)
     operator.start()
 
     becomes(lambda: namespace.replicas("ours"), 5)
