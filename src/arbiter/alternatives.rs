@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use super::amounts::Amounts;
 use super::order::{Bid, Standing};
-use super::walk::{Walk, best_of, mixes};
+use super::walk::{Walk, best_of};
 use crate::base::limits::Limits;
 use crate::base::numbers::tidy;
 use crate::base::reason::Totals;
@@ -67,7 +67,7 @@ pub struct Alternatives {
 
 impl Alternatives {
     pub fn new(problem: &Problem, limits: &Limits, members: usize) -> Self {
-        let (found, is_proven) = best_of(problem, mixes(problem), &mut SearchBudget::live());
+        let (found, is_proven) = best_of(problem, problem.may_mix(), &mut SearchBudget::live());
         let is_feasible = found.is_some();
         let best = found.unwrap_or_else(|| best_with_mixes(problem, &mut SearchBudget::live()));
         // A limit on power is what makes the watts of the work count.

@@ -22,10 +22,6 @@ const SOLVES_OF_SEVERAL_MIXES: usize = 6;
 /// How much less is less, where amounts are not whole.
 const LEAST_STEP: f64 = 1e-4;
 
-pub fn mixes(problem: &Problem) -> bool {
-    problem.mixed_stages().next().is_some() && problem.rate_rps() > 0.0
-}
-
 /// The best plan if any fits, and whether that is proven.
 pub fn best_of(
     problem: &Problem,
@@ -74,7 +70,7 @@ impl<'a> Walk<'a> {
             let is_whole = offers.all(|offer| offer.resources.amount(resource).fract() == 0.0);
             if is_whole && resource != Resource::Power { 1.0 } else { LEAST_STEP }
         };
-        let is_one_mix = mixes(problem) && problem.stages().len() == 1;
+        let is_one_mix = problem.may_mix() && problem.stages().len() == 1;
         Self {
             problem,
             limits,
@@ -83,7 +79,7 @@ impl<'a> Walk<'a> {
             steps: limits.on_resources().map(step).collect(),
             known: Vec::new(),
             solves_left: usize::MAX,
-            is_proven: !mixes(problem) || (is_one_mix && !problem.needs_power()),
+            is_proven: !problem.may_mix() || (is_one_mix && !problem.needs_power()),
         }
     }
 
@@ -100,7 +96,7 @@ impl<'a> Walk<'a> {
             Solver::OneMix(_) => {
                 solves = (MIXED_SOLVES / self.members).clamp(FEWEST_MIXED_SOLVES, SOLVES)
             }
-            _ if mixes(self.problem) => {
+            _ if self.problem.may_mix() => {
                 (self.solver, self.solves_left) = (Solver::SeveralMixes, SOLVES_OF_SEVERAL_MIXES);
                 self.sweep(0, whole.clone(), STRIDES[1] / 2.0);
                 (self.solver, found) = (Solver::SinglePools, std::mem::take(&mut self.known));

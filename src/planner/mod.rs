@@ -46,7 +46,7 @@ const LARGEST_QUICK_BATCH: u32 = 64;
 
 /// The optimum, or the best effort with its causes.
 pub fn plan(problem: &Problem) -> Plan {
-    if problem.mixed_stages().next().is_some() && problem.rate_rps() > 0.0 {
+    if problem.may_mix() {
         return mixed_plan(problem);
     }
     match solve(problem, &mut SearchBudget::full()) {
@@ -135,7 +135,7 @@ fn best_effort_plan(problem: &Problem, infeasible: &Infeasible, effort: &[Alloca
     }
     if !plan.feasible {
         let mut causes = infeasible.causes(&mut SearchBudget::full());
-        if problem.mixed_stages().next().is_some() && problem.rate_rps() > 0.0 {
+        if problem.may_mix() {
             causes = explain::mixed_causes::causes_with_mixes(problem, causes);
         }
         if plan.reasons.iter().any(|reason| reason.code == Code::EvidenceBinds) {

@@ -105,6 +105,11 @@ impl Problem {
         (0..self.stages.len()).filter(|&index| self.pipeline.stages[index].spec.mix)
     }
 
+    /// Whether some stage allows a mix, and there is load to split.
+    pub fn may_mix(&self) -> bool {
+        self.mixed_stages().next().is_some() && self.rate_rps() > 0.0
+    }
+
     /// For an answer that leaves mixes out.
     pub fn note_on_single_pools(&self) -> Option<Explanation> {
         self.mixed_stages().next().map(|_| MixReason::NotTried.into())
